@@ -1,0 +1,1 @@
+"""Bundled preregistrations: one `get_config()` a file."""

@@ -1,0 +1,1 @@
+"""Decision rows: reading them, splitting them, and turning them into token ids."""

@@ -1,0 +1,140 @@
+"""Messages and tools to token ids, through the model's own chat template."""
+
+import dataclasses
+import datetime
+import functools
+import json
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import jinja2
+
+from sakiko_jax.errors import InputError
+from sakiko_jax.models.model import Model
+
+Message = dict[str, Any]
+Tool = dict[str, Any]
+
+DATE = "2026-01-01"
+FALLBACK_TOOLS = (
+    "You can call these tools:\n<tools>\n{tools}\n</tools>\nTo call one, reply with\n"
+    '<tool_call>\n{{"name": <its name>, "arguments": <a JSON object>}}\n</tool_call>'
+)
+FALLBACK_CALL = "<tool_call>\n{call}\n</tool_call>"
+
+_MARKER = "marker_zq"
+_HELLO = [{"role": "user", "content": "Hello"}]
+
+
+def encode(
+    model: Model, messages: Sequence[Message], tools: Sequence[Tool] = (), *, date: str = DATE
+) -> list[int]:
+    """The prompt's token ids, ending where the assistant's reply begins, with thinking off.
+
+    Tools are JSON schemas, bare or in OpenAI's wrapper. A template that reads the clock sees
+    `date`. If the template leaves tools out, they are listed in the system message instead.
+    """
+    return Chat(model.tokenizer, date).prompt_ids(messages, tools)
+
+
+def as_function_tool(tool: Tool) -> Tool:
+    """The tool in OpenAI's chat form, which is what templates expect."""
+    function = tool.get("function", tool) if isinstance(tool, dict) else None
+    if not isinstance(function, dict) or not isinstance(function.get("name"), str):
+        raise InputError(f"a tool must be an object with a name, not {str(tool)[:80]}")
+    return {"type": "function", "function": {k: v for k, v in function.items() if k != "type"}}
+
+
+@dataclasses.dataclass(frozen=True)
+class Chat:
+    tokenizer: Any
+    date: str = DATE
+
+    def describe(self) -> dict[str, str]:
+        """The choices that a plan records."""
+        return {
+            "tools": "template" if self._shows_tools else FALLBACK_TOOLS,
+            "calls": "template" if self._shows_calls else FALLBACK_CALL,
+        }
+
+    def prompt_ids(self, messages: Sequence[Message], tools: Sequence[Tool] = ()) -> list[int]:
+        turns, functions = list(messages), [as_function_tool(tool) for tool in tools]
+        if not self._shows_calls:
+            turns = [_with_calls_as_text(turn) for turn in turns]
+        if functions and not self._shows_tools:
+            text = self._render(_with_tools_in_system(turns, functions))
+        else:
+            text = self._render(turns, functions)
+        for name in (function["function"]["name"] for function in functions):
+            if name not in text and json.dumps(name, ensure_ascii=False) not in text:
+                raise InputError(f"the chat template left the tool {name!r} out of the prompt")
+        return self.text_ids(text)
+
+    def text_ids(self, text: str) -> list[int]:
+        # The template has written any BOS token already, and a reply has none.
+        return self.tokenizer.encode(text, add_special_tokens=False, verbose=False)
+
+    def call_text(self, name: str, arguments: Any) -> str:
+        """A tool call as this model writes it, with no end token."""
+        if not self._shows_calls:
+            return _fallback_call({"name": name, "arguments": arguments})
+        return self._rendered_call(name, arguments)
+
+    @functools.cached_property
+    def call_opener(self) -> str:
+        """How a tool call begins, such as `<tool_call>`."""
+        return self.call_text(_MARKER, {}).partition(_MARKER)[0].split()[0]
+
+    def _rendered_call(self, name: str, arguments: Any) -> str:
+        function = {"name": name, "arguments": arguments}
+        call = {"id": "call00000", "type": "function", "function": function}
+        turn = {"role": "assistant", "content": "", "tool_calls": [call]}
+        text = self._render([*_HELLO, turn], reply=False)
+        reply = text[len(os.path.commonprefix([self._render(_HELLO), text])) :].strip()
+        return reply.removesuffix(self.tokenizer.eos_token or "")
+
+    @functools.cached_property
+    def _shows_tools(self) -> bool:
+        schema = {"type": "object", "properties": {}}
+        tool = as_function_tool({"name": _MARKER, "description": "", "parameters": schema})
+        return _MARKER in self._render(_HELLO, [tool])
+
+    @functools.cached_property
+    def _shows_calls(self) -> bool:
+        return _MARKER in self._rendered_call(_MARKER, {})
+
+    def _render(
+        self, messages: list[Message], tools: Sequence[Tool] = (), reply: bool = True
+    ) -> str:
+        try:
+            return self.tokenizer.apply_chat_template(
+                messages,
+                tools=list(tools) or None,
+                tokenize=False,
+                add_generation_prompt=reply,
+                enable_thinking=False,
+                strftime_now=datetime.date.fromisoformat(self.date).strftime,
+            )
+        except (jinja2.TemplateError, TypeError, ValueError) as error:
+            raise InputError(f"the chat template could not be applied: {error}") from error
+
+
+def _fallback_call(function: dict[str, Any]) -> str:
+    return FALLBACK_CALL.format(call=json.dumps(function, ensure_ascii=False))
+
+
+def _with_calls_as_text(message: Message) -> Message:
+    if not message.get("tool_calls"):
+        return message
+    calls = [_fallback_call(call.get("function", call)) for call in message["tool_calls"]]
+    content = "\n".join(filter(None, [message.get("content"), *calls]))
+    return {"role": message["role"], "content": content}
+
+
+def _with_tools_in_system(messages: list[Message], tools: list[Tool]) -> list[Message]:
+    lines = "\n".join(json.dumps(tool["function"], ensure_ascii=False) for tool in tools)
+    listing = FALLBACK_TOOLS.format(tools=lines)
+    if messages and messages[0]["role"] == "system":
+        listing, messages = f"{messages[0]['content']}\n\n{listing}", messages[1:]
+    return [{"role": "system", "content": listing}, *messages]

@@ -1,0 +1,1 @@
+"""Scores, activations and gradients, computing each shared token and lower layer once."""

@@ -1,0 +1,152 @@
+"""One decoder layer over a packed tree, forwards and backwards.
+
+The layer's weights are an argument and the number of blocks is data, so one compiled program
+serves every layer and every tree of a capacity.
+"""
+
+import dataclasses
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from sakiko_jax import interventions
+from sakiko_jax.engine.attention import KeysValues, View, attend
+from sakiko_jax.engine.packing import Blocks, Nodes
+from sakiko_jax.interventions import Edit
+from sakiko_jax.models.decoder import Block, Hook
+from sakiko_jax.models.spec import BlockSpec
+
+Stream = Float[Array, "C D"]
+
+
+class Work(NamedTuple):
+    """The nodes that a layer takes in, and those whose output is needed."""
+
+    nodes: Nodes
+    inputs: Blocks
+    outputs: Blocks
+
+
+def take(buffer: Float[Array, "C ..."], index: Int[Array, " T"]) -> Float[Array, "T ..."]:
+    return buffer.at[index].get(mode="fill", fill_value=0)
+
+
+def _block_output(
+    block: Block, work: Work, b: Array, x: Array, keys_values: KeysValues, hook: Hook
+) -> Float[Array, "T D"]:
+    index = work.outputs.index[b]
+    view = View(work.nodes, index, work.outputs.keys[b], work.outputs.key_chunks[b])
+    attention = functools.partial(attend, block.spec, view, keys_values)
+    return block(x, work.nodes.depth[index], hook, attention)
+
+
+def _editing(
+    edits: tuple[Edit, ...], masks: tuple[Bool[Array, " C"], ...], index: Int[Array, " T"]
+) -> Hook:
+    local = [dataclasses.replace(e, positions=m[index]) for e, m in zip(edits, masks, strict=True)]
+    return lambda site, x: interventions.apply(local, x, site, 0)
+
+
+@functools.partial(jax.jit, static_argnames=("spec", "taps"))
+def forward(
+    spec: BlockSpec,
+    params: dict,
+    h: Stream,
+    work: Work,
+    edits: tuple[Edit, ...] = (),
+    masks: tuple[Bool[Array, " C"], ...] = (),
+    taps: tuple[str, ...] = (),
+) -> tuple[Stream, dict[str, Stream]]:
+    """The layer's output and its activations at the sites in `taps`. `edits` all name layer 0."""
+    block = Block(spec).bind({"params": params})
+    keys_values = _keys_values(block, h, work, edits, masks)
+
+    def step(b: Array, buffers: dict[str, Stream]) -> dict[str, Stream]:
+        index = work.outputs.index[b]
+        edit, seen = _editing(edits, masks, index), {}
+
+        def hook(site: str, x: Float[Array, "T D"]) -> Float[Array, "T D"]:
+            seen[site] = edit(site, x)
+            return seen[site]
+
+        _block_output(block, work, b, take(h, index), keys_values, hook)
+        return {site: x.at[index].set(seen[site], mode="drop") for site, x in buffers.items()}
+
+    empty = {site: jnp.zeros_like(h) for site in ("resid_post", *taps)}
+    buffers = jax.lax.fori_loop(0, work.outputs.count, step, empty)
+    return buffers["resid_post"], {site: buffers[site] for site in taps}
+
+
+@functools.partial(jax.jit, static_argnames="spec")
+def forward_arms(
+    spec: BlockSpec,
+    params: dict,
+    h: Stream | Float[Array, "arms C D"],
+    work: Work,
+    edits: tuple[Edit, ...],
+    masks: tuple[Bool[Array, " C"], ...],
+) -> Float[Array, "arms C D"]:
+    """`forward` for each arm. Where `h` has no arm axis yet, what precedes the edit runs once."""
+
+    def one_arm(h: Stream, edits: tuple[Edit, ...]) -> Stream:
+        return forward(spec, params, h, work, edits, masks)[0]
+
+    return jax.vmap(one_arm, (0 if h.ndim == 3 else None, 0))(h, edits)
+
+
+def _keys_values(
+    block: Block, h: Stream, work: Work, edits: tuple[Edit, ...] = (), masks: tuple = ()
+) -> KeysValues:
+    def step(b: Array, buffers: KeysValues) -> KeysValues:
+        index = work.inputs.index[b]
+        hook = _editing(edits, masks, index)
+        fresh = block.keys_values(take(h, index), work.nodes.depth[index], hook)
+        return jax.tree.map(
+            lambda x, new: x.at[index].set(new.astype(x.dtype), mode="drop"), buffers, fresh
+        )
+
+    dtype = block.variables["params"]["k"]["weight"].dtype
+    empty = jnp.zeros((len(h), block.spec.kv_heads, block.spec.head_dim), dtype)
+    return jax.lax.fori_loop(0, work.inputs.count, step, (empty, empty))
+
+
+@functools.partial(jax.jit, static_argnames="spec")
+def backward(
+    spec: BlockSpec, params: dict, h: Stream, work: Work, d_out: Stream
+) -> tuple[Stream, dict[str, Float[Array, " D"]]]:
+    """Pulls `d_out` back to the layer's input, and to a vector added at each site."""
+    block = Block(spec).bind({"params": params})
+    # In float32 whatever the weights' dtype, because their gradients are sums of many parts.
+    keys_values = jax.tree.map(lambda x: x.astype(jnp.float32), _keys_values(block, h, work))
+    no_shift = {site: jnp.zeros(spec.width) for site in ("attn_out", "mlp_out", "resid_post")}
+
+    def through_outputs(b: Array, carry: tuple) -> tuple:
+        def output(x: Array, keys_values: KeysValues, shifts: dict[str, Array]) -> Array:
+            return _block_output(
+                block, work, b, x, keys_values, lambda site, y: y + shifts.get(site, 0)
+            )
+
+        d_h, sums = carry
+        index = work.outputs.index[b]
+        _, pull = jax.vjp(output, take(h, index), keys_values, no_shift)
+        d_x, *parts = pull(take(d_out, index))
+        return d_h.at[index].set(d_x, mode="drop"), jax.tree.map(jnp.add, sums, parts)
+
+    zeros = jax.tree.map(jnp.zeros_like, (h, [keys_values, no_shift]))
+    d_h, (d_keys_values, d_shifts) = jax.lax.fori_loop(
+        0, work.outputs.count, through_outputs, zeros
+    )
+
+    def through_keys_values(b: Array, d_h: Stream) -> Stream:
+        index = work.inputs.index[b]
+        _, pull = jax.vjp(
+            lambda x: block.keys_values(x, work.nodes.depth[index], lambda _, y: y), take(h, index)
+        )
+        (d_x,) = pull(tuple(take(x, index) for x in d_keys_values))
+        return d_h.at[index].add(d_x, mode="drop")
+
+    d_h = jax.lax.fori_loop(0, work.inputs.count, through_keys_values, d_h)
+    return d_h, d_shifts | {"resid_pre": d_h.sum(axis=0)}

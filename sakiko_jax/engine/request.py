@@ -1,0 +1,137 @@
+"""Checks what a caller passed to the engine, before any work, and puts it in one form."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool
+
+from sakiko_jax.engine.tree import Ids
+from sakiko_jax.errors import InputError
+from sakiko_jax.interventions import Edit, Edits, as_edits
+from sakiko_jax.models.model import check_layer
+from sakiko_jax.models.spec import Spec
+
+Prompts = Sequence[Sequence[int]]
+Candidates = Sequence[Sequence[Sequence[int]]]
+
+MAX_EDITS = 40  # Each takes one bit of a tree's 64-bit symbols.
+
+
+class Row(NamedTuple):
+    prompt: Ids
+    candidates: list[Ids]
+    edited: Bool[np.ndarray, "edits prompt+1"]  # The last column stands for the whole reply.
+
+
+class Request(NamedTuple):
+    rows: list[Row]
+    edits: tuple[Edit, ...]  # Each with a direction [arms, D] and a strength [arms].
+    arms: int | None  # None if the caller's edits had no arm axis; they then have one of 1.
+
+
+def check(
+    spec: Spec, prompts: Prompts, candidates: Candidates | None, edit: Edits = None
+) -> Request:
+    edits = as_edits(edit)
+    if len(edits) > MAX_EDITS:
+        raise InputError(f"One call takes at most {MAX_EDITS} edits, not {len(edits)}.")
+    if not len(prompts):
+        raise InputError("There are no prompts.")
+    if candidates is not None:
+        _check_table(candidates, len(prompts))
+    for one in edits:
+        check_layer(one.layer, len(spec.blocks))
+        if not isinstance(one.positions, str) and len(one.positions) != len(prompts):
+            raise InputError(f"There are {len(one.positions)} masks for {len(prompts)} prompts.")
+    rows = [
+        _row(spec, i, prompt, [] if candidates is None else candidates[i], edits)
+        for i, prompt in enumerate(prompts)
+    ]
+    return Request(rows, *_with_arm_axis(edits, spec.width))
+
+
+def _check_table(candidates: Candidates, rows: int) -> None:
+    if len(candidates) != rows:
+        raise InputError(f"There are {rows} prompts, but candidates for {len(candidates)} rows.")
+    for i, options in enumerate(candidates):
+        if len(options) != len(candidates[0]) or not len(options):
+            raise InputError(
+                f"Row {i} has {len(options)} candidates. Every row needs the same number, "
+                "and at least one."
+            )
+
+
+def _row(
+    spec: Spec, i: int, prompt: Sequence[int], options: Prompts, edits: tuple[Edit, ...]
+) -> Row:
+    ids = _ids(prompt, spec.vocab, f"The prompt of row {i}")
+    replies = [_ids(o, spec.vocab, f"Candidate {k} of row {i}") for k, o in enumerate(options)]
+    if (length := len(ids) + max(map(len, replies), default=0)) > spec.max_length:
+        raise InputError(f"Row {i} has {length} tokens; the model's limit is {spec.max_length}.")
+    edited = np.array([_edited(edit, i, len(ids)) for edit in edits], bool)
+    return Row(ids, replies, edited.reshape(len(edits), len(ids) + 1))
+
+
+def _ids(tokens: Sequence[int], vocab: int, what: str) -> Ids:
+    ids = np.asarray(tokens)
+    if not ids.size:
+        raise InputError(f"{what} is empty.")
+    if ids.ndim != 1 or ids.dtype.kind not in "iu":
+        raise InputError(f"{what} is not a list of token ids.")
+    if ids.min() < 0 or ids.max() >= vocab:
+        raise InputError(f"{what} has a token id outside the vocabulary, 0 to {vocab - 1}.")
+    return ids.astype(np.int64)
+
+
+def _edited(edit: Edit, row: int, length: int) -> Bool[np.ndarray, " prompt+1"]:
+    if isinstance(edit.positions, str):
+        place = np.arange(length + 1)
+        # The last prompt token predicts the reply's first, so "reply" starts there.
+        rules = {"all": place >= 0, "prompt": place < length, "reply": place >= length - 1}
+        return rules[edit.positions]
+    mask = np.asarray(edit.positions[row])
+    if mask.shape != (length,) or not np.isin(mask, (0, 1)).all():
+        raise InputError(f"The mask of row {row} needs {length} booleans, one per prompt token.")
+    if not mask.any():
+        raise InputError(f"The mask of row {row} is empty, so the edit would do nothing.")
+    return np.append(mask.astype(bool), False)
+
+
+def _with_arm_axis(edits: tuple[Edit, ...], width: int) -> tuple[tuple[Edit, ...], int | None]:
+    pairs = [_numbers(edit, width) for edit in edits]
+    sizes = {size for v, strength in pairs for size in (*v.shape[:-1], *strength.shape)}
+    if len(sizes) > 1 or 0 in sizes:
+        raise InputError(
+            f"Arm axes are zipped, so they need one length above zero, not {sorted(sizes)}. "
+            "Use `grid` to cross directions with strengths."
+        )
+    arms = sizes.pop() if sizes else None
+    zipped = [
+        dataclasses.replace(
+            edit,
+            direction=np.broadcast_to(direction, (arms or 1, width)),
+            strength=np.broadcast_to(strength, (arms or 1,)),
+            positions="all",  # The rows carry the masks from here on.
+        )
+        for edit, (direction, strength) in zip(edits, pairs, strict=True)
+    ]
+    return tuple(zipped), arms
+
+
+def _numbers(edit: Edit, width: int) -> tuple[np.ndarray, np.ndarray]:
+    direction = np.asarray(edit.direction, np.float32)
+    strength = np.asarray(edit.strength, np.float32)
+    if direction.ndim not in (1, 2) or direction.shape[-1] != width:
+        raise InputError(
+            f"The direction has shape {direction.shape}; the model's width asks for "
+            f"({width},) or (arms, {width})."
+        )
+    if strength.ndim > 1:
+        raise InputError(f"The strength has shape {strength.shape}; give a number or (arms,).")
+    if not (np.isfinite(direction).all() and np.isfinite(strength).all()):
+        raise InputError("The direction or strength holds NaN or infinity.")
+    if not direction.any(axis=-1).all():
+        raise InputError("A direction is zero. For an arm that changes nothing, add at strength 0.")
+    return direction, strength

@@ -1,0 +1,1 @@
+"""Hugging Face decoders in Flax, with a hook at every intervention site."""

@@ -1,0 +1,81 @@
+"""Finds a model by hub name or folder, and loads it."""
+
+import hashlib
+import json
+import os
+from pathlib import Path
+
+import huggingface_hub
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from sakiko_jax.errors import InputError
+from sakiko_jax.models.families import Family, describe
+from sakiko_jax.models.model import Model
+from sakiko_jax.models.spec import Spec
+from sakiko_jax.models.weights import read_weights, weight_files
+
+DTYPES = ("float32", "bfloat16", "float16")
+_SMALL_FILES = ["*.json", "*.jinja", "merges.txt", "tokenizer.model"]
+
+
+def load(name: str | os.PathLike, dtype: str = "auto", revision: str | None = None) -> Model:
+    """Loads a Hugging Face model from a hub name or a folder.
+
+    Args:
+      name: Such as "ibm-granite/granite-4.0-350m", or a folder with `config.json`.
+      dtype: Of the weights and matmuls: "float32", "bfloat16", "float16" or "auto".
+      revision: A hub branch, tag or commit.
+    """
+    resolved = resolve_dtype(dtype)
+    spec, family = read_architecture(locate(name, revision))  # Refuse before the big download.
+    folder = locate(name, revision, weights=True)
+    return Model(read_weights(folder, spec, family.modules, resolved), spec, str(name), str(folder))
+
+
+def resolve_dtype(dtype: str) -> np.dtype:
+    """ "auto" is float32 on a CPU, float16 on a GPU that lacks bfloat16, and otherwise bfloat16."""
+    if dtype == "auto":
+        device = jax.local_devices()[0]
+        old_gpu = float(getattr(device, "compute_capability", 8)) < 8
+        dtype = "float32" if device.platform == "cpu" else "float16" if old_gpu else "bfloat16"
+    if dtype not in DTYPES:
+        raise InputError(f"Unknown dtype {dtype!r}: use {', '.join(DTYPES)} or auto.")
+    return jnp.dtype(dtype)
+
+
+def locate(name: str | os.PathLike, revision: str | None = None, weights: bool = False) -> Path:
+    """The model's folder, after fetching its small files and, if asked, its weights."""
+    if Path(name).is_dir():
+        return Path(name)
+    patterns = _SMALL_FILES + ["model*.safetensors"] * weights
+    try:
+        return Path(
+            huggingface_hub.snapshot_download(str(name), revision=revision, allow_patterns=patterns)
+        )
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"{str(name)!r} is not a folder, and could not be fetched from the Hugging Face hub "
+            f"({str(error).splitlines()[0]}). Check the name and the network, run `hf auth login` "
+            "for a gated model, or give the folder of a downloaded copy."
+        ) from error
+
+
+def read_architecture(folder: Path) -> tuple[Spec, Family]:
+    path = folder / "config.json"
+    try:
+        return describe(json.loads(path.read_bytes()))
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path}: {error}.") from error
+
+
+def revision_of(folder: Path) -> str:
+    """What identifies the weights: a hub snapshot's commit, or else a hash of the files."""
+    if folder.parent.name == "snapshots":
+        return folder.name
+    digest = hashlib.sha256()
+    for path in [folder / "config.json", *weight_files(folder)]:
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return f"sha256:{digest.hexdigest()}"

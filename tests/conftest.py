@@ -1,0 +1,39 @@
+import functools
+import os
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+import sakiko_jax as sj
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_home(tmp_path_factory):
+    """Keeps the tests out of the user's ledger and caches."""
+    os.environ["SAKIKO_HOME"] = str(tmp_path_factory.mktemp("home"))
+
+
+@pytest.fixture(scope="session")
+def benchmarks():
+    if "SAKIKO_TEST_DATA" not in os.environ:
+        pytest.skip("SAKIKO_TEST_DATA does not name a folder of benchmark files")
+    return Path(os.environ["SAKIKO_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """Gives a family's random model as (ours, PyTorch's), saved in several shards."""
+    from tests import oracle
+
+    @functools.cache
+    def pair(family):
+        folder = tmp_path_factory.mktemp(family)
+        reference = oracle.tiny_model(family)
+        reference.save_pretrained(folder, max_shard_size="50KB")
+        return sj.load(folder, "float32"), reference
+
+    return pair

@@ -1,0 +1,117 @@
+"""transformers on PyTorch with forward hooks: the reference for the decoder and the engine."""
+
+import contextlib
+
+import numpy as np
+import torch
+import transformers
+
+VOCAB, WIDTH, LAYERS = 97, 32, 4
+
+_SHAPE = {
+    "vocab_size": VOCAB,
+    "hidden_size": WIDTH,
+    "intermediate_size": 48,
+    "num_hidden_layers": LAYERS,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 512,
+    "pad_token_id": 0,
+    "bos_token_id": 1,
+    "eos_token_id": 2,
+}
+_GRANITE = {
+    "attention_multiplier": 0.2,
+    "embedding_multiplier": 3.0,
+    "residual_multiplier": 0.4,
+    "logits_scaling": 2.0,
+}
+_LLAMA3_ROPE = {
+    "rope_type": "llama3",
+    "rope_theta": 500.0,
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 64,
+}
+TINY = {
+    "llama": {"attention_bias": True, "mlp_bias": True, "rope_parameters": _LLAMA3_ROPE},
+    "qwen2": {"use_sliding_window": True, "sliding_window": 7, "max_window_layers": 1},
+    "qwen3": {"head_dim": 16, "tie_word_embeddings": True},
+    "smollm3": {"no_rope_layer_interval": 3},
+    "granite": _GRANITE,
+    "granitemoehybrid": _GRANITE
+    | {
+        "layer_types": ["attention"] * LAYERS,
+        "num_local_experts": 0,
+        "num_experts_per_tok": 0,
+        "shared_intermediate_size": 40,
+        "position_embedding_type": "rope",
+        "mamba_n_heads": 4,
+    },
+}
+
+
+def tiny_model(family):
+    """Random throughout: unit norm scales and zero biases would hide a wrong order."""
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(family, **_SHAPE | TINY[family])
+    model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager")
+    for name, parameter in model.named_parameters():
+        mean, spread = (1.0, 0.3) if "norm" in name else (0.0, 0.25)
+        torch.nn.init.normal_(parameter, mean, spread)
+    return model.eval().requires_grad_(False)
+
+
+@contextlib.contextmanager
+def hooked(model, site, layer, change):
+    block = model.model.layers[layer]
+    if site == "resid_pre":
+        handle = block.register_forward_pre_hook(lambda _, args: (change(args[0]), *args[1:]))
+    else:
+        mlp = block.shared_mlp if hasattr(block, "shared_mlp") else block.mlp
+        module = {"attn_out": block.self_attn, "mlp_out": mlp, "resid_post": block}[site]
+        handle = module.register_forward_hook(
+            lambda _, __, out: (change(out[0]), *out[1:]) if isinstance(out, tuple) else change(out)
+        )
+    with handle:
+        yield
+
+
+def change_for(op, direction, strength):
+    v = torch.tensor(np.asarray(direction), dtype=torch.float32)
+    u = v / v.norm()
+    if op == "add":
+        return lambda h: h + strength * v
+    target = strength if op == "clamp" else 0.0
+    return lambda h: h + (target - h @ u)[..., None] * u
+
+
+def score_one(model, prompt, candidate):
+    logits = model(torch.tensor([[*prompt, *candidate]]), use_cache=False).logits[0]
+    predicted = logits[len(prompt) - 1 : -1].float().log_softmax(-1)
+    return predicted[torch.arange(len(candidate)), torch.tensor(candidate)].mean()
+
+
+def score(model, prompts, candidates):
+    pairs = zip(prompts, candidates, strict=True)
+    return np.array([[score_one(model, p, c).item() for c in options] for p, options in pairs])
+
+
+def capture(model, prompt, site, layer):
+    seen = []
+    with hooked(model, site, layer, lambda h: seen.append(h) or h):
+        model(torch.tensor([prompt]), use_cache=False)
+    return seen[0][0].numpy()
+
+
+def gradient(model, prompt, options, weights, site, layer):
+    shift = torch.zeros(model.config.hidden_size, requires_grad=True)
+    with hooked(model, site, layer, lambda h: h + shift):
+        pairs = zip(weights, options, strict=True)
+        sum(float(w) * score_one(model, prompt, c) for w, c in pairs).backward()
+    return shift.grad.numpy()
+
+
+def cosine(a, b):
+    return float(a @ b / np.linalg.norm(a) / np.linalg.norm(b))
