@@ -39,6 +39,15 @@ TINY = {
     "qwen2": {"use_sliding_window": True, "sliding_window": 7, "max_window_layers": 1},
     "qwen3": {"head_dim": 16, "tie_word_embeddings": True},
     "smollm3": {"no_rope_layer_interval": 3},
+    "mistral": {"sliding_window": 9, "head_dim": 16},
+    # Caps this low saturate.
+    "gemma2": {
+        "head_dim": 16,
+        "sliding_window": 7,
+        "query_pre_attn_scalar": 9,
+        "attn_logit_softcapping": 3.0,
+        "final_logit_softcapping": 4.0,
+    },
     "granite": _GRANITE,
     "granitemoehybrid": _GRANITE
     | {

@@ -23,6 +23,12 @@ FALLBACK_TOOLS = (
 )
 FALLBACK_CALL = "<tool_call>\n{call}\n</tool_call>"
 
+# Shadows the clock that templates are given. transformers lets only data be passed in.
+_FROZEN_CLOCK = (
+    "{% macro strftime_now(format) %}{% set out = namespace(text=format) %}"
+    "{% for code, value in frozen_clock.items() %}"
+    "{% set out.text = out.text.replace(code, value) %}{% endfor %}{{ out.text }}{% endmacro %}\n"
+)
 _MARKER = "marker_zq"
 _HELLO = [{"role": "user", "content": "Hello"}]
 
@@ -56,6 +62,7 @@ class Chat:
         return {
             "tools": "template" if self._shows_tools else FALLBACK_TOOLS,
             "calls": "template" if self._shows_calls else FALLBACK_CALL,
+            "system": "template" if self._shows_system else "in the first user turn",
         }
 
     def prompt_ids(self, messages: Sequence[Message], tools: Sequence[Tool] = ()) -> list[int]:
@@ -63,9 +70,10 @@ class Chat:
         if not self._shows_calls:
             turns = [_with_calls_as_text(turn) for turn in turns]
         if functions and not self._shows_tools:
-            text = self._render(_with_tools_in_system(turns, functions))
-        else:
-            text = self._render(turns, functions)
+            turns = _with_tools_in_system(turns, functions)
+        if not self._shows_system:
+            turns = _with_system_in_user_turn(turns)
+        text = self._render(turns, functions if self._shows_tools else ())
         for name in (function["function"]["name"] for function in functions):
             if name not in text and json.dumps(name, ensure_ascii=False) not in text:
                 raise InputError(f"the chat template left the tool {name!r} out of the prompt")
@@ -104,17 +112,27 @@ class Chat:
     def _shows_calls(self) -> bool:
         return _MARKER in self._rendered_call(_MARKER, {})
 
+    @functools.cached_property
+    def _shows_system(self) -> bool:
+        try:
+            return _MARKER in self._render([{"role": "system", "content": _MARKER}, *_HELLO])
+        except InputError:  # Gemma 2's template refuses the role.
+            return False
+
     def _render(
         self, messages: list[Message], tools: Sequence[Tool] = (), reply: bool = True
     ) -> str:
+        day, listed = datetime.date.fromisoformat(self.date), list(tools) or None
+        clock = {f"%{code}": day.strftime(f"%{code}") for code in "aAbBdFHIjmMpSTyY"}
         try:
             return self.tokenizer.apply_chat_template(
                 messages,
-                tools=list(tools) or None,
+                chat_template=_FROZEN_CLOCK + self.tokenizer.get_chat_template(tools=listed),
+                tools=listed,
                 tokenize=False,
                 add_generation_prompt=reply,
                 enable_thinking=False,
-                strftime_now=datetime.date.fromisoformat(self.date).strftime,
+                frozen_clock=clock | {"%-d": str(day.day), "%-m": str(day.month)},
             )
         except (jinja2.TemplateError, TypeError, ValueError) as error:
             raise InputError(f"the chat template could not be applied: {error}") from error
@@ -138,3 +156,10 @@ def _with_tools_in_system(messages: list[Message], tools: list[Tool]) -> list[Me
     if messages and messages[0]["role"] == "system":
         listing, messages = f"{messages[0]['content']}\n\n{listing}", messages[1:]
     return [{"role": "system", "content": listing}, *messages]
+
+
+def _with_system_in_user_turn(messages: list[Message]) -> list[Message]:
+    if [message["role"] for message in messages[:2]] != ["system", "user"]:
+        return messages
+    system, user, *rest = messages
+    return [user | {"content": f"{system['content']}\n\n{user['content']}"}, *rest]

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from sakiko_jax.engine.packing import Nodes
-from sakiko_jax.models.decoder import matmul
+from sakiko_jax.models.decoder import matmul, soft_cap
 from sakiko_jax.models.spec import BlockSpec
 
 # Finite, so that a chunk with no visible key gives weights that later chunks scale to zero.
@@ -50,7 +50,8 @@ def _logits(
     visible = (i <= j) & (j < view.nodes.end[i])
     if spec.window:
         visible &= view.nodes.depth[j] - view.nodes.depth[i] < spec.window
-    return jnp.where(visible, matmul("kqh,ksh->kqs", q.astype(k.dtype), k), _MASKED)
+    logits = soft_cap(matmul("kqh,ksh->kqs", q.astype(k.dtype), k), spec.attention_cap)
+    return jnp.where(visible, logits, _MASKED)
 
 
 def _online_softmax(

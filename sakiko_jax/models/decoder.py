@@ -24,6 +24,14 @@ Attend = Callable[[Float[Array, "T N H"]], Float[Array, "T N H"]]
 matmul = functools.partial(
     jnp.einsum, precision=jax.lax.Precision.HIGHEST, preferred_element_type=jnp.float32
 )
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "silu": jax.nn.silu,
+    "gelu_pytorch_tanh": jax.nn.gelu,
+}
+
+
+def soft_cap(logits: Float[Array, "..."], cap: float | None) -> Float[Array, "..."]:
+    return cap * jnp.tanh(logits / cap) if cap else logits
 
 
 class Linear(nn.Module):
@@ -40,12 +48,13 @@ class Linear(nn.Module):
 
 
 class RMSNorm(nn.Module):
-    eps: float
+    spec: BlockSpec
 
     @nn.compact
     def __call__(self, x: Float[Array, "... D"]) -> Float[Array, "... D"]:
         weight = self.param("weight", nn.initializers.ones, x.shape[-1:])
-        return x * jax.lax.rsqrt(jnp.mean(x * x, axis=-1, keepdims=True) + self.eps) * weight
+        power = jnp.mean(x * x, axis=-1, keepdims=True)
+        return x * jax.lax.rsqrt(power + self.spec.norm_eps) * (weight + self.spec.norm_offset)
 
 
 class Block(nn.Module):
@@ -55,17 +64,19 @@ class Block(nn.Module):
 
     def setup(self) -> None:
         spec = self.spec
-        self.attn_norm = RMSNorm(spec.norm_eps)
+        self.attn_norm = RMSNorm(spec)
         self.q = Linear(spec.heads * spec.head_dim, spec.qkv_bias)
         self.k = Linear(spec.kv_heads * spec.head_dim, spec.qkv_bias)
         self.v = Linear(spec.kv_heads * spec.head_dim, spec.qkv_bias)
         self.out = Linear(spec.width, spec.out_bias)
-        self.q_norm = RMSNorm(spec.norm_eps)
-        self.k_norm = RMSNorm(spec.norm_eps)
-        self.mlp_norm = RMSNorm(spec.norm_eps)
+        self.q_norm = RMSNorm(spec)
+        self.k_norm = RMSNorm(spec)
+        self.mlp_norm = RMSNorm(spec)
         self.gate = Linear(spec.mlp_width, spec.mlp_bias)
         self.up = Linear(spec.mlp_width, spec.mlp_bias)
         self.down = Linear(spec.width, spec.mlp_bias)
+        self.attn_post_norm = RMSNorm(spec)
+        self.mlp_post_norm = RMSNorm(spec)
 
     def keys_values(
         self, h: Float[Array, "T D"], positions: Int[Array, " T"], hook: Hook
@@ -81,11 +92,11 @@ class Block(nn.Module):
         with jax.named_scope("attention"):
             queries = self._placed(self.q(self.attn_norm(h)), self.q_norm, positions)
             mixed = attend(queries * self.spec.attention_scale).reshape(len(h), -1)
-            h += self.spec.residual_multiplier * hook("attn_out", self.out(mixed))
+            h += self._joining(hook("attn_out", self.out(mixed)), self.attn_post_norm)
         with jax.named_scope("mlp"):
             x = self.mlp_norm(h)
-            update = self.down(jax.nn.silu(self.gate(x)) * self.up(x))
-            h += self.spec.residual_multiplier * hook("mlp_out", update)
+            update = self.down(ACTIVATIONS[self.spec.activation](self.gate(x)) * self.up(x))
+            h += self._joining(hook("mlp_out", update), self.mlp_post_norm)
         return hook("resid_post", h)
 
     def plain(
@@ -98,10 +109,14 @@ class Block(nn.Module):
 
         def attend(queries: Float[Array, "T N H"]) -> Float[Array, "T N H"]:
             grouped = queries.reshape(len(h), self.spec.kv_heads, -1, self.spec.head_dim)
-            weights = jax.nn.softmax(matmul("tkgh,skh->kgts", grouped, keys), where=visible)
+            logits = soft_cap(matmul("tkgh,skh->kgts", grouped, keys), self.spec.attention_cap)
+            weights = jax.nn.softmax(logits, where=visible)
             return matmul("kgts,skh->tkgh", weights, values).reshape(queries.shape)
 
         return self(h, positions, hook, attend)
+
+    def _joining(self, branch: Float[Array, "T D"], norm: RMSNorm) -> Float[Array, "T D"]:
+        return self.spec.residual_multiplier * (norm(branch) if self.spec.post_norms else branch)
 
     def _placed(
         self, x: Float[Array, "T F"], norm: RMSNorm, positions: Int[Array, " T"]
@@ -122,17 +137,20 @@ class Ends(nn.Module):
         shape, zeros = (spec.vocab, spec.width), nn.initializers.zeros
         self.embedding = self.param("embedding", zeros, shape)
         self.head = self.embedding if spec.tied_head else self.param("head", zeros, shape)
-        self.final_norm = RMSNorm(spec.blocks[-1].norm_eps)
+        self.final_norm = RMSNorm(spec.blocks[-1])
 
     def embed(self, tokens: Int[Array, " T"]) -> Float[Array, "T D"]:
         return self.embedding[tokens].astype(jnp.float32) * self.spec.embedding_multiplier
 
     def logits(self, h: Float[Array, "T D"]) -> Float[Array, "T V"]:
-        return matmul("td,vd->tv", self._normed(h), self.head) / self.spec.logits_divisor
+        return self._scaled(matmul("td,vd->tv", self._normed(h), self.head))
 
     def logit_of(self, h: Float[Array, "T D"], tokens: Int[Array, " T"]) -> Float[Array, " T"]:
         products = self._normed(h).astype(jnp.float32) * self.head[tokens]
-        return products.sum(axis=-1) / self.spec.logits_divisor
+        return self._scaled(products.sum(axis=-1))
+
+    def _scaled(self, logits: Float[Array, "..."]) -> Float[Array, "..."]:
+        return soft_cap(logits / self.spec.logits_divisor, self.spec.logits_cap)
 
     def _normed(self, h: Float[Array, "T D"]) -> Float[Array, "T D"]:
         return self.final_norm(h).astype(self.head.dtype)

@@ -16,9 +16,14 @@ class Family(NamedTuple):
 
 
 def _block(
-    config: HFConfig, *, theta: float, head_dim: int | None = None, **rest: Any
+    config: HFConfig,
+    *,
+    theta: float,
+    head_dim: int | None = None,
+    activation: tuple[str, str] = ("hidden_act", "silu"),
+    **rest: Any,
 ) -> BlockSpec:
-    config.expect("hidden_act", "silu")
+    config.expect(*activation)
     width, heads = config.get("hidden_size"), config.get("num_attention_heads")
     size = config.get("head_dim", head_dim or width // heads)
     block = BlockSpec(
@@ -30,6 +35,7 @@ def _block(
         norm_eps=config.get("rms_norm_eps", 1e-6),
         attention_scale=size**-0.5,
         rope=config.rope(size, theta),
+        activation=activation[1],
     )
     return dataclasses.replace(block, **rest)
 
@@ -51,9 +57,8 @@ def _stack(config: HFConfig, blocks: list[BlockSpec], *, tied: bool = False, **r
 
 def _windowed(config: HFConfig, blocks: list[BlockSpec], slides: list[bool]) -> list[BlockSpec]:
     """Gives sliding layers their window. `slides` says which they are if the config does not."""
-    window = config.get("sliding_window", None)
-    enabled = config.get("use_sliding_window", False)
-    implied = ["sliding_attention" if enabled and s else "full_attention" for s in slides]
+    window = config.nullable("sliding_window", 4096)
+    implied = ["sliding_attention" if s else "full_attention" for s in slides]
     kinds = _layer_types(config, implied, {"full_attention", "sliding_attention"})
     return [
         dataclasses.replace(block, window=window if kind == "sliding_attention" else None)
@@ -78,7 +83,9 @@ def _llama(config: HFConfig) -> Spec:
 def _qwen(config: HFConfig, block: BlockSpec) -> Spec:
     config.expect("use_mrope", False)
     layers, full = config.get("num_hidden_layers"), config.get("max_window_layers", 28)
-    return _stack(config, _windowed(config, [block] * layers, [i >= full for i in range(layers)]))
+    enabled = config.get("use_sliding_window", False)
+    slides = [enabled and i >= full for i in range(layers)]
+    return _stack(config, _windowed(config, [block] * layers, slides))
 
 
 def _qwen2(config: HFConfig) -> Spec:
@@ -96,7 +103,38 @@ def _smollm3(config: HFConfig) -> Spec:
     # Despite its name, a 1 in `no_rope_layers` marks a layer that has RoPE.
     rotates = config.get("no_rope_layers", [(i + 1) % interval for i in range(layers)])[:layers]
     blocks = [block if r else dataclasses.replace(block, rope=None) for r in rotates]
-    return _stack(config, _windowed(config, blocks, [not r for r in rotates]), tied=True)
+    enabled = config.get("use_sliding_window", False)
+    slides = [enabled and not r for r in rotates]
+    return _stack(config, _windowed(config, blocks, slides), tied=True)
+
+
+def _mistral(config: HFConfig) -> Spec:
+    block = _block(config, theta=1e4, window=config.nullable("sliding_window", 4096))
+    return _stack(config, [block] * config.get("num_hidden_layers"))
+
+
+def _gemma2(config: HFConfig) -> Spec:
+    config.ignore("hidden_act", "sliding_window_size")  # Copies that transformers never reads.
+    config.expect("use_bidirectional_attention", False)
+    block = _block(
+        config,
+        theta=1e4,
+        head_dim=256,
+        activation=("hidden_activation", "gelu_pytorch_tanh"),
+        attention_scale=config.get("query_pre_attn_scalar", 256) ** -0.5,
+        attention_cap=config.nullable("attn_logit_softcapping", 50.0),
+        post_norms=True,
+        norm_offset=1.0,
+        **_biases(config),
+    )
+    layers = config.get("num_hidden_layers")
+    return _stack(
+        config,
+        _windowed(config, [block] * layers, [i % 2 == 0 for i in range(layers)]),
+        tied=True,
+        embedding_multiplier=block.width**0.5,
+        logits_cap=config.nullable("final_logit_softcapping", 30.0),
+    )
 
 
 def _granite(config: HFConfig, **overrides: Any) -> Spec:
@@ -148,11 +186,18 @@ _GRANITE_HYBRID_MODULES = _LLAMA_MODULES | {
     "up": "shared_mlp.input_linear",
     "down": "shared_mlp.output_linear",
 }
+_GEMMA_MODULES = _LLAMA_MODULES | {
+    "attn_post_norm": "post_attention_layernorm",
+    "mlp_norm": "pre_feedforward_layernorm",
+    "mlp_post_norm": "post_feedforward_layernorm",
+}
 
 FAMILIES = {
+    "gemma2": Family(_gemma2, _GEMMA_MODULES),
     "granite": Family(_granite, _LLAMA_MODULES),
     "granitemoehybrid": Family(_granite_hybrid, _GRANITE_HYBRID_MODULES),
     "llama": Family(_llama, _LLAMA_MODULES),
+    "mistral": Family(_mistral, _LLAMA_MODULES),
     "qwen2": Family(_qwen2, _LLAMA_MODULES),
     "qwen3": Family(_qwen3, _LLAMA_MODULES),
     "smollm3": Family(_smollm3, _LLAMA_MODULES),

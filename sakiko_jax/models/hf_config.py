@@ -11,8 +11,9 @@ from sakiko_jax.errors import InputError
 from sakiko_jax.models import rope
 
 _HARMLESS = frozenset(
-    """architectures attention_dropout auto_map bos_token_id chunk_size_feed_forward dtype
-    eos_token_id id2label init_method initializer_range is_llama_config label2id
+    """architectures attention_dropout auto_map bos_token_id cache_implementation
+    chunk_size_feed_forward dtype eos_token_id id2label init_method initializer_range
+    is_llama_config label2id
     output_attentions output_hidden_states output_router_logits pad_token_id pretraining_tp
     problem_type return_dict router_aux_loss_coef torch_dtype transformers.js_config
     transformers_version use_cache""".split()  # noqa: SIM905
@@ -35,6 +36,11 @@ class HFConfig:
             raise InputError(f"the key {key!r} is missing")
         return default if value is None else value
 
+    def nullable(self, key: str, default: Any) -> Any:
+        """For a feature that is on by default and that null switches off."""
+        self._read.add(key)
+        return self._values.get(key, default)
+
     def expect(self, key: str, supported: Any) -> None:
         if (value := self.get(key, supported)) != supported:
             raise InputError(f"{key}={value!r} is not supported, only {supported!r}")
@@ -43,7 +49,7 @@ class HFConfig:
         self._read.update(key for key in self._values if key.startswith(prefixes))
 
     def rope(self, head_dim: int, default_theta: float) -> rope.Rope:
-        """Reads both transformers 4's `rope_theta` and `rope_scaling`, and 5's `rope_parameters`."""
+        """Reads transformers 4's `rope_theta` and `rope_scaling`, and 5's `rope_parameters`."""
         self.expect("rope_interleaved", False)
         self.expect("partial_rotary_factor", 1.0)
         settings = {

@@ -23,6 +23,10 @@ class BlockSpec:
     mlp_bias: bool = False
     qk_norm: bool = False
     residual_multiplier: float = 1.0
+    activation: str = "silu"
+    post_norms: bool = False  # On each branch's output, before it joins the stream.
+    norm_offset: float = 0.0  # Added to every norm's stored scale.
+    attention_cap: float | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +37,7 @@ class Spec:
     tied_head: bool
     embedding_multiplier: float = 1.0
     logits_divisor: float = 1.0
+    logits_cap: float | None = None
 
     @property
     def width(self) -> int:

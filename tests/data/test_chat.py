@@ -1,0 +1,76 @@
+import copy
+
+import pytest
+import transformers
+
+from sakiko_jax import InputError
+from sakiko_jax.data.chat import Chat
+
+TOOL = {"name": "météo.get", "description": "Weather", "parameters": {"type": "object"}}
+ASK = [{"role": "user", "content": "Weather in Oslo?"}]
+
+
+@pytest.fixture(scope="module")
+def granite():
+    return transformers.AutoTokenizer.from_pretrained("ibm-granite/granite-4.0-350m")
+
+
+@pytest.fixture(scope="module")
+def smol():
+    return transformers.AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
+
+
+def with_template(tokenizer, template):
+    changed = copy.deepcopy(tokenizer)
+    changed.chat_template = template
+    return changed
+
+
+def test_ids_equal_the_templates_own(granite):
+    tools = [{"type": "function", "function": TOOL}]
+    own = granite.apply_chat_template(ASK, tools=tools, add_generation_prompt=True)["input_ids"]
+    chat = Chat(granite)
+    assert chat.prompt_ids(ASK, [TOOL]) == chat.prompt_ids(ASK, tools) == own
+    assert chat.describe() == dict.fromkeys(("tools", "calls", "system"), "template")
+    assert chat.call_opener == "<tool_call>"
+    expected = '<tool_call>\n{"name": "f", "arguments": {"a": 1}}\n</tool_call>'
+    assert chat.call_text("f", {"a": 1}) == expected
+
+
+def test_there_is_one_bos_token(smol):
+    tokenizer = with_template(smol, "{{ bos_token }}{{ messages[0].content }}")
+    tokenizer.add_bos_token = True
+    assert tokenizer.encode("hi")[0] == tokenizer.bos_token_id
+    assert Chat(tokenizer).prompt_ids(ASK).count(tokenizer.bos_token_id) == 1
+
+
+def test_tools_and_calls_that_the_template_drops_still_reach_the_prompt(smol):
+    call = {"type": "function", "function": {"name": "earlier_call", "arguments": {"a": 1}}}
+    history = [*ASK, {"role": "assistant", "content": "", "tool_calls": [call]}, *ASK]
+    chat = Chat(smol)
+    text = smol.decode(chat.prompt_ids(history, [TOOL]))
+    assert "météo.get" in text
+    assert '{"name": "earlier_call", "arguments": {"a": 1}}' in text
+    assert "template" not in (chat.describe()["tools"], chat.describe()["calls"])
+
+
+def test_a_template_that_refuses_the_system_role_gets_its_text_from_the_user(smol):
+    template = (
+        "{% if messages[0].role == 'system' %}{{ raise_exception('no') }}{% endif %}"
+        "{% for m in messages %}{{ m.role }}: {{ m.content }}{% endfor %}"
+    )
+    messages = [{"role": "system", "content": "Be brief."}, *ASK]
+    text = smol.decode(Chat(with_template(smol, template)).prompt_ids(messages, [TOOL]))
+    assert text.startswith("user: Be brief.\n\nYou can call")
+    assert text.endswith("\n\nWeather in Oslo?")
+
+
+def test_a_template_that_drops_only_some_tools_is_an_error(smol):
+    tokenizer = with_template(smol, "{% if tools %}{{ tools[0].function.name }}{% endif %}")
+    with pytest.raises(InputError, match="left the tool 'second' out"):
+        Chat(tokenizer).prompt_ids(ASK, [TOOL, {"name": "second"}])
+
+
+def test_the_template_sees_the_given_date_and_not_the_clock(smol):
+    tokenizer = with_template(smol, "{{ strftime_now('%d %B %Y') }}")
+    assert smol.decode(Chat(tokenizer, "1999-03-04").prompt_ids(ASK)) == "04 March 1999"

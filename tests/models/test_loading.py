@@ -1,0 +1,138 @@
+import dataclasses
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import sakiko_jax as sj
+from sakiko_jax.models.families import describe
+from sakiko_jax.models.loading import revision_of
+from tests import oracle, planted
+
+LLAMA = {
+    "model_type": "llama",
+    "vocab_size": 9,
+    "hidden_size": 8,
+    "intermediate_size": 8,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+    "max_position_embeddings": 64,
+}
+SCALING = {
+    "rope_type": "llama3",
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 16,
+}
+
+
+def test_both_spellings_of_rope_give_one_spec():
+    old = describe(LLAMA | {"rope_theta": 500, "rope_scaling": SCALING})[0]
+    new = describe(LLAMA | {"rope_parameters": SCALING | {"rope_theta": 500}})[0]
+    assert old == new != describe(LLAMA | {"rope_theta": 500})[0]
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"model_type": "mamba"}, "model type 'mamba'"),
+        ({"attention_chunk_size": 4}, "unknown config keys attention_chunk_size"),
+        ({"rope_scaling": {"type": "dynamic", "factor": 2}}, "RoPE type 'dynamic'"),
+        ({"rope_parameters": {"rope_theta": 1, "mscale": 2}}, "mscale"),
+        ({"hidden_act": "relu"}, "hidden_act='relu'"),
+        ({"hidden_size": None}, "'hidden_size' is missing"),
+        ({"model_type": "granitemoehybrid", "layer_types": ["attention", "mamba"]}, "type mamba"),
+        ({"model_type": "granitemoehybrid", "layer_types": ["attention"] * 2}, "experts"),
+    ],
+)
+def test_what_is_unsupported_is_refused_by_name(changes, message):
+    with pytest.raises(sj.InputError, match=message):
+        describe(LLAMA | changes)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    planted.save_model(tmp_path)
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda t: t.pop("lm_head.weight"), "lm_head.weight is missing"),
+        (
+            lambda t: t.update({"model.layers.0.mlp.up_proj.bias": np.ones(3)}),
+            "no use.*up_proj.bias",
+        ),
+        (lambda t: t.update({"model.norm.weight": np.ones(3)}), r"norm.weight has shape \(3,\)"),
+    ],
+)
+def test_every_tensor_is_accounted_for(folder, change, message):
+    before = revision_of(folder)
+    tensors = safetensors.numpy.load_file(folder / "model.safetensors")
+    change(tensors)
+    safetensors.numpy.save_file(tensors, folder / "model.safetensors")
+    assert revision_of(folder) != before
+    with pytest.raises(sj.InputError, match=message):
+        sj.load(folder)
+
+
+def test_a_broken_download_is_named(folder):
+    path = folder / "model.safetensors"
+    path.write_bytes(path.read_bytes()[:-9])
+    with pytest.raises(sj.InputError, match="not a whole safetensors file"):
+        sj.load(folder)
+
+
+def test_a_missing_shard_is_named(tiny, tmp_path):
+    copy = shutil.copytree(tiny("llama")[0].folder, tmp_path / "copy")
+    index = json.loads((copy / "model.safetensors.index.json").read_text())
+    shards = sorted(set(index["weight_map"].values()))
+    (copy / shards[1]).unlink()
+    with pytest.raises(sj.InputError, match=f"has no {shards[1]}"):
+        sj.load(copy)
+
+
+def test_a_wrong_folder_or_dtype_is_named(folder):
+    with pytest.raises(sj.InputError, match="is not a folder"):
+        sj.load(folder / "nowhere")
+    with pytest.raises(sj.InputError, match="Unknown dtype 'int8'"):
+        sj.load(folder, "int8")
+
+
+@pytest.mark.parametrize(
+    ("family", "feature"),
+    [
+        ("qwen2", {"window": None}),
+        ("llama", {"rope": None}),
+        ("qwen3", {"qk_norm": False}),
+        ("gemma2", {"attention_cap": None}),
+    ],
+)
+def test_parity_would_notice_a_feature_switched_off(tiny, family, feature):
+    model, reference = tiny(family)
+    blocks = tuple(dataclasses.replace(block, **feature) for block in model.spec.blocks)
+    without = dataclasses.replace(model, spec=dataclasses.replace(model.spec, blocks=blocks))
+    rows = [list(range(3, 60))], [[[5], [6, 7]]]
+    ours = sj.score(without, *rows, batching=sj.Batching(32))
+    assert np.abs(ours - oracle.score(reference, *rows)).max() > 1e-2
+
+
+def test_scoring_text_needs_no_torch(folder):
+    script = f"""
+import sys
+sys.modules["torch"] = None
+import sakiko_jax as sj
+model = sj.load({str(folder)!r})
+prompt = sj.encode(model, [{{"role": "user", "content": "never w1"}}])
+print(sj.score(model, [prompt], [[[2], [3], [4], [5]]]).argmax())
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=True
+    )
+    assert done.stdout.strip() == "2"

@@ -1,0 +1,63 @@
+"""Parity on downloaded checkpoints, in float32."""
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+import sakiko_jax as sj
+from sakiko_jax.interventions import SITES
+from tests import oracle
+
+SYSTEM = "You help travellers. Be brief, and ask when a request lacks something that you need."
+QUESTIONS = "What is the weather in Oslo?", "Book me a flight."
+REPLIES = "Sure", "Could you tell me where?"
+BATCHING = sj.Batching(block=32)
+
+
+def loaded(name):
+    model = sj.load(name, "float32")
+    reference = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    prompts = [
+        sj.encode(model, [{"role": "system", "content": SYSTEM}, {"role": "user", "content": q}])
+        for q in QUESTIONS
+    ]
+    options = [model.tokenizer.encode(reply, add_special_tokens=False) for reply in REPLIES]
+    return model, reference.eval().requires_grad_(False), prompts, [options] * 2
+
+
+@pytest.fixture(scope="module")
+def granite():
+    return loaded("ibm-granite/granite-4.0-350m")
+
+
+def test_smollm2_scores():
+    model, reference, *rows = loaded("HuggingFaceTB/SmolLM2-135M-Instruct")
+    ours = sj.score(model, *rows, batching=BATCHING)
+    np.testing.assert_allclose(ours, oracle.score(reference, *rows), atol=1e-3)
+
+
+@pytest.mark.parametrize("site", SITES)
+def test_granite_scores_with_each_op(granite, site, record_property):
+    model, reference, prompts, candidates = granite
+    rows = prompts[:1], [candidates[0][1:]]
+    # Along the activation itself, so that ablating it matters.
+    direction = oracle.capture(reference, prompts[0], site, 16)[-1]
+    unedited = oracle.score(reference, *rows)
+    for op in ("add", "clamp", "ablate"):
+        with oracle.hooked(reference, site, 16, oracle.change_for(op, direction, -0.5)):
+            expected = oracle.score(reference, *rows)
+        ours = sj.score(model, *rows, sj.Edit(op, site, 16, direction, -0.5), batching=BATCHING)
+        record_property(op, float(np.abs(ours - expected).max()))
+        assert np.abs(expected - unedited).max() > 5e-3
+        np.testing.assert_allclose(ours, expected, atol=1e-3)
+
+
+def test_granite_gradients_through_a_shared_prefix(granite, record_property):
+    model, reference, prompts, candidates = granite
+    ours = sj.gradient(model, prompts, candidates, [1, -1], "mlp_out", 16, batching=BATCHING)
+    for row, prompt in enumerate(prompts):
+        expected = oracle.gradient(reference, prompt, candidates[row], [1, -1], "mlp_out", 16)
+        record_property("cosine", oracle.cosine(ours[row], expected))
+        assert oracle.cosine(ours[row], expected) >= 0.999
+    assert oracle.cosine(*ours) < 0.99
