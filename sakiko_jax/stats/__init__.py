@@ -1,0 +1,39 @@
+"""The statistics of an audit. Needs JAX and nothing else.
+
+Functions take arrays and return Python or NumPy values. They work in float64 on the CPU, leave
+your JAX settings alone, and are not for use under `jit`.
+"""
+
+from sakiko_jax.stats.binomial import clopper_pearson_upper, mcnemar
+from sakiko_jax.stats.decoys import (
+    Slices,
+    decoy_floor,
+    draw_decoys,
+    false_discovery_proportion,
+    lift,
+)
+from sakiko_jax.stats.destinations import Counts, confusion, count, count_by, transitions
+from sakiko_jax.stats.licence import Rules, judge
+from sakiko_jax.stats.planning import Scenario, power, rows_needed
+from sakiko_jax.stats.ranking import roc_auc
+
+__all__ = [
+    "Counts",
+    "Rules",
+    "Scenario",
+    "Slices",
+    "clopper_pearson_upper",
+    "confusion",
+    "count",
+    "count_by",
+    "decoy_floor",
+    "draw_decoys",
+    "false_discovery_proportion",
+    "judge",
+    "lift",
+    "mcnemar",
+    "power",
+    "roc_auc",
+    "rows_needed",
+    "transitions",
+]

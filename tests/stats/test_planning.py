@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+import scipy.stats
+
+from experiments import calibration
+from sakiko_jax import InputError, stats
+from sakiko_jax.stats import planning
+from sakiko_jax.stats.precision import float64
+
+
+def scenario(**changes):
+    rates = {"hit": 0.6, "exit": 0.6, "exposure": 0.5, "harm": 0.01}
+    return stats.Scenario(**rates | {"channel_share": 0.2, "correct_share": 0.4} | changes)
+
+
+def test_the_published_exact_binomial_figures():
+    hits = 0.73, 0.68, 0.63, 0.60, 0.58, 0.55
+    assert [planning.exits_for_exact_test(hit) for hit in hits] == [30, 49, 93, 158, 245, 620]
+    assert [planning.exposed_to_bound_harm(breaks) for breaks in range(4)] == [59, 93, 124, 153]
+
+
+@pytest.mark.parametrize("licence", ["paper", "strict"])
+@pytest.mark.parametrize(
+    ("rows", "rates"), [(400, {"hit": 0.7}), (4000, {"hit": 0.55, "harm": 0.03})]
+)
+def test_the_planner_rules_as_the_licence_does(licence, rows, rates):
+    tests = scenario(**rates).sample(rows, 120)
+    real = np.array([getattr(j, licence).verdict == "ADMIT" for j in calibration.judged(tests)])
+    assert 0.1 < real.mean() < 0.9
+    assert (planning.admits(tests, licence, stats.Rules()) == real).mean() > 0.96
+
+
+@pytest.mark.parametrize("fates", [(35, 38, 14), (0, 9, 4), (60, 2, 1), (300, 390, 340)])
+def test_the_bootstraps_limit_is_a_sum_of_binomials(fates):
+    errors, moved = sum(fates), sum(fates[1:])
+    exits = np.arange(errors + 1)
+    weights = scipy.stats.binom.pmf(exits, errors, moved / errors)
+    expected = weights @ scipy.stats.binom.cdf(exits // 2, exits, fates[1] / moved)
+    with float64():
+        found = planning._chance_of_low_hit(stats.Counts(errors, *fates, 0, 0, 0, 0), 0.5)
+    assert found == pytest.approx(expected, abs=1e-6)
+
+
+def test_the_licence_needs_more_exits_than_the_exact_test():
+    rows = stats.rows_needed(scenario())
+    assert rows * 0.2 * 0.6 == pytest.approx(190, rel=0.08)
+    assert stats.power(scenario(), rows) >= 0.8 > stats.power(scenario(), int(0.85 * rows))
+
+
+def test_no_size_is_enough_for_a_useless_or_harmful_edit():
+    assert stats.rows_needed(scenario(hit=0.5)) is None
+    assert stats.rows_needed(scenario(harm=0.08), "strict") is None
+
+
+def test_rates_must_be_shares():
+    with pytest.raises(InputError, match="hit is a share"):
+        scenario(hit=60)
+
+
+def test_false_admits_are_rare_at_each_boundary():
+    for rates in ({"hit": 0.5, "harm": 0.0}, {"hit": 0.9, "exposure": 1.0, "harm": 0.05}):
+        found = calibration.licence_rates(scenario(**rates), rows=1500, tests=200)
+        assert max(found["paper"], found["strict"]) <= 0.07
+        assert found["gain_coverage"] >= 0.9
