@@ -1,0 +1,124 @@
+"""Reading a table's columns as text, flags or numbers, the same whatever format held them."""
+
+import json
+import re
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool, Float, Int
+
+from sakiko_jax.data.tables import column_key
+from sakiko_jax.errors import InputError
+
+_FLAGS = {
+    **dict.fromkeys(("true", "t", "yes", "y", "1", "1.0", "1,0"), True),
+    **dict.fromkeys(("false", "f", "no", "n", "0", "0.0", "0,0"), False),
+}
+_GAPS = ("na", "n/a", "#n/a", "nan", "null", "none", "-")  # Only among numbers or flags.
+_NUMBER = r"[-+]?(((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d+)?|inf)"  # Not 007, which is a name.
+_THOUSANDS = r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?"
+
+
+class Column(NamedTuple):
+    """Each row's index into the distinct values, which are stripped text. A gap is -1."""
+
+    name: str
+    codes: Int[np.ndarray, " rows"]
+    values: pd.Index
+
+    @classmethod
+    def of(cls, cells: pd.Series) -> "Column":
+        try:
+            codes, distinct = pd.factorize(cells)
+        except TypeError:  # Lists and objects cannot be hashed.
+            codes, distinct = pd.factorize(cells.map(_text, na_action="ignore"))
+        if not isinstance(distinct.dtype, pd.StringDtype):
+            distinct = pd.Index([_text(value) for value in distinct], "string")
+        stripped = distinct.str.strip()
+        merged, values = pd.factorize(stripped.where(stripped != ""))
+        return cls(str(cells.name), np.append(merged, -1)[codes], values.astype("string"))
+
+    def text(self) -> pd.api.extensions.ExtensionArray:
+        return self.values.array.take(self.codes, allow_fill=True)
+
+    def flags(self) -> Float[np.ndarray, " rows"] | None:
+        """1, 0 or NaN for each row; None if the column holds anything else."""
+        if len(self.values) > 4 * len(_FLAGS):
+            return None
+        words = [value.casefold() for value in self.values]
+        if not all(word in _FLAGS or word in _GAPS for word in words):
+            return None
+        return np.array([*(_FLAGS.get(word, np.nan) for word in words), np.nan])[self.codes]
+
+    def numbers(self) -> Float[np.ndarray, " rows"] | None:
+        """NaN for a gap; None if the column holds anything else. It takes decimal commas."""
+        present = ~self.values.str.casefold().isin(_GAPS)
+        words = self.values[present].str.removesuffix("%").str.replace("\u2212", "-")
+        plain = words.str.fullmatch(_NUMBER).astype(bool)
+        if not plain.all():
+            decimal = words.str.replace(",", ".")
+            as_decimal = decimal.str.fullmatch(_NUMBER).all()
+            as_thousands = words[~plain].str.fullmatch(_THOUSANDS).all()
+            if as_decimal and as_thousands:
+                raise InputError(
+                    f"In the column {self.name!r}, the comma in {words[~plain][0]} could mark "
+                    "thousands or decimals. Write it without the comma, or with a point."
+                )
+            if not (as_decimal or as_thousands):
+                return None
+            words = decimal if as_decimal else words.str.replace(",", "")
+        parsed = np.full(len(self.values) + 1, np.nan)
+        parsed[:-1][present] = words.astype(float)
+        return parsed[self.codes]
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, bool | np.bool_):
+        return str(value).lower()
+    if isinstance(value, float | np.floating) and value.is_integer():
+        return str(int(value))
+    return json.dumps(value, default=str) if isinstance(value, list | dict) else str(value)
+
+
+def find(frame: pd.DataFrame, name: str) -> str | None:
+    """The header that matches `name`."""
+    return next((c for c in frame.columns if column_key(c) == column_key(name)), None)
+
+
+def header(frame: pd.DataFrame, name: str) -> str:
+    if (found := find(frame, name)) is None:
+        raise InputError(
+            f"{frame.attrs['name']} has no column {name!r}. Its header, which must be the first "
+            f"row, has: {', '.join(frame.columns[:30])}."
+        )
+    return found
+
+
+def text(frame: pd.DataFrame, name: str, gaps: bool = False) -> pd.Series:
+    column = Column.of(frame[header(frame, name)])
+    if not gaps and (column.codes < 0).any():
+        raise _bad_row(frame, column.codes < 0, f"{column.name!r} is empty")
+    return pd.Series(column.text(), frame.index)
+
+
+def flags(frame: pd.DataFrame, name: str) -> Bool[np.ndarray, " rows"]:
+    column = Column.of(frame[header(frame, name)])
+    known = np.array([*(_FLAGS.get(v.casefold(), np.nan) for v in column.values), np.nan])
+    if (bad := np.isnan(known[column.codes])).any():
+        code = column.codes[bad.argmax()]
+        found = "empty" if code < 0 else repr(column.values[code])
+        raise _bad_row(frame, bad, f"{column.name!r} is {found}, not true/false, yes/no or 1/0")
+    return known[column.codes] > 0
+
+
+def natural_order(value: str) -> list:
+    """A sort key that puts v2 before v10."""
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d{1,99})", value))]
+
+
+def _bad_row(frame: pd.DataFrame, bad: Bool[np.ndarray, " rows"], cause: str) -> InputError:
+    others = f" (and so in {bad.sum() - 1:,} more rows)" if bad.sum() > 1 else ""
+    return InputError(
+        f"{frame.attrs['name']}, data row {frame.index[bad.argmax()]}: {cause}{others}."
+    )

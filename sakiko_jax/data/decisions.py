@@ -1,0 +1,139 @@
+"""The decision record, and the user's own JSON Lines of them."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from sakiko_jax.data.chat import Message, Tool, as_function_tool
+from sakiko_jax.data.text import json_lines, parse_json
+from sakiko_jax.errors import InputError
+
+MAX_ROWS = 1_000_000
+_FIELDS = ("id", "messages", "tools", "gold", "candidates", "group", "metadata")
+_ROLES = ("system", "user", "assistant", "tool")
+
+
+@dataclasses.dataclass(frozen=True)
+class Decision:
+    """A point at which an agent must choose an action."""
+
+    id: str
+    messages: list[Message]
+    tools: list[Tool]
+    gold: str
+    candidates: dict[str, str] = dataclasses.field(default_factory=dict)  # By action.
+    group: str | None = None
+    metadata: dict[str, Any] = dataclasses.field(default_factory=dict)
+    origin: str = ""  # Where it was read, for error messages.
+
+    def content(self) -> dict[str, Any]:
+        """Everything but where it was read."""
+        return {name: getattr(self, name) for name in _FIELDS}
+
+
+def read_decisions(
+    path: str | os.PathLike, reshape: Callable[[dict[str, Any]], dict[str, Any]] = dict
+) -> list[Decision]:
+    """Reads JSON Lines. `reshape` puts each object of another schema into ours."""
+    decisions = []
+    for number, value in json_lines(path):
+        origin = f"{path}, line {number}"
+        try:
+            decisions.append(parse(reshape(value), default_id=len(decisions) + 1, origin=origin))
+        except InputError as error:
+            raise InputError(f"{origin}: {error}.") from error
+        if len(decisions) > MAX_ROWS:
+            raise InputError(f"{path} has over {MAX_ROWS:,} rows, which is the limit.")
+    if not decisions:
+        raise InputError(f"{path} has no rows.")
+    _check_unique(decisions)
+    return decisions
+
+
+def parse(value: dict[str, Any], default_id: int, origin: str) -> Decision:
+    row = {key.strip().lower(): item for key, item in value.items() if item is not None}
+    for alias in {"function", "functions"} & set(row):  # BFCL's name, and OpenAI's older one.
+        if not row.get("tools") and isinstance(row[alias], list):
+            row["tools"] = row.pop(alias)
+    if missing := [name for name in ("messages", "gold") if name not in row]:
+        raise InputError(f"the field {missing[0]!r} is missing (found {', '.join(row) or 'none'})")
+    messages = [_message(message) for message in _typed(row, "messages", list)]
+    if not messages or messages[-1]["role"] == "assistant":
+        raise InputError("the messages must end just before the assistant's turn")
+    if row.get("system") and messages[0]["role"] != "system":
+        messages.insert(0, _message({"role": "system", "content": row.pop("system")}))
+    candidates = {k.strip(): text for k, text in _typed(row, "candidates", dict).items()}
+    if bad := [k for k, text in candidates.items() if not (isinstance(text, str) and text.strip())]:
+        raise InputError(f"the candidate for {bad[0]!r} must be text, and not empty")
+    extras = {key: item for key, item in row.items() if key not in _FIELDS}
+    metadata = extras | _typed(row, "metadata", dict)
+    return Decision(
+        id=_label(row.get("id", default_id), "id"),
+        messages=messages,
+        tools=[as_function_tool(_decoded(t, "a tool")) for t in _typed(row, "tools", list)],
+        gold=_label(row["gold"], "gold"),
+        candidates=candidates,
+        group=_label(row["group"], "group") if row.get("group", "") != "" else None,
+        metadata={k: v for k, v in metadata.items() if isinstance(v, str | int | float)},
+        origin=origin,
+    )
+
+
+def _typed(row: dict[str, Any], name: str, kind: type) -> Any:
+    value = row.get(name, kind())
+    if not isinstance(value, kind):
+        raise InputError(f"{name!r} must be a JSON {'array' if kind is list else 'object'}")
+    return value
+
+
+def _label(value: Any, name: str) -> str:
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if not isinstance(value, str | int) or not str(value).strip():
+        raise InputError(f"{name!r} must be text or a whole number, not {value!r}")
+    return str(value).strip()
+
+
+def _decoded(value: Any, what: str) -> Any:
+    try:
+        return parse_json(value) if isinstance(value, str) else value
+    except ValueError as error:
+        raise InputError(f"{what} is text but not valid JSON ({error})") from error
+
+
+def _message(message: Any) -> Message:
+    """An OpenAI chat message in the form that templates take: text content, parsed arguments."""
+    if not isinstance(message, dict):
+        raise InputError("each message must be an object with a role and content")
+    role = str(message.get("role")).strip().lower().replace("developer", "system")
+    if role not in _ROLES:
+        raise InputError(f"a message has the role {role!r}, not one of {', '.join(_ROLES)}")
+    calls = [_call(call) for call in message.get("tool_calls") or ()]
+    content = message.get("content")
+    if isinstance(content, list):
+        if not all(isinstance(p, dict) and isinstance(p.get("text"), str) for p in content):
+            raise InputError("a message has content other than text")
+        content = "\n".join(part["text"] for part in content)
+    if not isinstance(content, str) and not (calls and content is None):
+        raise InputError(f"a {role} message has no text content")
+    kept = {key: message[key] for key in ("name", "tool_call_id") if message.get(key)}
+    return (
+        {"role": role, "content": content or ""} | kept | ({"tool_calls": calls} if calls else {})
+    )
+
+
+def _call(call: Any) -> dict[str, Any]:
+    function = as_function_tool(call)["function"]
+    arguments = _decoded(function.get("arguments") or {}, "a tool call's `arguments`")
+    parsed = {"type": "function", "function": {"name": function["name"], "arguments": arguments}}
+    return parsed | ({"id": call["id"]} if "id" in call else {})
+
+
+def _check_unique(decisions: Iterable[Decision]) -> None:
+    first: dict[str, Decision] = {}
+    for decision in decisions:
+        if (earlier := first.setdefault(decision.id, decision)) is not decision:
+            raise InputError(
+                f"{decision.origin}: the id {decision.id!r} is already used at {earlier.origin}."
+            )

@@ -1,0 +1,31 @@
+"""Seeded splits that keep groups whole and labels balanced."""
+
+import collections
+import hashlib
+from collections.abc import Mapping, Sequence
+
+
+def shuffle_key(seed: int, name: str) -> bytes:
+    """Sorting by it shuffles, in a way that depends on no library and on no input order."""
+    return hashlib.sha256(f"{seed}:{name}".encode(errors="replace")).digest()
+
+
+def assign(
+    groups: Sequence[str], labels: Sequence[str], shares: Mapping[str, float], seed: int
+) -> list[str]:
+    """The split of each row. Largest first, each group joins the split shortest of its labels."""
+    members: dict[str, collections.Counter] = collections.defaultdict(collections.Counter)
+    for group, label in zip(groups, labels, strict=True):
+        members[group][label] += 1
+    filled: dict[str, collections.Counter] = {split: collections.Counter() for split in shares}
+
+    def fullness(split: str, counts: collections.Counter) -> float:
+        return (
+            sum(n * (filled[split][label] + n / 2) for label, n in counts.items()) / shares[split]
+        )
+
+    chosen = {}
+    for group in sorted(members, key=lambda g: (-members[g].total(), shuffle_key(seed, g))):
+        chosen[group] = min(shares, key=lambda split: fullness(split, members[group]))
+        filled[chosen[group]].update(members[group])
+    return [chosen[group] for group in groups]

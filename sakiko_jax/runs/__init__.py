@@ -1,0 +1,1 @@
+"""The run folder: a frozen plan, a ledger, checkpoints and records."""

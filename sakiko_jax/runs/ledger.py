@@ -1,0 +1,57 @@
+"""A run's history: one immutable file an entry, each holding the hash of the one before."""
+
+import dataclasses
+import datetime
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from sakiko_jax.errors import InputError
+from sakiko_jax.runs import files
+
+
+@dataclasses.dataclass(frozen=True)
+class Ledger:
+    root: Path  # The run folder.
+
+    def entries(self) -> list[dict[str, Any]]:
+        return [files.read_json(path) for path in self._paths()]
+
+    def find(self, event: str) -> dict[str, Any] | None:
+        return next((entry for entry in self.entries() if entry["event"] == event), None)
+
+    def append(self, event: str, vouches_for: Iterable[Path] = (), **details: Any) -> None:
+        """Records an event, with the hashes of the files that must never change after it."""
+        earlier = self._paths()
+        entry = {
+            "event": event,
+            "time": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+            "previous": files.file_digest(earlier[-1]) if earlier else None,
+            "files": {
+                path.relative_to(self.root).as_posix(): files.file_digest(path)
+                for path in sorted(vouches_for)
+            },
+        }
+        files.write_json(self.root / "ledger" / f"{len(earlier):06}.json", entry | details)
+
+    def problems(self) -> list[str]:
+        """Every break in the chain, and every vouched file that is gone or changed."""
+        found, previous = [], None
+        for path in self._paths():
+            try:
+                entry = files.read_json(path)
+                linked, vouched = entry["previous"], entry["files"]
+            except (InputError, KeyError) as error:
+                return [*found, f"ledger/{path.name} is damaged ({error})"]
+            if linked != previous:
+                found.append(f"the entry before ledger/{path.name} was changed or removed")
+            previous = files.file_digest(path)
+            for name, expected in vouched.items():
+                if not (self.root / name).is_file():
+                    found.append(f"{name} is missing")
+                elif files.file_digest(self.root / name) != expected:
+                    found.append(f"{name} was changed after the run was {entry['event']}")
+        return found
+
+    def _paths(self) -> list[Path]:
+        return sorted((self.root / "ledger").glob("[0-9]*.json"))
