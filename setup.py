@@ -1,4 +1,4 @@
-"""Installs the top-level `configs/` folder as `sakiko_jax.configs`. The rest is in pyproject.toml."""
+"""Installs `configs/` as `sakiko_jax.configs`. The rest is in pyproject.toml."""
 
 from setuptools import find_packages, setup
 

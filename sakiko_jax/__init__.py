@@ -7,6 +7,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from sakiko_jax.data.chat import encode
+    from sakiko_jax.data.logs import decision_log, pair_logs
     from sakiko_jax.engine.batching import Batching
     from sakiko_jax.engine.gradients import gradient
     from sakiko_jax.engine.scoring import capture, score
@@ -14,30 +16,57 @@ if TYPE_CHECKING:
     from sakiko_jax.interventions import Edit, grid
     from sakiko_jax.models.loading import load
     from sakiko_jax.models.model import forward
+    from sakiko_jax.studies.configs import default_config, load_config
+    from sakiko_jax.studies.repair.adjudication import adjudicate
+    from sakiko_jax.studies.repair.planner import plan
+    from sakiko_jax.studies.runner import freeze, run, verify
+    from sakiko_jax.studies.slices.janus import slices
 
 __version__ = "0.1.0"
 __all__ = [
     "Batching",
     "Edit",
     "InputError",
+    "adjudicate",
     "capture",
+    "decision_log",
+    "default_config",
+    "encode",
     "forward",
+    "freeze",
     "gradient",
     "grid",
     "load",
+    "load_config",
+    "pair_logs",
+    "plan",
+    "run",
     "score",
+    "slices",
+    "verify",
 ]
 
 _HOMES = {
     "Batching": "engine.batching",
     "Edit": "interventions",
     "InputError": "errors",
+    "adjudicate": "studies.repair.adjudication",
     "capture": "engine.scoring",
+    "decision_log": "data.logs",
+    "default_config": "studies.configs",
+    "encode": "data.chat",
     "forward": "models.model",
+    "freeze": "studies.runner",
     "gradient": "engine.gradients",
     "grid": "interventions",
     "load": "models.loading",
+    "load_config": "studies.configs",
+    "pair_logs": "data.logs",
+    "plan": "studies.repair.planner",
+    "run": "studies.runner",
     "score": "engine.scoring",
+    "slices": "studies.slices.janus",
+    "verify": "studies.runner",
 }
 
 

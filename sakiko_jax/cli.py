@@ -1,0 +1,204 @@
+"""The `sakiko` command. Each subcommand imports what it needs, so that light ones start fast."""
+
+import argparse
+import json
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from sakiko_jax import __version__
+from sakiko_jax.errors import InputError
+from sakiko_jax.report.terminal import printable, say
+
+_OVERRIDE = "--config."
+_PLAN_SHARES = {
+    "hit": "of the errors that move, those that reach gold",
+    "exit": "of the channel's errors, those that move",
+    "exposure": "of correct rows, those that are fired on",
+    "harm": "of exposed correct rows, those that break",
+    "channel_share": "of all rows, the channel's errors (0.2)",
+    "correct_share": "of all rows, those that the baseline gets right (0.4)",
+    "power": "the chance of ADMIT to aim for (0.8)",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Returns 0 for any result, 1 for a mismatch or a failed gate, and 2 for bad input."""
+    parser = _parser()
+    args, extra = parser.parse_known_args(argv)
+    if extra and "config" not in args:
+        parser.error(f"unrecognized arguments: {' '.join(extra)}")
+    args.extra = extra
+    try:
+        return args.action(args)
+    except InputError as error:
+        print(f"sakiko: {printable(str(error))}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("sakiko: interrupted. A run resumes with the same command.", file=sys.stderr)
+        return 130
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "sakiko", description="Did an intervention repair a model's decisions, or only move them?"
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(action: Callable[[argparse.Namespace], int]) -> argparse.ArgumentParser:
+        name, text = action.__name__.strip("_"), action.__doc__
+        sub = commands.add_parser(name, help=text, description=text, allow_abbrev=False)
+        sub.set_defaults(action=action)
+        return sub
+
+    run, freeze, verify = command(_run), command(_freeze), command(_verify)
+    for sub in (run, freeze):
+        sub.add_argument("config", help="a Python file with get_config(), or a bundled name")
+        sub.add_argument("--workdir", required=True, help="the run folder")
+        sub.epilog = f"Set any config key with {_OVERRIDE}KEY=VALUE, such as {_OVERRIDE}seed=1."
+    run.add_argument("--development-only", action="store_true", help="leave the test rows sealed")
+    verify.add_argument("workdir", help="the run folder")
+    adjudicate, plan, slices = command(_adjudicate), command(_plan), command(_slices)
+    _adjudicate_arguments(adjudicate)
+    _plan_arguments(plan)
+    _slices_arguments(slices)
+    for sub in (adjudicate, slices):
+        sub.add_argument("--report", metavar="FILE.html", help="also write the HTML report")
+    for sub in (run, adjudicate, plan, slices):
+        sub.add_argument("--json", action="store_true", help="print only the result, as JSON")
+    return parser
+
+
+def _adjudicate_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("log", help="a decision log, a run folder, or the predictions before")
+    parser.add_argument("after", nargs="?", help="the predictions after, to join on an id")
+    parser.add_argument("--channel", metavar="GOLD:SOURCE", help="without it: all, as exploratory")
+    parser.add_argument("--licence", choices=("paper", "strict"), help="which binds (paper)")
+    parser.add_argument("--plan", metavar="DIR", help="take the terms from this frozen plan")
+    parser.add_argument("--by", metavar="COLUMN", help="rates and drift per day or release")
+    parser.add_argument(
+        "--fail-on", metavar="VERDICTS", help="exit with 1 on these, as in DECLINE,VOID"
+    )
+    two_files = parser.add_argument_group("with two files")
+    for name in ("id", "gold", "prediction"):
+        two_files.add_argument(f"--{name}", metavar="COLUMN", help=f"if it is not named {name}")
+    two_files.add_argument("--filter", dest="answer_filter", help="an lm-evaluation-harness filter")
+
+
+def _plan_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("pilot", nargs="?", help="a decision log to take the rates from")
+    parser.add_argument("--channel", metavar="GOLD:SOURCE", help="the pilot's channel")
+    for name, meaning in _PLAN_SHARES.items():
+        parser.add_argument(
+            f"--{name.replace('_', '-')}", type=float, metavar="SHARE", help=meaning
+        )
+
+
+def _slices_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("table", help="one row for each example")
+    outcome = parser.add_mutually_exclusive_group(required=True)
+    outcome.add_argument("--error", metavar="COLUMN", help="true for a failure")
+    outcome.add_argument("--correct", metavar="COLUMN", help="true for a success")
+    parser.add_argument("--group", metavar="COLUMN", help="keep these rows in one half")
+    parser.add_argument("--ignore", metavar="COLUMN", nargs="+", action="extend", help="leave out")
+    parser.add_argument("--seed", type=int, help="of the split and the decoys (0)")
+    parser.add_argument(
+        "--lift", choices=("standardised", "paper"), help="what the floor is set on"
+    )
+
+
+def _given(args: argparse.Namespace, *names: str) -> dict[str, Any]:
+    """The flags that the user set, so that defaults live in the functions alone."""
+    return {name: value for name in names if (value := getattr(args, name)) is not None}
+
+
+def _config(args: argparse.Namespace) -> Any:
+    from sakiko_jax.studies.configs import resolve
+
+    overrides, words = {}, iter(args.extra)
+    for word in words:
+        key, equals, text = word.removeprefix(_OVERRIDE).partition("=")
+        overrides[key] = value = text if equals else next(words, None)
+        if not word.startswith(_OVERRIDE) or value is None:
+            raise InputError(f"Unknown argument {word}. Set a key with {_OVERRIDE}KEY=VALUE.")
+    return resolve(args.config, overrides)
+
+
+def _print(args: argparse.Namespace, result: dict[str, Any], show: Callable[..., None]) -> None:
+    if args.json:
+        print(json.dumps(result, indent=1, allow_nan=False))
+    else:
+        show(result)
+
+
+def _run(args: argparse.Namespace) -> int:
+    """Run a study, or resume it."""
+    from sakiko_jax import studies
+    from sakiko_jax.runs.folder import RunFolder
+    from sakiko_jax.studies.runner import run
+
+    result = run(_config(args), args.workdir, development_only=args.development_only)
+    _print(args, result, studies.find(result["study"]).show)
+    print(f"Report: {RunFolder(args.workdir).report_path}", file=sys.stderr)
+    return 0
+
+
+def _freeze(args: argparse.Namespace) -> int:
+    """Fix a study's plan and print its hash, before any run."""
+    from sakiko_jax.studies.runner import freeze
+
+    print(freeze(_config(args), args.workdir))
+    return 0
+
+
+def _verify(args: argparse.Namespace) -> int:
+    """Recheck a run's hashes, and recompute its result from the records."""
+    from sakiko_jax.studies.runner import verify
+
+    problems = verify(args.workdir)
+    for problem in problems:
+        say(f"MISMATCH: {problem}.")
+    if not problems:
+        say("Verified: the hashes match, and any result follows from the records.")
+    return 1 if problems else 0
+
+
+def _adjudicate(args: argparse.Namespace) -> int:
+    """Judge a log of decisions, with no model."""
+    from sakiko_jax.data.logs import pair_logs
+    from sakiko_jax.report.repair_summary import show
+    from sakiko_jax.stats.licence import VERDICTS
+    from sakiko_jax.studies.repair.adjudication import adjudicate
+
+    failing = args.fail_on.upper().replace(",", " ").split() if args.fail_on else []
+    if unknown := [word for word in failing if word not in VERDICTS]:
+        raise InputError(f"--fail-on takes {', '.join(VERDICTS)}, not {unknown[0]}.")
+    names = _given(args, "id", "gold", "prediction", "answer_filter")
+    if names and not args.after:
+        raise InputError(
+            "--id, --gold, --prediction and --filter need two files: before and after."
+        )
+    log = pair_logs(args.log, args.after, **names) if args.after else args.log
+    result = adjudicate(log, **_given(args, "channel", "licence", "plan", "by", "report"))
+    _print(args, result, show)
+    return int(result["verdict"] in failing)
+
+
+def _plan(args: argparse.Namespace) -> int:
+    """Work out how many test rows a verdict needs."""
+    from sakiko_jax.report.plan_summary import show
+    from sakiko_jax.studies.repair.planner import plan
+
+    _print(args, plan(**_given(args, "pilot", "channel", *_PLAN_SHARES)), show)
+    return 0
+
+
+def _slices(args: argparse.Namespace) -> int:
+    """Find where errors gather, checked against decoys and a holdout."""
+    from sakiko_jax.report.slices_summary import show
+    from sakiko_jax.studies.slices.janus import slices
+
+    given = _given(args, "error", "correct", "group", "ignore", "seed", "lift", "report")
+    _print(args, slices(args.table, **given), show)
+    return 0

@@ -1,0 +1,1 @@
+"""What people read: progress, terminal summaries and the HTML report."""

@@ -1,0 +1,31 @@
+"""Numbers and tables as people read them, for the terminal and the page alike."""
+
+from typing import Any, NamedTuple
+
+
+class Table(NamedTuple):
+    """Cells are plain text. The first `labels` columns hold words, and the rest numbers."""
+
+    header: list[str]
+    rows: list[list[str]]
+    labels: int = 1
+
+
+def number(value: float | None, signed: bool = False) -> str:
+    if value is None:
+        return "undefined"
+    return f"{value:{'+' * signed}{',' if isinstance(value, int) else '.3f'}}"
+
+
+def interval(estimate: dict[str, Any]) -> str:
+    if estimate["low"] is None:
+        return number(estimate["value"])
+    return f"{number(estimate['value'])} [{number(estimate['low'])}, {number(estimate['high'])}]"
+
+
+def channel_name(channel: dict[str, Any]) -> str:
+    return f"{channel['gold']} → {channel['source']}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

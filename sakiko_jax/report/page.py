@@ -1,0 +1,64 @@
+"""One self-contained HTML page: escaped text, inline figures, no scripts."""
+
+import base64
+import contextlib
+import io
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from sakiko_jax.errors import InputError
+from sakiko_jax.report import formats
+
+GOOD, BAD, SIDEWAYS, NEUTRAL, ACCENT = "#1b7f5c", "#c0392b", "#e0a030", "#aab2bb", "#2457a6"
+
+_STYLE: dict[Any, Any] = {
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "font.size": 9,
+    "legend.frameon": False,
+    "svg.hashsalt": "sakiko",  # The same records give the same bytes.
+    "text.parse_math": False,  # A label may hold a dollar sign.
+}
+
+
+class Figures(dict[str, str]):
+    """Images by name, as data URLs."""
+
+    @contextlib.contextmanager
+    def draw(self, name: str, height: float = 2.8, width: float = 4.8) -> Iterator[Axes]:
+        with matplotlib.rc_context(_STYLE):
+            figure, svg = Figure((width, height), layout="constrained"), io.BytesIO()
+            yield figure.subplots()
+            figure.savefig(svg, format="svg", metadata={"Date": None})
+        self[name] = "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
+
+
+def render(template: str, **values: Any) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("sakiko_jax.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"number": formats.number, "interval": formats.interval}
+    return environment.get_template(template).render(values)
+
+
+def save(path: str | os.PathLike, html: str) -> None:
+    """Only to an .html name, so that a slip cannot overwrite the input."""
+    target = Path(path).expanduser()
+    if target.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"The report's name must end in .html, unlike {path}.")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.write_text(html, "utf-8", errors="replace")
+    except OSError as error:
+        raise InputError(f"The report cannot be written to {path}: {error}") from error

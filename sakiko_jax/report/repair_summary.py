@@ -1,0 +1,24 @@
+"""An audit's result in the terminal."""
+
+from sakiko_jax.report import repair_tables, repair_words
+from sakiko_jax.report.terminal import say, tabulate
+
+_STYLES = {"ADMIT": "bold green", "DECLINE": "bold red", "VOID": "bold magenta"}
+
+
+def show(result: repair_words.Result) -> None:
+    say(repair_words.headline(result), _STYLES.get(result["verdict"], "bold yellow"))
+    say()
+    for line in repair_words.reasons(result) + repair_words.caveats(result):
+        say(line)
+    if result["stopped_at"]:
+        tabulate(repair_tables.discovery(result))
+        tabulate(repair_tables.choices(result))
+        return
+    tabulate(repair_tables.rates(result))
+    tabulate(repair_tables.transitions(result))
+    for table in (repair_tables.arms(result), repair_tables.channels(result)):
+        if len(table.rows) > 1:
+            tabulate(table)
+    if "periods" in result:
+        tabulate(repair_tables.periods(result), most=len(result["periods"]))

@@ -1,0 +1,151 @@
+"""An audit's verdict and its reasons, in plain words."""
+
+from typing import Any
+
+from sakiko_jax.report.formats import channel_name, counted, number
+
+Result = dict[str, Any]
+
+MEANINGS = {
+    "support": "Errors in the channel",
+    "gain": "Target gain",
+    "gain_interval": "Lower bound of target gain",
+    "specificity": "p against random directions",
+    "hit": "Target hit",
+    "hit_interval": "Lower bound of target hit",
+    "collateral": "Share of correct rows broken",
+    "collateral_interval": "Upper bound of that share",
+    "zero_arm": "A zero dose changes nothing",
+    "integrity": "The records are whole and consistent",
+    "collateral_bound": "Exact bound on harm to correct rows",
+    "exposed_bound": "Exact bound on harm to exposed rows",
+    "coverage": "Share of the channel repaired",
+    "group_gain_interval": "Lower bound of target gain, by group",
+    "group_hit_interval": "Lower bound of target hit, by group",
+    "group_collateral_bound": "Exact bound on groups with a break",
+    "group_exposed_bound": "Exact bound on exposed groups with a break",
+}
+_FAILURES = {
+    "support": "The channel has too few errors to judge",
+    "gain": "Too few errors reached the right action, against those that went to another wrong one",
+    "gain_interval": "The gain could be luck",
+    "specificity": "Random directions did as well too often",
+    "hit": "Too few of the errors that moved reached the right action",
+    "hit_interval": "It is not certain that moved errors mostly reach the right action",
+    "collateral": "Too many correct decisions broke",
+    "collateral_interval": "Harm to correct decisions may be over the limit",
+    "zero_arm": "A zero dose did not reproduce the baseline",
+    "integrity": "The records are incomplete or inconsistent",
+    "collateral_bound": "The correct rows do not rule out harm",
+    "exposed_bound": "The correct rows that were fired on do not rule out harm",
+    "coverage": "Too little of the channel was repaired",
+    "group_gain_interval": "With related rows counted together, the gain could be luck",
+    "group_hit_interval": "With related rows counted together, target hit is uncertain",
+    "group_collateral_bound": "The groups with correct rows do not rule out harm",
+    "group_exposed_bound": "The groups that were fired on do not rule out harm",
+}
+_MISSING = {
+    "specificity": "there are too few random arms for a p-value to pass",
+    "zero_arm": "there is no zero arm",
+}
+_HEADLINES = {
+    "ADMIT": "ADMIT: the evidence supports calling this a repair.",
+    "DECLINE": "DECLINE: the evidence does not support calling this a repair.",
+    "UNADJUDICABLE": "UNADJUDICABLE: this evidence cannot decide whether it is a repair.",
+    "VOID": "VOID: the run's own checks failed, so its numbers cannot be trusted.",
+    None: "SEALED: development is done, and the test rows have not been opened.",
+}
+
+
+def headline(result: Result) -> str:
+    return _HEADLINES[result["verdict"]]
+
+
+def reasons(result: Result) -> list[str]:
+    """What happened, then why the verdict is what it is."""
+    if result["stopped_at"] == "seal":
+        return ["Run it again without stopping after development to open the test."]
+    if result["stopped_at"]:
+        stop = f"The run stopped in development, at {result['stopped_at']}, with the test sealed."
+        return [stop, *_gate_failures(result)]
+    counts, conditions = result["counts"], {c["name"]: c for c in result["conditions"]}
+    lines = [
+        f"Of {counted(counts['channel_errors'], 'error')} in the channel "
+        f"{channel_name(result['channel'])} (gold → baseline), {counts['arrived']:,} reached gold, "
+        f"{counts['other_wrong']:,} went to another wrong action "
+        f"and {counts['retained']:,} stayed.",
+        f"Over all rows, {counts['fixed']:,} were fixed, and {counts['broken']:,} of "
+        f"{counts['correct']:,} correct ones broke ({counts['exposed']:,} were exposed): "
+        f"net {result['net_gain']:+,}, McNemar p = {result['mcnemar_p']:.3g}.",
+        *(_failure(conditions[name]) for name in result["failed"]),
+        *(f"Integrity: {problem}." for problem in result["integrity_problems"]),
+        *(f"{name} was not evaluated: {_MISSING[name]}." for name in result["not_evaluated"]),
+    ]
+    if result["short_of_rows"]:
+        size = f"about {result['rows_needed']:,}" if result["rows_needed"] else "over a million"
+        lines.append(
+            f"If these estimates are the truth, a fresh test needs {size} independent rows to be "
+            "admitted 80% of the time."
+        )
+    other = "strict" if result["licence"] == "paper" else "paper"
+    ruling = result["licences"][other]
+    extra = [name for name in ruling["failed"] if name not in result["failed"]]
+    also = f", failing {'also ' * bool(result['failed'])}{', '.join(extra)}" if extra else ""
+    return [
+        *lines,
+        f"The {result['licence']} licence binds. Under {other}: {ruling['verdict']}{also}.",
+    ]
+
+
+def caveats(result: Result) -> list[str]:
+    lines = []
+    if result["exploratory"] and "development" in result:
+        gates = " ".join(_gate_failures(result))
+        lines.append(f"Exploratory, so it can never be admitted: it went on past a gate. {gates}")
+    elif result["exploratory"] and result["channel_named"]:
+        lines.append("Exploratory, so it can never be admitted: its run failed a development gate.")
+    elif result["exploratory"]:
+        lines.append(
+            "Exploratory, so it can never be admitted: no channel was named in advance. Every "
+            "channel is covered, and the largest is shown first."
+        )
+    if not result["preregistered"]:
+        lines.append("This is not preregistered: no frozen plan fixed the channel and thresholds.")
+    if logs := result.get("logs_judged"):
+        lines.append(
+            f"Bound to the plan {result['plan'][:12]}, which has judged {counted(logs, 'log')}."
+        )
+    if looks := result.get("looks"):
+        first = "only this plan has" if looks == 1 else f"{looks} plans, this one included, have"
+        lines.append(f"By your ledger, {first} opened these test rows.")
+    if len(result.get("actions") or ()) == 2:
+        lines.append(
+            "With two actions, no error can go to another wrong one: that count is always 0."
+        )
+    tested = "development" in result and not result["stopped_at"]
+    if tested and not result["development"]["channels"][0]["train_references"]:
+        lines.append("With no references in train, difference_of_means uses all other rows.")
+    if ties := result.get("zero_arm", {}).get("ties"):
+        lines.append(f"Numerical ties, held at their baseline decision unless they broke: {ties}.")
+    return lines + result.get("notes", [])
+
+
+def _failure(condition: dict[str, Any]) -> str:
+    name = condition["name"]
+    figures = f" is {number(condition['observed'])}, needs {condition['needs']}"
+    return f"{_FAILURES[name]} ({name}{figures if condition['needs'] else ''})."
+
+
+def _gate_failures(result: Result) -> list[str]:
+    primary = result["development"]["channels"][0]
+    router = primary.get("router", {})
+    texts = {
+        "support": f"The channel {channel_name(primary)} has too few rows: "
+        f"{counted(primary['train_errors'], 'error')} and "
+        f"{counted(primary['train_references'], 'reference')} in train, "
+        f"{primary['dev_errors']} and {primary['dev_references']} in dev.",
+        "router": "The router did not reach the AUC and precision asked of it on dev "
+        f"(AUC {number(router.get('auc'))}).",
+        "dose": "No dose met the conditions on dev.",
+    }
+    return [texts[gate] for gate in primary["failed_gates"]]

@@ -1,0 +1,134 @@
+"""Loading, overriding and checking configs."""
+
+import ast
+import difflib
+import importlib.resources
+import math
+import os
+import runpy
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict, FrozenConfigDict
+
+from sakiko_jax import studies
+from sakiko_jax.errors import InputError
+
+Config = ConfigDict | str | os.PathLike
+Rule = tuple[Callable[[Any], bool], str]
+"""A test of a value, and what the test asks for."""
+
+SHARE: Rule = (lambda x: 0 <= x <= 1, "from 0 to 1")
+POSITIVE: Rule = (lambda x: x > 0, "above 0")
+NOT_NEGATIVE: Rule = (lambda x: x >= 0, "0 or more")
+SEED: Rule = (lambda x: 0 <= x < 2**31, "from 0 to 2**31 - 1")
+
+
+def one_of(*options: str) -> Rule:
+    return (lambda x: x in options, f"one of {', '.join(options)}")
+
+
+def between(low: int, high: int) -> Rule:
+    return (lambda x: low <= x <= high, f"from {low:,} to {high:,}")
+
+
+def default_config(study: str) -> ConfigDict:
+    """Every key of a study at its default. A config file starts from it."""
+    return studies.find(study).default_config().lock()
+
+
+def bundled() -> dict[str, Path]:
+    folder = Path(str(importlib.resources.files("sakiko_jax.configs")))
+    return {path.stem: path for path in sorted(folder.glob("[!_]*.py"))}
+
+
+def load_config(name: str | os.PathLike) -> ConfigDict:
+    """The config in a Python file with `get_config()`, or the bundled one of that name."""
+    path = Path(name) if Path(name).is_file() else bundled().get(str(name))
+    if path is None:
+        raise InputError(f"{name} is neither a file nor a bundled config ({', '.join(bundled())}).")
+    try:
+        return ConfigDict(runpy.run_path(str(path))["get_config"]())
+    except Exception as error:  # The file is the user's own code.
+        raise InputError(f"{path}: get_config() failed: {error!r}") from error
+
+
+def resolve(config: Config, overrides: Mapping[str, str] | None = None) -> FrozenConfigDict:
+    """The study's defaults, then the config, then `dotted.key: text` overrides, type-checked."""
+    given = (config if isinstance(config, ConfigDict) else load_config(config)).to_dict()
+    defaults = default_config(given.get("study", "")).to_dict()
+    values = _merged(defaults, given, "")
+    for key, text in (overrides or {}).items():
+        *parents, leaf = key.split(".")
+        target, default = values, defaults
+        for depth, name in enumerate([*parents, leaf]):
+            if default == {} and depth == len(parents):  # A table whose keys are the user's own.
+                default = {leaf: ""}
+            _check_known(name, default, ".".join([*parents[:depth], ""]))
+            if depth < len(parents):
+                target, default = target[name], default[name]
+        target[leaf] = _typed(default[leaf], _parsed(default[leaf], text), key)
+    return FrozenConfigDict(values)
+
+
+def check(config: FrozenConfigDict | dict[str, Any], rules: Mapping[str, Rule]) -> None:
+    for key, (holds, wanted) in rules.items():
+        if not holds(config[key]):
+            raise InputError(f"The setting {key} must be {wanted}, not {config[key]!r}.")
+
+
+def planned(config: FrozenConfigDict) -> dict[str, Any]:
+    """The config less what may differ between two runs of one plan: batch sizes and paths.
+
+    The plan names the model and the data by content instead.
+    """
+    values = config.to_dict()
+    del values["execution"], values["model"], values["data"]["path"]
+    return values
+
+
+def _merged(defaults: dict[str, Any], given: Any, prefix: str) -> dict[str, Any]:
+    if not isinstance(given, dict):
+        raise InputError(f"The config key {prefix[:-1]} holds other keys; set those instead.")
+    for name in given:
+        _check_known(name, defaults, prefix)
+    return {k: _typed(d, given.get(k, d), prefix + k) for k, d in defaults.items()}
+
+
+def _check_known(name: str, section: Any, prefix: str) -> None:
+    names = list(section) if isinstance(section, dict) else []
+    if name not in names:
+        options = difflib.get_close_matches(name, names, n=1) or names
+        hint = f" Try {', '.join(prefix + option for option in options)}." if options else ""
+        raise InputError(f"Unknown config key {prefix}{name}.{hint}")
+
+
+def _parsed(default: Any, text: str) -> Any:
+    if isinstance(default, str):
+        return text
+    if isinstance(default, bool):
+        return {"true": True, "false": False}.get(text.lower(), text)
+    try:
+        value = ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        value = tuple(part.strip() for part in text.split(",")) if "," in text else text
+    return (value,) if isinstance(default, tuple) and not isinstance(value, tuple | list) else value
+
+
+def _typed(default: Any, value: Any, key: str) -> Any:
+    """`value` in its default's type. An empty default holds text, and None an optional integer."""
+    if isinstance(default, dict) and default:
+        return _merged(default, value, f"{key}.")
+    if isinstance(default, dict) and isinstance(value, dict):
+        return {name: _typed("", text, f"{key}.{name}") for name, text in value.items()}
+    if isinstance(default, tuple) and isinstance(value, tuple | list):
+        return tuple(_typed(default[0] if default else "", item, key) for item in value)
+    if isinstance(default, float) and type(value) in (int, float) and math.isfinite(value):
+        return float(value)
+    if isinstance(default, str) and isinstance(value, os.PathLike):
+        return os.fspath(value)
+    kind = int if default is None else type(default)
+    if value is default or (type(value) is kind and kind is not float):
+        return value
+    raise InputError(f"The config key {key} takes a value of type {kind.__name__}, not {value!r}.")

@@ -1,0 +1,89 @@
+"""A run's result, from its plan, seal and records."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sakiko_jax.runs.folder import RunFolder
+from sakiko_jax.stats.destinations import Counts
+from sakiko_jax.stats.intervals import Estimate, Rates
+from sakiko_jax.studies.repair import log as logs
+from sakiko_jax.studies.repair.arms import arm_names
+from sakiko_jax.studies.repair.assessment import assess
+from sakiko_jax.studies.repair.failures import failure_slices
+from sakiko_jax.studies.repair.terms import Terms, rules_of
+
+
+def result(folder: RunFolder) -> dict[str, Any]:
+    plan, choices, records = folder.plan(), folder.sealed_choices(), folder.records()
+    judged = _untested(plan, choices) if records is None else _tested(plan, choices, records)
+    real = None if records is None else records[records["arm"] == logs.REAL]
+    return judged | {
+        "failure_slices": failure_slices(folder.rows(), real, plan["config"]["seed"]),
+        "preregistered": True,
+        "looks": folder.looks(),
+        "model": plan["model"],
+        "sites": plan["sites"],
+        "split_sizes": {name: len(ids) for name, ids in plan["splits"].items()},
+        "development": choices | {"actions": plan["config"]["readout"]["actions"]},
+    }
+
+
+def _untested(plan: dict[str, Any], choices: dict[str, Any]) -> dict[str, Any]:
+    """Stopped at a gate, or waiting at the seal with no verdict yet."""
+    stage, primary = choices["stopped_at"], choices["channels"][0]
+    verdicts = {"support": "UNADJUDICABLE", "router": "DECLINE", "dose": "DECLINE", None: None}
+    return {
+        "verdict": verdicts[stage],
+        "failed": [stage] if stage else [],
+        "not_evaluated": [],
+        "stopped_at": stage or "seal",
+        "exploratory": choices["exploratory"],
+        "licence": plan["config"]["licence"]["binding"],
+        "channel": {"gold": primary["gold"], "source": primary["source"]},
+        "p_value": None,
+        "net_gain": None,
+        "counts": dict.fromkeys(Counts._fields),
+        **{name: dict.fromkeys(Estimate._fields) for name in Rates._fields},
+        "channels": [],
+    }
+
+
+def _tested(plan: dict[str, Any], choices: dict[str, Any], records: pd.DataFrame) -> dict[str, Any]:
+    config, steered = plan["config"], [c for c in choices["channels"] if c["steered"]]
+    actions = config["readout"]["actions"]
+    log = logs.code(records, actions, arm_names(choices))
+    gaps = _gaps(records, log.arms, plan["splits"]["test"], [c["source"] for c in steered])
+    log = dataclasses.replace(log, problems=log.problems + gaps)
+
+    zero = records[records["arm"] == "zero"]
+    drifts = np.array([*zero["scores"]]) - np.array([*zero["baseline_scores"]])
+    drift = float(np.abs(drifts).max(initial=0))
+    tolerance = max(c["zero_tolerance"] for c in steered)
+    terms = Terms(
+        rules_of(config), config["licence"]["binding"], choices["exploratory"], drift <= tolerance
+    )
+    channels = [(actions.index(c["gold"]), actions.index(c["source"])) for c in steered]
+    zero_arm = {
+        "drift": drift if np.isfinite(drift) else None,
+        "tolerance": tolerance,
+        "ties": int(zero["tie"].sum()),
+    }
+    return assess(log, channels, terms) | {"zero_arm": zero_arm}
+
+
+def _gaps(records: pd.DataFrame, arms: list[str], ids: list[str], sources: list[str]) -> list[str]:
+    """Arms that do not list exactly the rows that they should, and scores that are not finite."""
+    real = records[records["arm"] == logs.REAL]
+    expected = {logs.REAL: set(ids), "ungated": set(real["id"][real["baseline"].isin(sources)])}
+    fired = set(real["id"][real["fired"]])
+    listed = {arm: set(entries) for arm, entries in records.groupby("arm")["id"]}
+    gaps = [
+        f"the arm {arm} is not complete"
+        for arm in arms
+        if listed.get(arm, set()) != expected.get(arm, fired)
+    ]
+    finite = np.isfinite(np.array([*records["scores"], *records["baseline_scores"]])).all()
+    return gaps if finite else [*gaps, "some scores are not finite"]

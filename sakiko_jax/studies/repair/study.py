@@ -1,0 +1,84 @@
+"""The repair audit's protocol: plan, develop, seal, test once."""
+
+import dataclasses
+from typing import Any
+
+from ml_collections import FrozenConfigDict
+
+from sakiko_jax.errors import InputError
+from sakiko_jax.report import repair_page, repair_summary
+from sakiko_jax.runs.files import digest
+from sakiko_jax.runs.folder import RunFolder
+from sakiko_jax.studies import Prepared, configs
+from sakiko_jax.studies.passes import Passes
+from sakiko_jax.studies.repair import arms, development, examples
+from sakiko_jax.studies.repair.baseline import Baseline, sites_for
+from sakiko_jax.studies.repair.config import check, default_config
+from sakiko_jax.studies.repair.outcome import result
+from sakiko_jax.studies.subject import subject_for
+
+__all__ = ["default_config", "prepare", "report", "result", "show"]
+
+show = repair_summary.show
+
+
+def prepare(config: FrozenConfigDict, model: Any) -> Prepared:
+    check(config)
+    if config.data.source == "log":
+        return _plan_for_logs(config)
+    decisions = examples.read(config)
+    subject = subject_for(config, model, config.readout.date)
+    sites = sites_for(config, subject.identity.layers)
+    rows = examples.split_and_encode(decisions, config, subject)
+    actions = config.readout.actions
+    plan = {
+        "config": configs.planned(config),
+        "model": dataclasses.asdict(subject.identity),
+        "rendering": subject.encoder.describe(),
+        "sites": sites._asdict(),
+        "data": {
+            "rows": digest([digest(decision.content()) for decision in decisions]),
+            "tokens": digest([digest(row.encoded) for split in rows.values() for row in split]),
+        },
+        "splits": {name: [row.decision.id for row in split] for name, split in rows.items()},
+    }
+
+    def passes(folder: RunFolder) -> Passes:
+        return Passes(subject, folder.checkpoints, config.execution.checkpoint_tokens)
+
+    def develop(folder: RunFolder) -> None:
+        folder.seal(*development.develop(rows["train"], rows["dev"], sites, config, passes(folder)))
+
+    def test(folder: RunFolder) -> None:
+        choices = folder.sealed_choices()
+        if choices["stopped_at"]:
+            folder.finish()
+            return
+        # Messages are part of a row's key, or unrelated files that number their rows would clash.
+        folder.open_test([digest([r.decision.id, r.decision.messages])[:24] for r in rows["test"]])
+        baseline = Baseline.measure("Baseline on test", rows["test"], sites, passes(folder))
+        treatments = arms.unseal(choices, folder.sealed_arrays(), actions)
+        names = arms.arm_names(choices)
+        records = arms.run_arms(baseline, treatments, names, sites, config, passes(folder))
+        folder.finish(records, baseline.table("test", actions))
+
+    return Prepared(plan, develop, test)
+
+
+def _plan_for_logs(config: FrozenConfigDict) -> Prepared:
+    """Terms that are frozen before a log exists, for `adjudicate` to apply."""
+    if ":" not in config.channels.primary:
+        raise InputError("Name the channel with --config.channels.primary=GOLD:SOURCE.")
+    terms = {key: configs.planned(config)[key] for key in ("study", "seed", "channels", "licence")}
+
+    def refuse(folder: RunFolder) -> None:
+        raise InputError(f"This plan runs no model: sakiko adjudicate LOG --plan {folder.root}")
+
+    return Prepared({"config": terms}, refuse, refuse)
+
+
+def report(folder: RunFolder, result: dict[str, Any]) -> str:
+    if (records := folder.records()) is None:
+        return repair_page.render(result)
+    texts = folder.rows()[["id", "text", "tools"]]
+    return repair_page.render(result, records[records["arm"] == "real"].merge(texts, on="id"))

@@ -1,0 +1,84 @@
+"""Freezing, running and verifying any study."""
+
+import json
+import os
+from typing import Any
+
+from sakiko_jax import studies
+from sakiko_jax.engine.compilation import enable_cache
+from sakiko_jax.errors import InputError
+from sakiko_jax.runs import files
+from sakiko_jax.runs.folder import RunFolder, differences
+from sakiko_jax.studies.configs import Config, resolve
+
+_ROUNDING = 1e-9  # Exact bounds may differ in their last digits between machines.
+
+
+def freeze(config: Config, workdir: str | os.PathLike, model: Any = None) -> str:
+    """Checks the input and fixes the plan in `workdir`, running nothing. Returns its hash."""
+    folder, (_, prepared) = RunFolder(workdir), _prepare(config, model)
+    with folder.writing():
+        return folder.freeze(prepared.plan)
+
+
+def run(
+    config: Config,
+    workdir: str | os.PathLike,
+    model: Any = None,
+    *,
+    development_only: bool = False,
+) -> dict[str, Any]:
+    """Runs a study in `workdir`, or resumes it there. Returns what `result.json` holds.
+
+    Args:
+      config: A config, a file with `get_config()`, or a bundled name.
+      workdir: The run folder.
+      model: A loaded model, to use instead of the one that the config names.
+      development_only: Stop with the test rows still sealed. Run again without it to go on.
+    """
+    enable_cache()
+    folder, (study, prepared) = RunFolder(workdir), _prepare(config, model)
+    with folder.writing():
+        folder.freeze(prepared.plan)
+        ledger = folder.ledger
+        if (folder.checkpoints.exists() or ledger.find("sealed")) and not ledger.find("finished"):
+            ledger.append("resumed")
+        if not ledger.find("sealed"):
+            prepared.develop(folder)
+        if not ledger.find("finished") and not development_only:
+            prepared.test(folder)
+        result = _result(study, folder)
+        files.write_json(folder.result_path, result)
+        files.write(folder.report_path, study.report(folder, result).encode(errors="replace"))
+    return result
+
+
+def verify(workdir: str | os.PathLike) -> list[str]:
+    """Rechecks a run's hashes and recomputes its result from the records. Returns mismatches."""
+    folder = RunFolder(workdir)
+    if not (folder.root / "ledger").exists():
+        folder.require_plan()
+    if problems := folder.problems():
+        return problems
+    if not folder.result_path.exists():
+        return ["result.json is missing"] if folder.ledger.find("finished") else []
+    if not folder.ledger.find("sealed"):
+        return ["there is a result.json, but the ledger has no seal"]
+    try:
+        stored = files.read_json(folder.result_path)
+    except InputError as error:
+        return [str(error)]
+    fresh = _result(studies.find(folder.plan()["config"]["study"]), folder)
+    changed = differences(stored, fresh, tolerance=_ROUNDING)
+    return [f"result.json does not follow from the records at {key}" for key in changed]
+
+
+def _prepare(config: Config, model: Any) -> tuple[studies.Study, studies.Prepared]:
+    resolved = resolve(config)
+    study = studies.find(resolved.study)
+    return study, study.prepare(resolved, model)
+
+
+def _result(study: studies.Study, folder: RunFolder) -> dict[str, Any]:
+    heading = {"study": folder.plan()["config"]["study"], "plan": folder.plan_hash()}
+    return json.loads(files.canonical(heading | study.result(folder)))

@@ -1,0 +1,89 @@
+"""Janus with its settings frozen in a run folder."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import pandas as pd
+from ml_collections import ConfigDict, FrozenConfigDict
+
+from sakiko_jax.data import columns
+from sakiko_jax.data.chat import DATE
+from sakiko_jax.data.tables import read_table
+from sakiko_jax.errors import InputError
+from sakiko_jax.report import slices_page, slices_summary
+from sakiko_jax.runs.files import digest
+from sakiko_jax.runs.folder import RunFolder
+from sakiko_jax.studies import Prepared, configs
+from sakiko_jax.studies.passes import Passes
+from sakiko_jax.studies.slices import janus, lookups
+from sakiko_jax.studies.slices.settings import Settings
+from sakiko_jax.studies.subject import model_keys, subject_for
+
+__all__ = ["default_config", "prepare", "report", "result", "show"]
+
+show = slices_summary.show
+
+
+def default_config() -> ConfigDict:
+    keys = {
+        "study": "slices",
+        "data": {"source": "table", "path": "", "lookups": 160},
+        "columns": {"error": "", "correct": "", "group": "", "ignore": ()},
+        "janus": dataclasses.asdict(Settings()),
+    }
+    return ConfigDict(keys | model_keys())
+
+
+def prepare(config: FrozenConfigDict, model: Any) -> Prepared:
+    checks = {"data.source": configs.one_of("table", "lookups"), "data.lookups": configs.POSITIVE}
+    configs.check(config, checks)
+    Settings(**config.janus)
+    plan: dict[str, Any] = {"config": configs.planned(config)}
+    if config.data.source == "lookups":
+        if config.columns.error != "error" or config.columns.correct:
+            raise InputError('The look-ups have one outcome: set columns.error to "error".')
+        subject = subject_for(config, model, DATE)
+        tasks = lookups.generate(config.data.lookups, config.janus.seed)
+        keys = [digest(task)[:24] for task in tasks]
+        plan["model"] = dataclasses.asdict(subject.identity)
+
+        def table(folder: RunFolder) -> pd.DataFrame:
+            passes = Passes(subject, folder.checkpoints, config.execution.checkpoint_tokens)
+            return lookups.answer(tasks, passes)
+
+    else:
+        text = _text_table(config)
+        keys = [digest(row)[:24] for row in text.fillna("").to_numpy().tolist()]
+        plan["columns"] = list(text.columns)
+
+        def table(folder: RunFolder) -> pd.DataFrame:
+            return text
+
+    def test(folder: RunFolder) -> None:
+        folder.open_test(keys)
+        folder.finish(table(folder))
+
+    # Nothing is fitted, so the seal is empty.
+    seal = functools.partial(RunFolder.seal, choices={})
+    return Prepared(plan | {"data": {"rows": digest(sorted(keys))}}, seal, test)
+
+
+def _text_table(config: FrozenConfigDict) -> pd.DataFrame:
+    if not config.data.path:
+        raise InputError("Name your table with --config.data.path=FILE.")
+    frame = read_table(config.data.path)
+    janus.check_table(frame, **config.columns)
+    return pd.DataFrame({name: columns.Column.of(frame[name]).text() for name in frame.columns})
+
+
+def result(folder: RunFolder) -> dict[str, Any]:
+    config, table = folder.plan()["config"], folder.records()
+    if table is None:
+        return {"stopped_at": "seal"}
+    found = janus.slices(table, **config["columns"], **config["janus"])
+    return found | {"stopped_at": None, "looks": folder.looks()}
+
+
+def report(folder: RunFolder, result: dict[str, Any]) -> str:
+    return slices_page.render(result)
