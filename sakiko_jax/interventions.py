@@ -20,9 +20,10 @@ from sakiko_jax.errors import InputError
 if TYPE_CHECKING:
     from jaxtyping import Array, ArrayLike, Float, Int
 
-__all__ = ["SITES", "Edit", "ablate", "add", "apply", "clamp", "grid"]
+__all__ = ["SITES", "Edit", "ablate", "add", "apply", "clamp", "grid", "in_head"]
 
 SITES = ("resid_pre", "attn_out", "mlp_out", "resid_post")
+HEADS = "attn_heads"  # The heads' outputs side by side, before the output projection.
 POSITION_RULES = ("all", "prompt", "reply")
 
 
@@ -82,12 +83,13 @@ class Edit:
     Attributes:
       op: "add", "clamp", "ablate", or a pure function `(h, direction, strength) -> h` that
         treats each token on its own.
-      site: One of `SITES`.
+      site: One of `SITES`, or "attn_heads" (see `in_head`).
       layer: The block, counted from zero.
       direction: `[D]`, or `[arms, D]`.
       strength: A scalar, or `[arms]`: alpha for "add", the target for "clamp".
       positions: "all", "prompt", "reply" (from the last prompt token on), or a boolean mask
         per row with one entry for each prompt token.
+      experts: If any are named, only tokens that this layer routes to one of them are edited.
     """
 
     op: str | Callable[..., Array]
@@ -96,6 +98,7 @@ class Edit:
     direction: Any
     strength: Any = 1.0
     positions: Any = "all"
+    experts: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         if not callable(self.op) and self.op not in _OPS:
@@ -109,13 +112,14 @@ class Edit:
     def tree_flatten(self) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
         named = isinstance(self.positions, str)
         rule, mask = (self.positions, None) if named else (None, self.positions)
-        return (self.direction, self.strength, mask), (self.op, self.site, self.layer, rule)
+        static = self.op, self.site, self.layer, rule, tuple(self.experts)
+        return (self.direction, self.strength, mask), static
 
     @classmethod
     def tree_unflatten(cls, static: tuple[Any, ...], leaves: tuple[Any, ...]) -> Edit:
-        op, site, layer, rule = static
+        op, site, layer, rule, experts = static
         direction, strength, mask = leaves
-        return cls(op, site, layer, direction, strength, rule or mask)
+        return cls(op, site, layer, direction, strength, rule or mask, experts)
 
 
 Edits = Edit | Sequence[Edit] | None
@@ -126,8 +130,22 @@ def as_edits(edit: Edits) -> tuple[Edit, ...]:
 
 
 def check_site(site: str) -> None:
-    if site not in SITES:
-        raise InputError(f"Unknown site {site!r}: use one of {', '.join(SITES)}.")
+    if site not in (*SITES, HEADS):
+        raise InputError(f"Unknown site {site!r}: use one of {', '.join(SITES)} or {HEADS}.")
+
+
+def in_head(v: Float[ArrayLike, "*arms H"], head: int, heads: int) -> Float[Array, "*arms heads*H"]:
+    """A direction for the site "attn_heads" with which add, clamp and ablate touch one head.
+
+    >>> in_head(jnp.array([1.0, 2.0]), head=1, heads=3).tolist()
+    [0.0, 0.0, 1.0, 2.0, 0.0, 0.0]
+    """
+    if not 0 <= head < heads:
+        raise InputError(f"Head {head} is out of range: there are heads 0 to {heads - 1}.")
+    *arms, size = jnp.shape(v)
+    return jnp.pad(
+        jnp.asarray(v), [(0, 0)] * len(arms) + [(head * size, (heads - 1 - head) * size)]
+    )
 
 
 def grid(edit: Edit) -> Edit:
@@ -149,12 +167,17 @@ def grid(edit: Edit) -> Edit:
 
 
 def apply(
-    edit: Edits, h: Float[Array, "... D"], site: str, layer: int | Int[Array, ""]
+    edit: Edits,
+    h: Float[Array, "... D"],
+    site: str,
+    layer: int | Int[Array, ""],
+    routed: Int[Array, "... k"] | None = None,
 ) -> Float[Array, "... D"]:
     """Applies, in order, the edits that name this site and layer: the hook for your own model.
 
     `layer` may be traced, as inside `jax.lax.scan`. Each edit holds one arm; `jax.vmap` the
     model for more. Positions are "all" or a mask that broadcasts to `h.shape[:-1]`.
+    `routed` holds each token's experts, for edits that name some.
     """
     check_site(site)
     for one in as_edits(edit):
@@ -164,6 +187,10 @@ def apply(
             raise InputError("`apply` takes one strength at a time. Use jax.vmap for several.")
         op = one.op if callable(one.op) else _OPS[one.op]
         chosen = jnp.asarray(layer == one.layer) & _mask(one)
+        if one.experts:
+            if routed is None:
+                raise InputError("The edit names experts, but no routing is known at this site.")
+            chosen &= (routed[..., None] == jnp.array(one.experts)).any(axis=(-2, -1))
         h = jnp.where(chosen[..., None], op(h, one.direction, one.strength).astype(h.dtype), h)
     return h
 

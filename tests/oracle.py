@@ -1,6 +1,7 @@
 """transformers on PyTorch with forward hooks: the reference for the decoder and the engine."""
 
 import contextlib
+import copy
 
 import numpy as np
 import torch
@@ -34,6 +35,24 @@ _LLAMA3_ROPE = {
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 64,
 }
+_YARN = {
+    "rope_type": "yarn",
+    "rope_theta": 500.0,
+    "factor": 8.0,
+    "truncate": False,
+    "original_max_position_embeddings": 64,
+}
+_EXPERTS = {"num_local_experts": 5, "num_experts_per_tok": 2}
+_GEMMA3 = {
+    "head_dim": 16,
+    "sliding_window": 7,
+    "query_pre_attn_scalar": 40,
+    "layer_types": ["sliding_attention", "full_attention"] * 2,
+    "rope_parameters": {
+        "full_attention": {"rope_type": "linear", "rope_theta": 900.0, "factor": 4.0},
+        "sliding_attention": {"rope_type": "default", "rope_theta": 50.0},
+    },
+}
 TINY = {
     "llama": {"attention_bias": True, "mlp_bias": True, "rope_parameters": _LLAMA3_ROPE},
     "qwen2": {"use_sliding_window": True, "sliding_window": 7, "max_window_layers": 1},
@@ -48,6 +67,36 @@ TINY = {
         "attn_logit_softcapping": 3.0,
         "final_logit_softcapping": 4.0,
     },
+    # The parity tests have sequences on both sides of 75 tokens, some of them in one row.
+    "phi3": {
+        "original_max_position_embeddings": 75,
+        "sliding_window": 20,
+        "rope_parameters": {
+            "rope_type": "longrope",
+            "rope_theta": 100.0,
+            "partial_rotary_factor": 0.75,
+            "short_factor": [1.0, 1.2, 1.5],
+            "long_factor": [1.5, 3.0, 8.0],
+        },
+    },
+    "gemma3_text": _GEMMA3,
+    "gemma4_text": {
+        "head_dim": 8,
+        "global_head_dim": 16,
+        "sliding_window": 7,
+        "layer_types": ["sliding_attention", "full_attention"] * 2,
+        "num_kv_shared_layers": 2,
+        "use_double_wide_mlp": True,
+        "attention_k_eq_v": True,
+        "num_global_key_value_heads": 1,
+        "hidden_size_per_layer_input": 6,
+        "vocab_size_per_layer_input": VOCAB,
+        "final_logit_softcapping": 4.0,
+    },
+    "mixtral": _EXPERTS | {"sliding_window": 11},
+    "qwen3_moe": _EXPERTS | {"moe_intermediate_size": 24, "mlp_only_layers": [1]},
+    "gpt_oss": _EXPERTS
+    | {"head_dim": 16, "intermediate_size": 64, "sliding_window": 7, "rope_parameters": _YARN},
     "granite": _GRANITE,
     "granitemoehybrid": _GRANITE
     | {
@@ -61,22 +110,34 @@ TINY = {
 }
 
 
+def tiny_config(family):
+    return transformers.AutoConfig.for_model(family, **_SHAPE | copy.deepcopy(TINY[family]))
+
+
 def tiny_model(family):
-    """Random throughout: unit norm scales and zero biases would hide a wrong order."""
-    torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(family, **_SHAPE | TINY[family])
+    config = tiny_config(family)
     model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager")
+    return randomised(model)
+
+
+def randomised(model):
+    """Unit norm scales and zero biases would hide a wrong order."""
+    torch.manual_seed(0)
     for name, parameter in model.named_parameters():
         mean, spread = (1.0, 0.3) if "norm" in name else (0.0, 0.25)
         torch.nn.init.normal_(parameter, mean, spread)
+    for name, buffer in model.named_buffers():
+        if name.endswith("layer_scalar"):
+            buffer.uniform_(0.6, 1.2)
     return model.eval().requires_grad_(False)
 
 
 @contextlib.contextmanager
 def hooked(model, site, layer, change):
     block = model.model.layers[layer]
-    if site == "resid_pre":
-        handle = block.register_forward_pre_hook(lambda _, args: (change(args[0]), *args[1:]))
+    if site in ("resid_pre", "attn_heads"):
+        module = block if site == "resid_pre" else block.self_attn.o_proj
+        handle = module.register_forward_pre_hook(lambda _, args: (change(args[0]), *args[1:]))
     else:
         mlp = block.shared_mlp if hasattr(block, "shared_mlp") else block.mlp
         module = {"attn_out": block.self_attn, "mlp_out": mlp, "resid_post": block}[site]
@@ -114,8 +175,8 @@ def capture(model, prompt, site, layer):
     return seen[0][0].numpy()
 
 
-def gradient(model, prompt, options, weights, site, layer):
-    shift = torch.zeros(model.config.hidden_size, requires_grad=True)
+def gradient(model, prompt, options, weights, site, layer, width=None):
+    shift = torch.zeros(width or model.config.hidden_size, requires_grad=True)
     with hooked(model, site, layer, lambda h: h + shift):
         pairs = zip(weights, options, strict=True)
         sum(float(w) * score_one(model, prompt, c) for w, c in pairs).backward()

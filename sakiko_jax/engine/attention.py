@@ -12,11 +12,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from sakiko_jax.engine.packing import Nodes
-from sakiko_jax.models.decoder import matmul, soft_cap
+from sakiko_jax.models.decoder import MASKED
+from sakiko_jax.models.layers import matmul, soft_cap
 from sakiko_jax.models.spec import BlockSpec
-
-# Finite, so that a chunk with no visible key gives weights that later chunks scale to zero.
-_MASKED = -1e30
 
 KeysValues = tuple[Float[Array, "C K H"], Float[Array, "C K H"]]
 
@@ -25,18 +23,68 @@ class View(NamedTuple):
     """What one block of queries may look at."""
 
     nodes: Nodes
-    queries: Int[Array, " T"]
+    queries: Int[Array, " T"]  # Each sees this node and its ancestors.
+    depth: Int[Array, " T"]
     keys: Int[Array, "chunks S"]
     chunks: Int[Array, ""]
 
 
+class Partial(NamedTuple):
+    """A softmax over some of the keys, to which more can be added."""
+
+    peak: Float[Array, "K Q 1"]
+    total: Float[Array, "K Q 1"]  # Of exp(logit - peak).
+    mixed: Float[Array, "K Q H"]  # The values, under those weights.
+
+
 def attend(
-    spec: BlockSpec, view: View, keys_values: KeysValues, queries: Float[Array, "T N H"]
+    spec: BlockSpec,
+    view: View,
+    keys_values: KeysValues,
+    queries: Float[Array, "T N H"],
+    sinks: Float[Array, " N"],
 ) -> Float[Array, "T N H"]:
-    tokens, _, size = queries.shape
-    grouped = queries.transpose(1, 0, 2).reshape(spec.kv_heads, -1, size)
-    mixed = _attend(spec, view, keys_values, grouped)
-    return mixed.reshape(-1, tokens, size).transpose(1, 0, 2)
+    q, peak = _grouped(spec, queries), _sink_logits(spec, sinks, len(queries))
+    start = Partial(peak, jnp.ones_like(peak), jnp.zeros_like(q))
+    return _ungrouped(_attend(spec, view, keys_values, q, start), len(queries))
+
+
+def attend_with_reply(
+    spec: BlockSpec,
+    view: View,
+    keys_values: KeysValues,
+    reply: tuple[Float[Array, "T L K H"], Float[Array, "T L K H"]],
+    step: Int[Array, ""],
+    queries: Float[Array, "T N H"],
+    sinks: Float[Array, " N"],
+) -> Float[Array, "T N H"]:
+    """For decoding: each query also sees its own reply's keys, up to and including `step`."""
+    (keys, values), (rows, _, size) = reply, queries.shape
+    q, sink = _grouped(spec, queries), _sink_logits(spec, sinks, rows)
+    by_row = q.reshape(spec.kv_heads, -1, rows, size).astype(keys.dtype)
+    logits = soft_cap(matmul("kgth,tlkh->kgtl", by_row, keys), spec.attention_cap)
+    distance = step - jnp.arange(keys.shape[1])
+    logits = jnp.where((distance >= 0) & (distance < (spec.window or step + 1)), logits, MASKED)
+    peak = jnp.maximum(logits.max(axis=-1).reshape(sink.shape), sink)
+    weights = jnp.exp(logits - peak.reshape(*logits.shape[:-1], 1))
+    start = Partial(
+        peak,
+        weights.sum(axis=-1).reshape(sink.shape) + jnp.exp(sink - peak),
+        matmul("kgtl,tlkh->kgth", weights.astype(values.dtype), values).reshape(q.shape),
+    )
+    return _ungrouped(_online_softmax(spec, view, keys_values, q, start)[0], rows)
+
+
+def _grouped(spec: BlockSpec, queries: Float[Array, "T N H"]) -> Float[Array, "K Q H"]:
+    return queries.transpose(1, 0, 2).reshape(spec.kv_heads, -1, queries.shape[-1])
+
+
+def _ungrouped(mixed: Float[Array, "K Q H"], tokens: int) -> Float[Array, "T N H"]:
+    return mixed.reshape(-1, tokens, mixed.shape[-1]).transpose(1, 0, 2)
+
+
+def _sink_logits(spec: BlockSpec, sinks: Float[Array, " N"], tokens: int) -> Float[Array, "K Q 1"]:
+    return jnp.repeat(sinks, tokens).reshape(spec.kv_heads, -1, 1)
 
 
 def _chunk(view: View, keys_values: KeysValues, c: Array) -> tuple[Float[Array, "K S H"], ...]:
@@ -46,30 +94,30 @@ def _chunk(view: View, keys_values: KeysValues, c: Array) -> tuple[Float[Array, 
 def _logits(
     spec: BlockSpec, view: View, c: Array, q: Float[Array, "K Q H"], k: Float[Array, "K S H"]
 ) -> Float[Array, "K Q S"]:
-    i, j = view.keys[c], jnp.tile(view.queries, spec.heads // spec.kv_heads)[:, None]
+    group = spec.heads // spec.kv_heads
+    i, j = view.keys[c], jnp.tile(view.queries, group)[:, None]
     visible = (i <= j) & (j < view.nodes.end[i])
     if spec.window:
-        visible &= view.nodes.depth[j] - view.nodes.depth[i] < spec.window
+        visible &= jnp.tile(view.depth, group)[:, None] - view.nodes.depth[i] < spec.window
     logits = soft_cap(matmul("kqh,ksh->kqs", q.astype(k.dtype), k), spec.attention_cap)
-    return jnp.where(visible, logits, _MASKED)
+    return jnp.where(visible, logits, MASKED)
 
 
 def _online_softmax(
-    spec: BlockSpec, view: View, keys_values: KeysValues, q: Float[Array, "K Q H"]
+    spec: BlockSpec, view: View, keys_values: KeysValues, q: Float[Array, "K Q H"], start: Partial
 ) -> tuple[Float[Array, "K Q H"], Float[Array, "K Q 1"]]:
     """The output, and the log of the softmax's denominator."""
 
-    def step(c: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+    def step(c: Array, carry: Partial) -> Partial:
         peak, total, mixed = carry
         k, v = _chunk(view, keys_values, c)
         logits = _logits(spec, view, c, q, k)
         new_peak = jnp.maximum(peak, logits.max(axis=-1, keepdims=True))
         weights, decay = jnp.exp(logits - new_peak), jnp.exp(peak - new_peak)
         total = total * decay + weights.sum(axis=-1, keepdims=True)
-        return new_peak, total, mixed * decay + matmul("kqs,ksh->kqh", weights.astype(v.dtype), v)
+        fresh = matmul("kqs,ksh->kqh", weights.astype(v.dtype), v)
+        return Partial(new_peak, total, mixed * decay + fresh)
 
-    zero = jnp.zeros_like(q[..., :1])
-    start = zero + _MASKED, zero, jnp.zeros_like(q)
     peak, total, mixed = jax.lax.fori_loop(0, view.chunks, step, start)
     return mixed / total, peak + jnp.log(total)
 
@@ -77,15 +125,15 @@ def _online_softmax(
 # The number of chunks is data, and JAX cannot differentiate such a loop in reverse by itself.
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
 def _attend(
-    spec: BlockSpec, view: View, keys_values: KeysValues, q: Float[Array, "K Q H"]
+    spec: BlockSpec, view: View, keys_values: KeysValues, q: Float[Array, "K Q H"], start: Partial
 ) -> Float[Array, "K Q H"]:
-    return _online_softmax(spec, view, keys_values, q)[0]
+    return _online_softmax(spec, view, keys_values, q, start)[0]
 
 
 def _forward(
-    spec: BlockSpec, view: View, keys_values: KeysValues, q: Float[Array, "K Q H"]
+    spec: BlockSpec, view: View, keys_values: KeysValues, q: Float[Array, "K Q H"], start: Partial
 ) -> tuple[Array, tuple]:
-    mixed, log_total = _online_softmax(spec, view, keys_values, q)
+    mixed, log_total = _online_softmax(spec, view, keys_values, q, start)
     return mixed, (view, keys_values, q, mixed, log_total)
 
 
@@ -104,7 +152,7 @@ def _backward(spec: BlockSpec, saved: tuple, d_mixed: Float[Array, "K Q H"]) -> 
 
     zeros = jax.tree.map(jnp.zeros_like, (q, keys_values))
     d_q, d_keys_values = jax.lax.fori_loop(0, view.chunks, step, zeros)
-    return None, d_keys_values, d_q
+    return None, d_keys_values, d_q, None
 
 
 _attend.defvjp(_forward, _backward)

@@ -41,14 +41,22 @@ class Batching:
         blocks = max(8, -(-nodes // self.block_tokens))
         return self.block_tokens << (blocks - 1).bit_length()
 
-    def arms_at_once(self, spec: Spec, capacity: int) -> int:
+    def arms_at_once(self, spec: Spec, capacity: int, cached: int = 0) -> int:
+        """`cached` counts the keys that each arm holds while decoding, over all layers."""
         if self.arms:
             return self.arms
         block = spec.blocks[0]
-        per_token = 3 * spec.width + 2 * block.kv_heads * block.head_dim
-        per_arm = 4 * (capacity * per_token + 2 * self.block_tokens * spec.vocab)
+        keys_values = 2 * (capacity + cached) * block.kv_heads * block.head_dim
+        per_arm = 4 * (
+            3 * capacity * spec.stream_width + keys_values + 2 * self.block_tokens * spec.vocab
+        )
         # A CPU's matmuls are at full speed with four arms, and more only spill its caches.
         return max(1, min(4 if _on_cpu() else 64, _working_bytes() // per_arm))
+
+    def rows_at_once(self, spec: Spec, reply_tokens: int) -> int:
+        """For decoding, where each row holds a cache for every layer: a power of two, up to 64."""
+        per_row = 4 * reply_tokens * sum(block.keys_values_width for block in spec.blocks)
+        return 1 << max(1, min(64, _working_bytes() // per_row)).bit_length() - 1
 
 
 def _on_cpu() -> bool:

@@ -39,8 +39,8 @@ def gradient(
     # A row goes backwards alone and would leave big blocks half empty, and every layer above the
     # site keeps its input for the whole tree.
     smaller = Batching(max(1, batching.block_tokens // 2), max(1, batching.tree_tokens // 4))
-    gradients = np.zeros((len(prompts), model.width), np.float32)
-    for pack in packs(checked, model.spec.vocab, smaller):
+    gradients = np.zeros((len(prompts), model.spec.blocks[layer].width_at(site)), np.float32)
+    for pack in packs(checked, model.spec, smaller):
         streams = _streams(model, pack, layer)
         for row, place in enumerate(pack.places):
             gradients[place] = _pull_back(model, pack, row, table[place], streams)[site]
@@ -57,7 +57,7 @@ def _streams(model: Model, pack: Pack, lowest: int) -> dict[int, layer.Stream]:
     for index in range(model.layers):
         if index >= lowest:
             streams[index] = h
-        h, _ = layer.forward(*model.block(index), h, layer.Work(pack.nodes, every, every))
+        h = layer.forward(*model.block(index), h, layer.Work(pack.nodes, every, every)).h
     return streams | {model.layers: h}
 
 

@@ -26,17 +26,17 @@ def log_probabilities(
 
     def one_arm(h: Stream) -> Float[Array, " B*T"]:
         def normalise(b: Array, log_totals: Float[Array, " C"]) -> Float[Array, " C"]:
-            logits = ends.logits(take(h, read.index[b]))
-            return log_totals.at[read.index[b]].set(jax.nn.logsumexp(logits, -1), mode="drop")
+            logits = ends.logits(take(h, read.members[b]))
+            return log_totals.at[read.members[b]].set(jax.nn.logsumexp(logits, -1), mode="drop")
 
-        log_totals = jax.lax.fori_loop(0, read.count, normalise, jnp.zeros(len(h)))
+        log_totals = jax.lax.fori_loop(0, read.used, normalise, jnp.zeros(len(h)))
 
         def pick(b: Array, picked: Float[Array, "B T"]) -> Float[Array, "B T"]:
             node = targets.node[b]
             logit = ends.logit_of(take(h, node), targets.token[b])
             return picked.at[b].set(logit - take(log_totals, node))
 
-        return jax.lax.fori_loop(0, targets.count, pick, jnp.zeros(targets.node.shape)).ravel()
+        return jax.lax.fori_loop(0, targets.used, pick, jnp.zeros(targets.node.shape)).ravel()
 
     return jax.vmap(one_arm)(h)
 
@@ -56,4 +56,4 @@ def backward(
         node = targets.node[b]
         return d_h.at[node].add(jax.grad(objective)(take(h, node), b), mode="drop")
 
-    return jax.lax.fori_loop(0, targets.count, step, jnp.zeros_like(h))
+    return jax.lax.fori_loop(0, targets.used, step, jnp.zeros_like(h))

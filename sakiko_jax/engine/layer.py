@@ -6,20 +6,19 @@ serves every layer and every tree of a capacity.
 
 import dataclasses
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from sakiko_jax import interventions
 from sakiko_jax.engine.attention import KeysValues, View, attend
 from sakiko_jax.engine.packing import Blocks, Nodes
-from sakiko_jax.interventions import Edit
-from sakiko_jax.models.decoder import Block, Hook
+from sakiko_jax.interventions import HEADS, Edit
+from sakiko_jax.models.decoder import Block, Hook, editing
 from sakiko_jax.models.spec import BlockSpec
 
-Stream = Float[Array, "C D"]
+Stream = Float[Array, "C stream"]
 
 
 class Work(NamedTuple):
@@ -30,6 +29,12 @@ class Work(NamedTuple):
     outputs: Blocks
 
 
+class Passed(NamedTuple):
+    h: Stream
+    tapped: dict[str, Stream]
+    keys_values: Any  # `KeysValues` if they were asked for.
+
+
 def take(buffer: Float[Array, "C ..."], index: Int[Array, " T"]) -> Float[Array, "T ..."]:
     return buffer.at[index].get(mode="fill", fill_value=0)
 
@@ -37,20 +42,22 @@ def take(buffer: Float[Array, "C ..."], index: Int[Array, " T"]) -> Float[Array,
 def _block_output(
     block: Block, work: Work, b: Array, x: Array, keys_values: KeysValues, hook: Hook
 ) -> Float[Array, "T D"]:
-    index = work.outputs.index[b]
-    view = View(work.nodes, index, work.outputs.keys[b], work.outputs.key_chunks[b])
+    index = work.outputs.members[b]
+    positions = work.nodes.positions(index)
+    seen = work.outputs.keys[b], work.outputs.key_chunks[b]
+    view = View(work.nodes, index, positions.depth, *seen)
     attention = functools.partial(attend, block.spec, view, keys_values)
-    return block(x, work.nodes.depth[index], hook, attention)
+    return block(x, positions, hook, attention)
 
 
 def _editing(
     edits: tuple[Edit, ...], masks: tuple[Bool[Array, " C"], ...], index: Int[Array, " T"]
 ) -> Hook:
     local = [dataclasses.replace(e, positions=m[index]) for e, m in zip(edits, masks, strict=True)]
-    return lambda site, x: interventions.apply(local, x, site, 0)
+    return editing(local, 0)
 
 
-@functools.partial(jax.jit, static_argnames=("spec", "taps"))
+@functools.partial(jax.jit, static_argnames=("spec", "taps", "keep"))
 def forward(
     spec: BlockSpec,
     params: dict,
@@ -59,28 +66,30 @@ def forward(
     edits: tuple[Edit, ...] = (),
     masks: tuple[Bool[Array, " C"], ...] = (),
     taps: tuple[str, ...] = (),
-) -> tuple[Stream, dict[str, Stream]]:
+    keep: bool = False,
+) -> Passed:
     """The layer's output and its activations at the sites in `taps`. `edits` all name layer 0."""
     block = Block(spec).bind({"params": params})
     keys_values = _keys_values(block, h, work, edits, masks)
 
-    def step(b: Array, buffers: dict[str, Stream]) -> dict[str, Stream]:
-        index = work.outputs.index[b]
+    def step(b: Array, buffers: tuple) -> tuple:
+        index = work.outputs.members[b]
         edit, seen = _editing(edits, masks, index), {}
 
-        def hook(site: str, x: Float[Array, "T D"]) -> Float[Array, "T D"]:
-            seen[site] = edit(site, x)
+        def hook(site: str, x: Float[Array, "T D"], *routed: Array) -> Float[Array, "T D"]:
+            seen[site] = edit(site, x, *routed)
             return seen[site]
 
-        _block_output(block, work, b, take(h, index), keys_values, hook)
-        return {site: x.at[index].set(seen[site], mode="drop") for site, x in buffers.items()}
+        output = _block_output(block, work, b, take(h, index), keys_values, hook)
+        fresh = output, {site: seen[site] for site in taps}
+        return jax.tree.map(lambda x, new: x.at[index].set(new, mode="drop"), buffers, fresh)
 
-    empty = {site: jnp.zeros_like(h) for site in ("resid_post", *taps)}
-    buffers = jax.lax.fori_loop(0, work.outputs.count, step, empty)
-    return buffers["resid_post"], {site: buffers[site] for site in taps}
+    empty = jnp.zeros_like(h), {site: jnp.zeros((len(h), spec.width_at(site))) for site in taps}
+    output, tapped = jax.lax.fori_loop(0, work.outputs.used, step, empty)
+    return Passed(output, tapped, keys_values if keep else None)
 
 
-@functools.partial(jax.jit, static_argnames="spec")
+@functools.partial(jax.jit, static_argnames=("spec", "keep"))
 def forward_arms(
     spec: BlockSpec,
     params: dict,
@@ -88,11 +97,12 @@ def forward_arms(
     work: Work,
     edits: tuple[Edit, ...],
     masks: tuple[Bool[Array, " C"], ...],
-) -> Float[Array, "arms C D"]:
+    keep: bool = False,
+) -> Passed:
     """`forward` for each arm. Where `h` has no arm axis yet, what precedes the edit runs once."""
 
-    def one_arm(h: Stream, edits: tuple[Edit, ...]) -> Stream:
-        return forward(spec, params, h, work, edits, masks)[0]
+    def one_arm(h: Stream, edits: tuple[Edit, ...]) -> Passed:
+        return forward(spec, params, h, work, edits, masks, keep=keep)
 
     return jax.vmap(one_arm, (0 if h.ndim == 3 else None, 0))(h, edits)
 
@@ -101,16 +111,16 @@ def _keys_values(
     block: Block, h: Stream, work: Work, edits: tuple[Edit, ...] = (), masks: tuple = ()
 ) -> KeysValues:
     def step(b: Array, buffers: KeysValues) -> KeysValues:
-        index = work.inputs.index[b]
+        index = work.inputs.members[b]
         hook = _editing(edits, masks, index)
-        fresh = block.keys_values(take(h, index), work.nodes.depth[index], hook)
+        fresh = block.keys_values(take(h, index), work.nodes.positions(index), hook)
         return jax.tree.map(
             lambda x, new: x.at[index].set(new.astype(x.dtype), mode="drop"), buffers, fresh
         )
 
-    dtype = block.variables["params"]["k"]["weight"].dtype
+    dtype = block.variables["params"]["q"]["weight"].dtype
     empty = jnp.zeros((len(h), block.spec.kv_heads, block.spec.head_dim), dtype)
-    return jax.lax.fori_loop(0, work.inputs.count, step, (empty, empty))
+    return jax.lax.fori_loop(0, work.inputs.used, step, (empty, empty))
 
 
 @functools.partial(jax.jit, static_argnames="spec")
@@ -121,32 +131,32 @@ def backward(
     block = Block(spec).bind({"params": params})
     # In float32 whatever the weights' dtype, because their gradients are sums of many parts.
     keys_values = jax.tree.map(lambda x: x.astype(jnp.float32), _keys_values(block, h, work))
-    no_shift = {site: jnp.zeros(spec.width) for site in ("attn_out", "mlp_out", "resid_post")}
+    sites = HEADS, "attn_out", "mlp_out", "resid_post"
+    no_shift = {site: jnp.zeros(spec.width_at(site)) for site in sites}
 
     def through_outputs(b: Array, carry: tuple) -> tuple:
         def output(x: Array, keys_values: KeysValues, shifts: dict[str, Array]) -> Array:
             return _block_output(
-                block, work, b, x, keys_values, lambda site, y: y + shifts.get(site, 0)
+                block, work, b, x, keys_values, lambda site, y, *_: y + shifts.get(site, 0)
             )
 
         d_h, sums = carry
-        index = work.outputs.index[b]
+        index = work.outputs.members[b]
         _, pull = jax.vjp(output, take(h, index), keys_values, no_shift)
         d_x, *parts = pull(take(d_out, index))
         return d_h.at[index].set(d_x, mode="drop"), jax.tree.map(jnp.add, sums, parts)
 
     zeros = jax.tree.map(jnp.zeros_like, (h, [keys_values, no_shift]))
-    d_h, (d_keys_values, d_shifts) = jax.lax.fori_loop(
-        0, work.outputs.count, through_outputs, zeros
-    )
+    d_h, (d_keys_values, d_shifts) = jax.lax.fori_loop(0, work.outputs.used, through_outputs, zeros)
 
     def through_keys_values(b: Array, d_h: Stream) -> Stream:
-        index = work.inputs.index[b]
+        index = work.inputs.members[b]
         _, pull = jax.vjp(
-            lambda x: block.keys_values(x, work.nodes.depth[index], lambda _, y: y), take(h, index)
+            lambda x: block.keys_values(x, work.nodes.positions(index), lambda _, y: y),
+            take(h, index),
         )
         (d_x,) = pull(tuple(take(x, index) for x in d_keys_values))
         return d_h.at[index].add(d_x, mode="drop")
 
-    d_h = jax.lax.fori_loop(0, work.inputs.count, through_keys_values, d_h)
-    return d_h, d_shifts | {"resid_pre": d_h.sum(axis=0)}
+    d_h = jax.lax.fori_loop(0, work.inputs.used, through_keys_values, d_h)
+    return d_h, d_shifts | {"resid_pre": d_h[:, : spec.width].sum(axis=0)}

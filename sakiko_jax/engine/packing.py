@@ -15,19 +15,25 @@ from sakiko_jax.engine import tree as trees
 from sakiko_jax.engine.batching import Batching
 from sakiko_jax.engine.request import Request, Row
 from sakiko_jax.engine.tree import Ids
+from sakiko_jax.models.rope import Positions
+from sakiko_jax.models.spec import Spec
 
 
 class Nodes(NamedTuple):
     tokens: Int[Array, " C"]
     depth: Int[Array, " C"]
     end: Int[Array, " C"]
+    long: Bool[Array, " C"]
+
+    def positions(self, index: Int[Array, " T"]) -> Positions:
+        return Positions(self.depth[index], self.long[index])
 
 
 class Blocks(NamedTuple):
     """A set of nodes cut into blocks, with the nodes that each block attends to."""
 
-    index: Int[Array, "B T"]
-    count: Int[Array, ""]
+    members: Int[Array, "B T"]
+    used: Int[Array, ""]  # How many of the blocks hold anything.
     keys: Int[Array, "B chunks T"]
     key_chunks: Int[Array, " B"]
 
@@ -37,7 +43,7 @@ class Targets(NamedTuple):
 
     node: Int[Array, "B T"]
     token: Int[Array, "B T"]
-    count: Int[Array, ""]
+    used: Int[Array, ""]  # How many of the blocks hold anything.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,6 +88,11 @@ class Pack:
             jnp.asarray(key_chunks),
         )
 
+    def seen_by(self, nodes: Ids) -> tuple[Int[Array, "chunks T"], Int[Array, ""]]:
+        """What the sorted `nodes` attend to, and how many chunks that fills."""
+        seen = self.tree.seen_by(nodes)
+        return self._in_blocks(seen, self.capacity), jnp.int32(-(-len(seen) // self.block))
+
     def targets(self, rows: Sequence[int]) -> Targets:
         """Every candidate token of `rows`, in order."""
         nodes = np.concatenate([part for row in rows for part in self.predictors(row)])
@@ -97,35 +108,44 @@ class Pack:
         return _padded(values, length, fill).reshape(-1, self.block)
 
 
-def packs(request: Request, vocab: int, batching: Batching) -> Iterator[Pack]:
-    # A symbol is a token together with the edits that touch it: nodes merge only if both agree.
-    weights = vocab << np.arange(len(request.edits))
-    prompts = [row.prompt + weights @ row.edited[:, :-1] for row in request.rows]
-    # A candidate's last token predicts nothing, so it needs no node.
-    replies = [
-        [candidate[:-1] + weights @ row.edited[:, -1] for candidate in row.candidates]
-        for row in request.rows
-    ]
-    groups = trees.partition(prompts, [sum(map(len, r)) for r in replies], batching.tree_tokens)
-    for places, _ in groups:
-        sequences = [
-            [np.concatenate([prompts[i], reply]) for reply in replies[i]] or [prompts[i]]
-            for i in places
-        ]
-        tree = trees.build([sequence for row in sequences for sequence in row])
+def packs(request: Request, spec: Spec, batching: Batching) -> Iterator[Pack]:
+    # Edits treat two tokens alike if the same ones touch both. Such tokens are of one kind.
+    kinds: dict[bytes, int] = {}
+    sequences = [_symbols(row, spec, kinds) for row in request.rows]
+    touched = np.array([np.frombuffer(pattern, bool) for pattern in kinds])
+    prompts = [own[0][: len(row.prompt)] for own, row in zip(sequences, request.rows, strict=True)]
+    replies = [sum(len(candidate) - 1 for candidate in row.candidates) for row in request.rows]
+    for places, _ in trees.partition(prompts, replies, batching.tree_tokens):
+        tree = trees.build([sequence for i in places for sequence in sequences[i]])
         paths = iter(tree.paths)
         capacity = batching.capacity(len(tree.symbols))
-        flags, tokens = np.divmod(tree.symbols, vocab)
-        edited = np.pad(flags, (0, capacity - len(flags))) & (weights // vocab)[:, None]
+        kind, long, tokens = np.unravel_index(tree.symbols, (len(kinds), 2, spec.vocab))
+        columns = [_padded(x, capacity, 0) for x in (tokens, tree.depth, tree.end)]
         yield Pack(
             rows=[request.rows[i] for i in places],
             places=places,
             tree=tree,
-            paths=[[next(paths) for _ in row] for row in sequences],
-            nodes=Nodes(*(_padded(x, capacity, 0) for x in (tokens, tree.depth, tree.end))),
-            edited=jnp.asarray(edited > 0),
+            paths=[[next(paths) for _ in sequences[i]] for i in places],
+            nodes=Nodes._make([*columns, _padded(long, capacity, 0) > 0]),
+            edited=jnp.asarray(touched[np.pad(kind, (0, capacity - len(kind)))].T),
             block=batching.block_tokens,
         )
+
+
+def _symbols(row: Row, spec: Spec, kinds: dict[bytes, int]) -> list[Ids]:
+    """Each candidate's sequence, or the prompt alone. New kinds are added to `kinds`.
+
+    A symbol is a token, its kind and LongRoPE's table: nodes merge only if all three agree.
+    """
+    starts = np.flatnonzero(np.append(True, np.diff(row.edited, axis=1).any(axis=0)))
+    runs = [kinds.setdefault(row.edited[:, i].tobytes(), len(kinds)) for i in starts]
+    marks = 2 * spec.vocab * np.repeat(runs, np.diff(starts, append=len(row.prompt) + 1))
+    # A candidate's last token predicts nothing, so it needs no node.
+    return [
+        np.concatenate([row.prompt + marks[:-1], candidate[:-1] + marks[-1]])
+        + spec.vocab * (len(row.prompt) + len(candidate) > spec.short_length)
+        for candidate in row.candidates or [row.prompt[:0]]
+    ]
 
 
 def _padded(values: Ids, length: int, fill: int) -> Int[Array, " length"]:

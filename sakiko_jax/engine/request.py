@@ -10,13 +10,13 @@ from jaxtyping import Bool
 from sakiko_jax.engine.tree import Ids
 from sakiko_jax.errors import InputError
 from sakiko_jax.interventions import Edit, Edits, as_edits
-from sakiko_jax.models.model import check_layer
+from sakiko_jax.models.model import check_edit
 from sakiko_jax.models.spec import Spec
 
 Prompts = Sequence[Sequence[int]]
 Candidates = Sequence[Sequence[Sequence[int]]]
 
-MAX_EDITS = 40  # Each takes one bit of a tree's 64-bit symbols.
+MAX_EDITS = 1024
 
 
 class Row(NamedTuple):
@@ -30,6 +30,15 @@ class Request(NamedTuple):
     edits: tuple[Edit, ...]  # Each with a direction [arms, D] and a strength [arms].
     arms: int | None  # None if the caller's edits had no arm axis; they then have one of 1.
 
+    def edits_at(self, layer: int, arms: slice) -> tuple[list[int], tuple[Edit, ...]]:
+        """Which edits act on this layer, and those edits for some of the arms."""
+        which = [i for i, edit in enumerate(self.edits) if edit.layer == layer]
+        # Renumbered, so that an edit at another layer compiles nothing new.
+        return which, tuple(
+            dataclasses.replace(e, layer=0, direction=e.direction[arms], strength=e.strength[arms])
+            for e in (self.edits[i] for i in which)
+        )
+
 
 def check(
     spec: Spec, prompts: Prompts, candidates: Candidates | None, edit: Edits = None
@@ -42,14 +51,14 @@ def check(
     if candidates is not None:
         _check_table(candidates, len(prompts))
     for one in edits:
-        check_layer(one.layer, len(spec.blocks))
+        check_edit(one, spec)
         if not isinstance(one.positions, str) and len(one.positions) != len(prompts):
             raise InputError(f"There are {len(one.positions)} masks for {len(prompts)} prompts.")
     rows = [
         _row(spec, i, prompt, [] if candidates is None else candidates[i], edits)
         for i, prompt in enumerate(prompts)
     ]
-    return Request(rows, *_with_arm_axis(edits, spec.width))
+    return Request(rows, *_with_arm_axis(edits, spec))
 
 
 def _check_table(candidates: Candidates, rows: int) -> None:
@@ -99,8 +108,8 @@ def _edited(edit: Edit, row: int, length: int) -> Bool[np.ndarray, " prompt+1"]:
     return np.append(mask.astype(bool), False)
 
 
-def _with_arm_axis(edits: tuple[Edit, ...], width: int) -> tuple[tuple[Edit, ...], int | None]:
-    pairs = [_numbers(edit, width) for edit in edits]
+def _with_arm_axis(edits: tuple[Edit, ...], spec: Spec) -> tuple[tuple[Edit, ...], int | None]:
+    pairs = [_numbers(edit, spec.blocks[edit.layer].width_at(edit.site)) for edit in edits]
     sizes = {size for v, strength in pairs for size in (*v.shape[:-1], *strength.shape)}
     if len(sizes) > 1 or 0 in sizes:
         raise InputError(
@@ -111,7 +120,7 @@ def _with_arm_axis(edits: tuple[Edit, ...], width: int) -> tuple[tuple[Edit, ...
     zipped = [
         dataclasses.replace(
             edit,
-            direction=np.broadcast_to(direction, (arms or 1, width)),
+            direction=np.broadcast_to(direction, (arms or 1, direction.shape[-1])),
             strength=np.broadcast_to(strength, (arms or 1,)),
             positions="all",  # The rows carry the masks from here on.
         )
@@ -125,7 +134,7 @@ def _numbers(edit: Edit, width: int) -> tuple[np.ndarray, np.ndarray]:
     strength = np.asarray(edit.strength, np.float32)
     if direction.ndim not in (1, 2) or direction.shape[-1] != width:
         raise InputError(
-            f"The direction has shape {direction.shape}; the model's width asks for "
+            f"The direction has shape {direction.shape}; the model's width at {edit.site} asks for "
             f"({width},) or (arms, {width})."
         )
     if strength.ndim > 1:

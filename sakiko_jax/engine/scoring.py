@@ -1,6 +1,5 @@
 """Candidate scores and prompt activations."""
 
-import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 
 import jax
@@ -47,7 +46,7 @@ def score(
     if not checked.edits:
         return _unedited(model, checked, [], 1, batching, progress)[0]
     scores = np.zeros((checked.arms or 1, len(prompts), len(candidates[0])), np.float32)
-    for pack in packs(checked, model.spec.vocab, batching):
+    for pack in packs(checked, model.spec, batching):
         for arms, values in _edited(model, checked, pack, batching):
             scores[arms, pack.places] = values
             if progress:
@@ -103,16 +102,17 @@ def _unedited(
         raise InputError(f"`last` must be at least 1, not {last}.")
     rows, options = len(checked.rows), len(checked.rows[0].candidates)
     scores = np.zeros((rows, options), np.float32)
-    captures = {(site, i): np.zeros((rows, model.width), np.float32) for site, i in points}
+    widths = {(site, i): model.spec.blocks[i].width_at(site) for site, i in points}
+    captures = {point: np.zeros((rows, width), np.float32) for point, width in widths.items()}
     top = model.layers - 1 if options else max(index for _, index in points)
-    for pack in packs(checked, model.spec.vocab, batching):
+    for pack in packs(checked, model.spec, batching):
         tails = [pack.prompt_nodes(row)[-last:] for row in range(len(pack.rows))]
         every, read = pack.blocks(pack.tree.paths), pack.blocks(tails + _predictors(pack))
         h = head.embed(model.spec, model.params["ends"], pack.nodes)
         for index in range(top + 1):
             work = layer.Work(pack.nodes, every, read if index == top else every)
             taps = tuple(site for site, i in captures if i == index)
-            h, tapped = layer.forward(*model.block(index), h, work, taps=taps)
+            h, tapped, _ = layer.forward(*model.block(index), h, work, taps=taps)
             for site, values in jax.device_get(tapped).items():
                 captures[site, index][pack.places] = [values[tail].mean(axis=0) for tail in tails]
             if progress:
@@ -131,22 +131,15 @@ def _edited(
     split = min(edit.layer for edit in checked.edits)
     shared = head.embed(model.spec, model.params["ends"], pack.nodes)
     for index in range(split):
-        shared, _ = layer.forward(*model.block(index), shared, layer.Work(pack.nodes, every, every))
+        shared = layer.forward(*model.block(index), shared, layer.Work(pack.nodes, every, every)).h
     size = batching.arms_at_once(model.spec, pack.capacity)
     for start in range(0, checked.arms or 1, size):
         arms, h = slice(start, start + size), shared
         for index in range(split, model.layers):
-            here = [i for i, edit in enumerate(checked.edits) if edit.layer == index]
-            # Renumbered, so that an edit at another layer compiles nothing new.
-            edits = tuple(
-                dataclasses.replace(
-                    e, layer=0, direction=e.direction[arms], strength=e.strength[arms]
-                )
-                for e in (checked.edits[i] for i in here)
-            )
             work = layer.Work(pack.nodes, every, read if index == model.layers - 1 else every)
-            masks = tuple(pack.edited[i] for i in here)
-            h = layer.forward_arms(*model.block(index), h, work, edits, masks)
+            which, edits = checked.edits_at(index, arms)
+            masks = tuple(pack.edited[i] for i in which)
+            h = layer.forward_arms(*model.block(index), h, work, edits, masks).h
         yield arms, _candidate_means(model, pack, h, read)
 
 

@@ -1,7 +1,7 @@
 """The one decoder that every family maps onto.
 
 Axis letters: T tokens, D width, F features, N query heads, K key heads, H head size, V vocabulary.
-Matmul operands take the weights' dtype; everything else stays in float32.
+A stream is D wide but for Gemma 4: see `Spec.stream_width`.
 """
 
 import functools
@@ -12,49 +12,35 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from sakiko_jax.models.spec import BlockSpec, Spec
-
-Hook = Callable[[str, Float[Array, "T D"]], Float[Array, "T D"]]
-"""Called with each site's name and activation; returns the activation to carry on with."""
-
-Attend = Callable[[Float[Array, "T N H"]], Float[Array, "T N H"]]
-"""Attention from the given queries to keys and values that the caller holds."""
-
-# The highest precision keeps float32 as float32 on a TPU, and costs nothing for narrower types.
-matmul = functools.partial(
-    jnp.einsum, precision=jax.lax.Precision.HIGHEST, preferred_element_type=jnp.float32
+from sakiko_jax import interventions
+from sakiko_jax.models import mixture
+from sakiko_jax.models.layers import (
+    GATED,
+    Linear,
+    RMSNorm,
+    Weights,
+    linear,
+    matmul,
+    soft_cap,
+    unit_rms,
 )
-ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    "silu": jax.nn.silu,
-    "gelu_pytorch_tanh": jax.nn.gelu,
-}
+from sakiko_jax.models.rope import Positions
+from sakiko_jax.models.spec import BlockSpec, Experts, Spec
+
+Stream = Float[Array, "T stream"]
+
+Hook = Callable[..., Float[Array, "T D"]]
+"""Takes a site's name, its activation and, once known, the routing. Returns the activation."""
+
+Attend = Callable[[Float[Array, "T N H"], Float[Array, " N"]], Float[Array, "T N H"]]
+"""Attention from queries, and each head's sink logit, to keys and values that the caller holds."""
+
+# Finite, so that a softmax over nothing visible stays a number.
+MASKED = -1e30
 
 
-def soft_cap(logits: Float[Array, "..."], cap: float | None) -> Float[Array, "..."]:
-    return cap * jnp.tanh(logits / cap) if cap else logits
-
-
-class Linear(nn.Module):
-    features: int
-    use_bias: bool = False
-
-    @nn.compact
-    def __call__(self, x: Float[Array, "T D"]) -> Float[Array, "T F"]:
-        weight = self.param("weight", nn.initializers.zeros, (self.features, x.shape[-1]))
-        y = matmul("td,fd->tf", x.astype(weight.dtype), weight)
-        if self.use_bias:
-            y += self.param("bias", nn.initializers.zeros, (self.features,))
-        return y
-
-
-class RMSNorm(nn.Module):
-    spec: BlockSpec
-
-    @nn.compact
-    def __call__(self, x: Float[Array, "... D"]) -> Float[Array, "... D"]:
-        weight = self.param("weight", nn.initializers.ones, x.shape[-1:])
-        power = jnp.mean(x * x, axis=-1, keepdims=True)
-        return x * jax.lax.rsqrt(power + self.spec.norm_eps) * (weight + self.spec.norm_offset)
+def editing(edits: interventions.Edits, layer: int) -> Hook:
+    return lambda site, x, routed=None: interventions.apply(edits, x, site, layer, routed)
 
 
 class Block(nn.Module):
@@ -63,63 +49,114 @@ class Block(nn.Module):
     spec: BlockSpec
 
     def setup(self) -> None:
-        spec = self.spec
-        self.attn_norm = RMSNorm(spec)
-        self.q = Linear(spec.heads * spec.head_dim, spec.qkv_bias)
-        self.k = Linear(spec.kv_heads * spec.head_dim, spec.qkv_bias)
-        self.v = Linear(spec.kv_heads * spec.head_dim, spec.qkv_bias)
-        self.out = Linear(spec.width, spec.out_bias)
-        self.q_norm = RMSNorm(spec)
-        self.k_norm = RMSNorm(spec)
-        self.mlp_norm = RMSNorm(spec)
-        self.gate = Linear(spec.mlp_width, spec.mlp_bias)
-        self.up = Linear(spec.mlp_width, spec.mlp_bias)
-        self.down = Linear(spec.width, spec.mlp_bias)
-        self.attn_post_norm = RMSNorm(spec)
-        self.mlp_post_norm = RMSNorm(spec)
+        """Only the modules that the spec's block calls ever get parameters."""
+        spec, width = self.spec, self.spec.width
+        queries, keys = spec.heads * spec.head_dim, spec.kv_heads * spec.head_dim
+        self.attn_norm, self.attn_post_norm = RMSNorm(spec), RMSNorm(spec)
+        self.q, self.q_norm = Linear((queries, width), spec.qkv_bias), RMSNorm(spec)
+        self.k, self.k_norm = Linear((keys, width), spec.qkv_bias), RMSNorm(spec)
+        self.v = Linear((keys, width), spec.qkv_bias)
+        self.out = Linear((width, queries), spec.out_bias)
+        self.sinks = Weights((spec.heads,))
+        self.mlp_norm, self.mlp_post_norm = RMSNorm(spec), RMSNorm(spec)
+        widen, narrow = (spec.mlp_width, width), (width, spec.mlp_width)
+        self.gate, self.up, self.down = (Linear(s, spec.mlp_bias) for s in (widen, widen, narrow))
+        count = spec.experts.count if spec.experts else 0
+        self.router = Linear((count, width), spec.mlp_bias)
+        self.expert_gate, self.expert_up, self.expert_down = (
+            Weights((count, *shape), spec.mlp_bias) for shape in (widen, widen, narrow)
+        )
+        vocab, own = spec.own_embedding or (0, 0)
+        self.own_table, self.own_projection = Weights((vocab, own)), Linear((own, width))
+        self.own_gate, self.own_out = Linear((own, width)), Linear((width, own))
+        self.own_norm, self.own_post_norm = RMSNorm(spec), RMSNorm(spec)
+        self.output_scale = Weights((1,))
 
     def keys_values(
-        self, h: Float[Array, "T D"], positions: Int[Array, " T"], hook: Hook
+        self, stream: Stream, positions: Positions, hook: Hook
     ) -> tuple[Float[Array, "T K H"], Float[Array, "T K H"]]:
-        x = self.attn_norm(hook("resid_pre", h))
+        spec = self.spec
+        if spec.borrows_at is not None:
+            lent = stream[:, spec.borrows_at : spec.borrows_at + spec.keys_values_width]
+            keys, values = jnp.split(lent.reshape(len(stream), -1, spec.head_dim), 2, axis=1)
+            return keys, values
+        x = self.attn_norm(hook("resid_pre", stream[:, : spec.width]))
         keys = self._placed(self.k(x), self.k_norm, positions)
-        return keys, self.v(x).reshape(keys.shape)
+        values = (self.k if spec.keys_as_values else self.v)(x).reshape(keys.shape)
+        return keys, unit_rms(values, spec.norm_eps) if spec.value_norm else values
 
-    def __call__(
-        self, h: Float[Array, "T D"], positions: Int[Array, " T"], hook: Hook, attend: Attend
-    ) -> Float[Array, "T D"]:
-        h = hook("resid_pre", h)
+    def __call__(self, stream: Stream, positions: Positions, hook: Hook, attend: Attend) -> Stream:
+        spec, routed = self.spec, None
+        if spec.lends_at is not None:
+            lent = jnp.hstack(self.keys_values(stream, positions, hook)).reshape(len(stream), -1)
+            stream = stream.at[:, spec.lends_at : spec.lends_at + lent.shape[1]].set(lent)
+        h, carried = hook("resid_pre", stream[:, : spec.width]), stream[:, spec.width :]
         with jax.named_scope("attention"):
             queries = self._placed(self.q(self.attn_norm(h)), self.q_norm, positions)
-            mixed = attend(queries * self.spec.attention_scale).reshape(len(h), -1)
-            h += self._joining(hook("attn_out", self.out(mixed)), self.attn_post_norm)
+            sinks = self.sinks.arrays()["weight"] if spec.sinks else jnp.full(spec.heads, MASKED)
+            mixed = attend(queries * spec.attention_scale, sinks).reshape(len(h), -1)
+            update = self.out(hook(interventions.HEADS, mixed))
+            h += self._joining(hook("attn_out", update), self.attn_post_norm)
         with jax.named_scope("mlp"):
             x = self.mlp_norm(h)
-            update = self.down(ACTIVATIONS[self.spec.activation](self.gate(x)) * self.up(x))
-            h += self._joining(hook("mlp_out", update), self.mlp_post_norm)
-        return hook("resid_post", h)
+            if spec.experts:
+                update, routed = self._mixture(spec.experts, x)
+            else:
+                update = self.down(GATED[spec.activation](self.gate(x), self.up(x)))
+            h += self._joining(hook("mlp_out", update, routed), self.mlp_post_norm)
+        if spec.own_embedding:
+            h += self._from_own_embedding(h, carried)
+        if spec.scaled_output:
+            h *= self.output_scale.arrays()["weight"]
+        return jnp.hstack([hook("resid_post", h, routed), carried])
 
-    def plain(
-        self, h: Float[Array, "T D"], positions: Int[Array, " T"], hook: Hook
-    ) -> Float[Array, "T D"]:
+    def plain(self, h: Stream, positions: Positions, hook: Hook) -> Stream:
         """The block on one sequence, with ordinary causal attention."""
         keys, values = self.keys_values(h, positions, hook)
-        distance = positions[:, None] - positions
+        distance = positions.depth[:, None] - positions.depth
         visible = (distance >= 0) & (distance < (self.spec.window or len(h)))
 
-        def attend(queries: Float[Array, "T N H"]) -> Float[Array, "T N H"]:
+        def attend(queries: Float[Array, "T N H"], sinks: Array) -> Float[Array, "T N H"]:
             grouped = queries.reshape(len(h), self.spec.kv_heads, -1, self.spec.head_dim)
             logits = soft_cap(matmul("tkgh,skh->kgts", grouped, keys), self.spec.attention_cap)
-            weights = jax.nn.softmax(logits, where=visible)
+            logits = jnp.where(visible, logits, MASKED)
+            log_total = jnp.logaddexp(
+                jax.nn.logsumexp(logits, -1), sinks.reshape(len(logits), -1, 1)
+            )
+            weights = jnp.exp(logits - log_total[..., None])
             return matmul("kgts,skh->tkgh", weights, values).reshape(queries.shape)
 
         return self(h, positions, hook, attend)
+
+    def _mixture(
+        self, experts: Experts, x: Float[Array, "T D"]
+    ) -> tuple[Float[Array, "T D"], Int[Array, "T k"]]:
+        stacked = [m.arrays() for m in (self.expert_gate, self.expert_up, self.expert_down)]
+        gated = GATED[self.spec.activation]
+
+        def expert(e: Int[Array, ""], rows: Float[Array, "tile D"]) -> Float[Array, "tile D"]:
+            gate, up, down = jax.tree.map(lambda w: jnp.asarray(w)[e], stacked)
+            return linear(down, gated(linear(gate, rows), linear(up, rows)))
+
+        weights, chosen = mixture.route(experts, self.router(x))
+        outputs = mixture.dispatch(experts, expert, x, chosen)
+        return jnp.sum(weights[..., None] * outputs, axis=1), chosen
+
+    def _from_own_embedding(
+        self, h: Float[Array, "T D"], carried: Float[Array, "T more"]
+    ) -> Float[Array, "T D"]:
+        width, table = self.spec.width, jnp.asarray(self.own_table.arrays()["weight"])
+        first, tokens = carried[:, :width], carried[:, width].astype(jnp.int32)
+        own = self.own_norm(self.own_projection(first) * width**-0.5)
+        own += table[tokens].astype(jnp.float32) * table.shape[1] ** 0.5
+        gated = GATED[self.spec.activation](self.own_gate(h), own * 2**-0.5)
+        return self.own_post_norm(self.own_out(gated))
 
     def _joining(self, branch: Float[Array, "T D"], norm: RMSNorm) -> Float[Array, "T D"]:
         return self.spec.residual_multiplier * (norm(branch) if self.spec.post_norms else branch)
 
     def _placed(
-        self, x: Float[Array, "T F"], norm: RMSNorm, positions: Int[Array, " T"]
+        self, x: Float[Array, "T F"], norm: RMSNorm, positions: Positions
     ) -> Float[Array, "T heads H"]:
         x = x.reshape(len(x), -1, self.spec.head_dim)
         if self.spec.qk_norm:
@@ -139,8 +176,11 @@ class Ends(nn.Module):
         self.head = self.embedding if spec.tied_head else self.param("head", zeros, shape)
         self.final_norm = RMSNorm(spec.blocks[-1])
 
-    def embed(self, tokens: Int[Array, " T"]) -> Float[Array, "T D"]:
-        return self.embedding[tokens].astype(jnp.float32) * self.spec.embedding_multiplier
+    def embed(self, tokens: Int[Array, " T"]) -> Stream:
+        h = self.embedding[tokens].astype(jnp.float32) * self.spec.embedding_multiplier
+        if self.spec.blocks[0].own_embedding:  # Float32 holds ids below 2**24 exactly.
+            h = jnp.hstack([h, h, tokens[:, None].astype(jnp.float32)])
+        return jnp.pad(h, ((0, 0), (0, self.spec.stream_width - h.shape[1])))
 
     def logits(self, h: Float[Array, "T D"]) -> Float[Array, "T V"]:
         return self._scaled(matmul("td,vd->tv", self._normed(h), self.head))
@@ -153,17 +193,18 @@ class Ends(nn.Module):
         return soft_cap(logits / self.spec.logits_divisor, self.spec.logits_cap)
 
     def _normed(self, h: Float[Array, "T D"]) -> Float[Array, "T D"]:
-        return self.final_norm(h).astype(self.head.dtype)
+        return self.final_norm(h[:, : self.spec.width]).astype(self.head.dtype)
 
 
 def parameter_shapes(spec: Spec) -> dict:
     """The weights' pytree, with a `ShapeDtypeStruct` at each leaf."""
-    key, h, positions = jax.random.key(0), jnp.zeros((1, spec.width)), jnp.zeros(1, int)
+    key, h = jax.random.key(0), jnp.zeros((1, spec.stream_width))
+    positions = Positions(jnp.zeros(1, int), jnp.zeros(1, bool))
 
     @functools.cache
     def block_shapes(block: BlockSpec) -> dict:
         return jax.eval_shape(
-            lambda: Block(block).init(key, h, positions, lambda _, x: x, method="plain")
+            lambda: Block(block).init(key, h, positions, editing(None, 0), method="plain")
         )["params"]
 
     return {

@@ -3,12 +3,9 @@
 A key that nobody read may change the computation, so it is refused unless listed as harmless.
 """
 
-import inspect
-from collections.abc import Callable
 from typing import Any
 
 from sakiko_jax.errors import InputError
-from sakiko_jax.models import rope
 
 _HARMLESS = frozenset(
     """architectures attention_dropout auto_map bos_token_id cache_implementation
@@ -19,13 +16,12 @@ _HARMLESS = frozenset(
     transformers_version use_cache""".split()  # noqa: SIM905
 )
 _HARMLESS_PREFIXES = ("_", "unsloth")
-_ROPES: dict[str, Callable[..., rope.Rope]] = {"default": rope.default, "llama3": rope.llama3}
 _REQUIRED = object()
 
 
 class HFConfig:
     def __init__(self, values: dict[str, Any]) -> None:
-        self._values = values
+        self._values = dict(values)
         self._read: set[str] = set()
 
     def get(self, key: str, default: Any = _REQUIRED) -> Any:
@@ -36,10 +32,9 @@ class HFConfig:
             raise InputError(f"the key {key!r} is missing")
         return default if value is None else value
 
-    def nullable(self, key: str, default: Any) -> Any:
-        """For a feature that is on by default and that null switches off."""
-        self._read.add(key)
-        return self._values.get(key, default)
+    def defaults(self, **values: Any) -> None:
+        """For keys that the file leaves out. A null in the file still switches a feature off."""
+        self._values = values | self._values
 
     def expect(self, key: str, supported: Any) -> None:
         if (value := self.get(key, supported)) != supported:
@@ -48,23 +43,21 @@ class HFConfig:
     def ignore(self, *prefixes: str) -> None:
         self._read.update(key for key in self._values if key.startswith(prefixes))
 
-    def rope(self, head_dim: int, default_theta: float) -> rope.Rope:
+    def rope_settings(self) -> dict[str, Any]:
         """Reads transformers 4's `rope_theta` and `rope_scaling`, and 5's `rope_parameters`."""
         self.expect("rope_interleaved", False)
-        self.expect("partial_rotary_factor", 1.0)
-        settings = {
-            "rope_theta": self.get("rope_theta", default_theta),
+        return {
+            "rope_theta": self.get("rope_theta", 1e4),
+            "partial_rotary_factor": self.get("partial_rotary_factor", 1.0),
             **self.get("rope_parameters", {}),
             **self.get("rope_scaling", {}),
         }
-        kind = settings.pop("rope_type", settings.pop("type", "default"))
-        if kind not in _ROPES:
-            raise InputError(f"the RoPE type {kind!r} is not supported, only {', '.join(_ROPES)}")
-        try:
-            inspect.signature(_ROPES[kind]).bind(head_dim, **settings)
-        except TypeError as error:
-            raise InputError(f"the {kind} RoPE settings do not fit: {error}") from error
-        return _ROPES[kind](head_dim, **settings)
+
+    def whole_head_rope(self) -> dict[str, Any]:
+        settings = self.rope_settings()
+        if (share := settings.pop("partial_rotary_factor")) != 1:
+            raise InputError(f"partial_rotary_factor={share!r} is not supported in this family")
+        return settings
 
     def refuse_unread(self) -> None:
         self.ignore(*_HARMLESS_PREFIXES)

@@ -1,17 +1,20 @@
 """Finds a model by hub name or folder, and loads it."""
 
+import contextlib
 import hashlib
 import json
 import os
 from pathlib import Path
 
-import huggingface_hub
 import jax
 import jax.numpy as jnp
 import numpy as np
+from huggingface_hub import snapshot_download
+from huggingface_hub.utils import disable_progress_bars
 
 from sakiko_jax.errors import InputError
-from sakiko_jax.models.families import Family, describe
+from sakiko_jax.models.families import describe
+from sakiko_jax.models.families.common import Family
 from sakiko_jax.models.model import Model
 from sakiko_jax.models.spec import Spec
 from sakiko_jax.models.weights import read_weights, weight_files
@@ -51,9 +54,8 @@ def locate(name: str | os.PathLike, revision: str | None = None, weights: bool =
         return Path(name)
     patterns = _SMALL_FILES + ["model*.safetensors"] * weights
     try:
-        return Path(
-            huggingface_hub.snapshot_download(str(name), revision=revision, allow_patterns=patterns)
-        )
+        with contextlib.nullcontext() if weights else disable_progress_bars():
+            return Path(snapshot_download(str(name), revision=revision, allow_patterns=patterns))
     except (OSError, ValueError) as error:
         raise InputError(
             f"{str(name)!r} is not a folder, and could not be fetched from the Hugging Face hub "

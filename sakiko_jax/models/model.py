@@ -2,6 +2,9 @@
 
 import dataclasses
 import functools
+import json
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -11,7 +14,8 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from sakiko_jax import interventions
 from sakiko_jax.errors import InputError
-from sakiko_jax.models.decoder import Block, Ends
+from sakiko_jax.models.decoder import Block, Ends, editing
+from sakiko_jax.models.rope import Positions
 from sakiko_jax.models.spec import BlockSpec, Spec
 
 
@@ -46,6 +50,13 @@ class Model:
         """The Hugging Face tokenizer, loaded on first use."""
         return load_tokenizer(self.folder)
 
+    @property
+    def end_tokens(self) -> list[int]:
+        """Those that end a reply. A chat model often lists its own only for generation."""
+        paths = (Path(self.folder) / name for name in ("generation_config.json", "config.json"))
+        found = (json.loads(p.read_bytes()).get("eos_token_id") for p in paths if p.exists())
+        return np.ravel(next((ids for ids in found if ids is not None), [])).tolist()
+
     def block(self, layer: int) -> tuple[BlockSpec, dict]:
         return self.spec.blocks[layer], self.params["blocks"][layer]
 
@@ -65,6 +76,19 @@ def check_layer(layer: int, layers: int) -> None:
         raise InputError(f"Layer {layer} is out of range: the model has layers 0 to {layers - 1}.")
 
 
+def check_experts(experts: Sequence[int], site: str, count: int) -> None:
+    if outside := [expert for expert in experts if not 0 <= expert < count]:
+        raise InputError(f"Expert {outside[0]} is out of range: the layer has {count} experts.")
+    if experts and site not in ("mlp_out", "resid_post"):
+        raise InputError("Routing is known only at mlp_out and resid_post, so gate the edit there.")
+
+
+def check_edit(edit: interventions.Edit, spec: Spec) -> None:
+    check_layer(edit.layer, len(spec.blocks))
+    experts = spec.blocks[edit.layer].experts
+    check_experts(edit.experts, edit.site, experts.count if experts else 0)
+
+
 def forward(
     model: Model, tokens: Int[ArrayLike, "... T"], edit: interventions.Edits = None
 ) -> Float[Array, "... T V"]:
@@ -74,7 +98,7 @@ def forward(
     """
     edits = interventions.as_edits(edit)
     for one in edits:
-        check_layer(one.layer, model.layers)
+        check_edit(one, model.spec)
     ids = jnp.asarray(tokens)
     masks = {
         i: jnp.broadcast_to(jnp.asarray(one.positions), ids.shape)
@@ -88,19 +112,14 @@ def forward(
             for i, one in enumerate(edits)
         ]
         ends = Ends(model.spec).bind({"params": model.params["ends"]})
-        h = ends.embed(row)
+        h, long = ends.embed(row), len(row) > model.spec.short_length
+        positions = Positions(jnp.arange(len(row)), jnp.full(len(row), long))
         for layer, spec in enumerate(model.spec.blocks):
             block = Block(spec).bind({"params": model.params["blocks"][layer]})
-            h = block.plain(h, jnp.arange(len(row)), functools.partial(_hook, row_edits, layer))
+            h = block.plain(h, positions, editing(row_edits, layer))
         return ends.logits(h)
 
     batched = sequence
     for _ in range(ids.ndim - 1):
         batched = jax.vmap(batched)
     return batched(ids, masks)
-
-
-def _hook(
-    edits: interventions.Edits, layer: int, site: str, h: Float[Array, "T D"]
-) -> Float[Array, "T D"]:
-    return interventions.apply(edits, h, site, layer)

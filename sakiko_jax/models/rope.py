@@ -1,38 +1,84 @@
-"""Rotary position embeddings."""
+"""Rotary position embeddings, and the ways in which configs scale them."""
 
 import dataclasses
+import inspect
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
+
+from sakiko_jax.errors import InputError
+
+
+class Positions(NamedTuple):
+    depth: Int[Array, " T"]
+    long: Bool[Array, " T"]  # Whether the token's whole sequence is over `Rope.short_length`.
 
 
 @dataclasses.dataclass(frozen=True)
 class Rope:
-    """The angle per position of each pair of dimensions."""
+    """The angle per position of each pair of dimensions. Any further dimensions stay still."""
 
     frequencies: tuple[float, ...]
+    scale: float = 1.0
+    long_frequencies: tuple[float, ...] = ()  # LongRoPE's, for sequences over `short_length`.
+    short_length: int | None = None
 
-    def rotate(
-        self, x: Float[Array, "T N H"], positions: Int[Array, " T"]
-    ) -> Float[Array, "T N H"]:
+    def rotate(self, x: Float[Array, "T N H"], positions: Positions) -> Float[Array, "T N H"]:
         frequencies = jnp.asarray(self.frequencies, jnp.float32)
-        angles = positions.astype(jnp.float32)[:, None, None] * frequencies
-        cos, sin = jnp.cos(angles), jnp.sin(angles)
-        first, second = jnp.split(x, 2, axis=-1)
-        return jnp.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1)
+        if self.short_length:
+            other = jnp.asarray(self.long_frequencies, jnp.float32)
+            frequencies = jnp.where(positions.long[:, None, None], other, frequencies)
+        angles = positions.depth.astype(jnp.float32)[:, None, None] * frequencies
+        cos, sin = self.scale * jnp.cos(angles), self.scale * jnp.sin(angles)
+        pairs = len(self.frequencies)
+        first, second, still = jnp.split(x, [pairs, 2 * pairs], axis=-1)
+        turned = first * cos - second * sin, second * cos + first * sin
+        return jnp.concatenate([*turned, still], axis=-1)
 
 
-def _frequencies(theta: float, head_dim: int) -> Float[np.ndarray, " half"]:
-    return theta ** -(np.arange(0, head_dim, 2) / head_dim)
+def build(size: int, settings: Mapping[str, Any]) -> Rope:
+    """Over `size` dimensions, from the keys of a config's `rope_parameters`."""
+    given = {key: value for key, value in settings.items() if value is not None}
+    kind = given.pop("rope_type", given.pop("type", "default"))
+    if kind not in _KINDS:
+        raise InputError(f"the RoPE type {kind!r} is not supported, only {', '.join(_KINDS)}")
+    try:
+        inspect.signature(_KINDS[kind]).bind(size, **given)
+    except TypeError as error:
+        raise InputError(f"the {kind} RoPE settings do not fit: {error}") from error
+    return _KINDS[kind](size, **given)
 
 
-def default(head_dim: int, *, rope_theta: float) -> Rope:
-    return Rope(tuple(_frequencies(rope_theta, head_dim).tolist()))
+def _slowed(theta: float, size: int, factors: Any = 1.0) -> tuple[float, ...]:
+    return tuple((theta ** -(np.arange(0, size, 2) / size) / np.asarray(factors)).tolist())
 
 
-def llama3(
-    head_dim: int,
+def _blend(kept: Float[np.ndarray, " pairs"], factor: float) -> Float[np.ndarray, " pairs"]:
+    """Factors from 1, where `kept` is 1 or more, to `factor`, where it is 0 or less."""
+    share = np.clip(kept, 0, 1)
+    return 1 / (share + (1 - share) / factor)
+
+
+def _default(size: int, *, rope_theta: float) -> Rope:
+    return Rope(_slowed(rope_theta, size))
+
+
+def _linear(size: int, *, rope_theta: float, factor: float) -> Rope:
+    return Rope(_slowed(rope_theta, size, factor))
+
+
+def _proportional(size: int, *, rope_theta: float, partial_rotary_factor: float = 1.0) -> Rope:
+    """Only the fastest pairs turn."""
+    turns = np.arange(size // 2) < int(partial_rotary_factor * size // 2)
+    return Rope(_slowed(rope_theta, size, np.where(turns, 1, np.inf)))
+
+
+def _llama3(
+    size: int,
     *,
     rope_theta: float,
     factor: float,
@@ -41,7 +87,59 @@ def llama3(
     original_max_position_embeddings: int,
 ) -> Rope:
     """Slows long wavelengths by `factor`, keeps short ones, and blends those between."""
-    frequencies = _frequencies(rope_theta, head_dim)
-    turns = original_max_position_embeddings * frequencies / (2 * np.pi)
-    kept = np.clip((turns - low_freq_factor) / (high_freq_factor - low_freq_factor), 0, 1)
-    return Rope(tuple((frequencies * (kept + (1 - kept) / factor)).tolist()))
+    turns = original_max_position_embeddings * np.array(_slowed(rope_theta, size)) / math.tau
+    kept = (turns - low_freq_factor) / (high_freq_factor - low_freq_factor)
+    return Rope(_slowed(rope_theta, size, _blend(kept, factor)))
+
+
+def _yarn(
+    size: int,
+    *,
+    rope_theta: float,
+    factor: float,
+    original_max_position_embeddings: int,
+    beta_fast: float = 32,
+    beta_slow: float = 1,
+    truncate: bool = True,
+    attention_factor: float | None = None,
+) -> Rope:
+    """Like Llama 3's, but the blend is linear in the pair's index, and attention is sharpened."""
+    first, last = (
+        size / 2 * math.log(original_max_position_embeddings / (math.tau * turns), rope_theta)
+        for turns in (beta_fast, beta_slow)
+    )
+    if truncate:
+        first, last = math.floor(first), math.ceil(last)
+    first, last = max(first, 0), min(last, size - 1)
+    kept = 1 - (np.arange(size // 2) - first) / max(last - first, 1e-3)
+    scale = attention_factor or 1 + 0.1 * math.log(max(factor, 1))
+    return Rope(_slowed(rope_theta, size, _blend(kept, factor)), scale)
+
+
+def _longrope(
+    size: int,
+    *,
+    rope_theta: float,
+    factor: float,
+    short_factor: Sequence[float],
+    long_factor: Sequence[float],
+    original_max_position_embeddings: int,
+    attention_factor: float | None = None,
+) -> Rope:
+    limit = original_max_position_embeddings
+    return Rope(
+        _slowed(rope_theta, size, short_factor),
+        attention_factor or math.sqrt(1 + math.log(max(factor, 1), limit)),
+        _slowed(rope_theta, size, long_factor),
+        limit,
+    )
+
+
+_KINDS: dict[str, Callable[..., Rope]] = {
+    "default": _default,
+    "linear": _linear,
+    "llama3": _llama3,
+    "longrope": _longrope,
+    "proportional": _proportional,
+    "yarn": _yarn,
+}

@@ -1,5 +1,8 @@
 """Each family, op and site against PyTorch hooks, on prompts several windows long."""
 
+import contextlib
+import itertools
+
 import numpy as np
 import pytest
 
@@ -17,23 +20,31 @@ FAMILIES = pytest.mark.parametrize("family", oracle.TINY)
 ENDS = (0, oracle.LAYERS - 1)
 
 
+def hooked_scores(reference, edits, rows=slice(None)):
+    with contextlib.ExitStack() as stack:
+        for e in edits:
+            change = oracle.change_for(e.op, e.direction, e.strength)
+            stack.enter_context(oracle.hooked(reference, e.site, e.layer, change))
+        return oracle.score(reference, PROMPTS[rows], CANDIDATES[rows])
+
+
 @FAMILIES
-def test_scores_with_each_op_at_each_site(tiny, family):
+def test_scores_with_every_op_at_every_site(tiny, family, record_property):
+    """All in one pass, to compile once. Leaving any one out is shown to matter."""
     model, reference = tiny(family)
-    unedited = oracle.score(reference, PROMPTS, CANDIDATES)
-    ours = sj.score(model, PROMPTS, CANDIDATES, batching=BATCHING)
-    np.testing.assert_allclose(ours, unedited, atol=1e-4)
-    for site in SITES:
-        for op in ("add", "clamp", "ablate"):
-            for layer in ENDS:
-                edit = sj.Edit(op, site, layer, DIRECTION, 1.5)
-                with oracle.hooked(reference, site, layer, oracle.change_for(op, DIRECTION, 1.5)):
-                    expected = oracle.score(reference, PROMPTS, CANDIDATES)
-                assert np.abs(expected - unedited).max() > 2e-3
-                ours = sj.score(model, PROMPTS, CANDIDATES, edit, batching=BATCHING)
-                np.testing.assert_allclose(
-                    ours, expected, atol=1e-4, err_msg=f"{op} {site} {layer}"
-                )
+    vectors = np.random.default_rng(2)
+    edits = [
+        sj.Edit(op, site, layer, vectors.normal(size=oracle.WIDTH), 0.3)
+        for layer, site, op in itertools.product(ENDS, SITES, ("add", "clamp", "ablate"))
+    ]
+    for used in ([], edits):
+        expected = hooked_scores(reference, used)
+        ours = sj.score(model, PROMPTS, CANDIDATES, used, batching=BATCHING)
+        record_property("difference", float(np.abs(ours - expected).max()))
+        np.testing.assert_allclose(ours, expected, atol=5e-5)
+    for left_out in edits:
+        without = hooked_scores(reference, [e for e in edits if e is not left_out], slice(2, 3))
+        assert np.abs(without - expected[2:]).max() > 2e-4
 
 
 @FAMILIES

@@ -61,3 +61,16 @@ def test_granite_gradients_through_a_shared_prefix(granite, record_property):
         record_property("cosine", oracle.cosine(ours[row], expected))
         assert oracle.cosine(ours[row], expected) >= 0.999
     assert oracle.cosine(*ours) < 0.99
+
+
+def test_granite_generates_what_hooks_do(granite):
+    model, reference, prompts, _ = granite
+    direction = np.random.default_rng(0).normal(size=model.width)
+    edit = sj.Edit("add", "mlp_out", 16, direction, np.array([0.0, 1.0]))
+    ours = sj.generate(model, prompts, edit, max_tokens=12, batching=BATCHING)
+    for replies, strength in zip(ours, (0.0, 1.0), strict=True):
+        with oracle.hooked(reference, "mlp_out", 16, oracle.change_for("add", direction, strength)):
+            for prompt, reply in zip(prompts, replies, strict=True):
+                ids = reference.generate(torch.tensor([prompt]), max_new_tokens=12, do_sample=False)
+                assert reply == ids[0, len(prompt) :].tolist()
+    assert ours[0] != ours[1]

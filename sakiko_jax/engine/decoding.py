@@ -1,0 +1,74 @@
+"""One step of decoding, for every row of a tree and a chunk of arms.
+
+The prompts' keys and values stay in the tree, so rows share their prefixes and, below the first
+edit, so do arms. Each reply has a cache of its own. Axis letters: R rows, L the longest reply.
+"""
+
+import dataclasses
+import functools
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from sakiko_jax.engine.attention import KeysValues, View, attend_with_reply
+from sakiko_jax.interventions import Edit
+from sakiko_jax.models.decoder import Block, Ends, editing
+from sakiko_jax.models.rope import Positions
+from sakiko_jax.models.spec import BlockSpec, Spec
+
+Reply = tuple[Float[Array, "arms R L K H"], Float[Array, "arms R L K H"]]
+
+
+@functools.partial(jax.jit, static_argnames="spec", donate_argnames="reply")
+def through_layer(
+    spec: BlockSpec,
+    params: dict,
+    h: Float[Array, "arms R D"],
+    prompts: KeysValues,
+    reply: Reply,
+    view: View,
+    step: Int[Array, ""],
+    edits: tuple[Edit, ...],
+    masks: tuple[Bool[Array, " R"], ...],
+) -> tuple[Float[Array, "arms R D"], Reply]:
+    """`view` is from each row's first reply token. `prompts` may have an arm axis."""
+    block, view = Block(spec).bind({"params": params}), view._replace(depth=view.depth + step)
+    positions = Positions(view.depth, view.nodes.long[view.queries])
+
+    def one_arm(
+        h: Float[Array, "R D"], prompts: KeysValues, reply: Reply, edits: tuple[Edit, ...]
+    ) -> tuple[Float[Array, "R D"], Reply]:
+        local = [dataclasses.replace(e, positions=m) for e, m in zip(edits, masks, strict=True)]
+        hook = editing(local, 0)
+        reply = jax.tree.map(
+            lambda cache, new: jax.lax.dynamic_update_index_in_dim(
+                cache, new.astype(cache.dtype), step, axis=1
+            ),
+            reply,
+            block.keys_values(h, positions, hook),
+        )
+        attention = functools.partial(attend_with_reply, spec, view, prompts, reply, step)
+        return block(h, positions, hook, attention), reply
+
+    per_arm = 0 if prompts[0].ndim == 4 else None
+    return jax.vmap(one_arm, (0, per_arm, 0, 0))(h, prompts, reply, edits)
+
+
+@functools.partial(jax.jit, static_argnames=("spec", "temperature"))
+def choose(
+    spec: Spec,
+    params: dict,
+    h: Float[Array, "arms R D"],
+    keys: PRNGKeyArray,
+    step: Int[Array, ""],
+    temperature: float,
+) -> tuple[Int[Array, "arms R"], Float[Array, "arms R D"], Float[Array, "arms R"]]:
+    """The next tokens, their embeddings and the best logits. All arms get a row's same noise."""
+    ends = Ends(spec).bind({"params": params})
+    logits = jax.vmap(ends.logits)(h)
+    if temperature:
+        noise = jax.vmap(lambda k: jax.random.gumbel(jax.random.fold_in(k, step), (spec.vocab,)))
+        logits += temperature * noise(keys)
+    tokens = jnp.argmax(logits, axis=-1)
+    return tokens, jax.vmap(ends.embed)(tokens), logits.max(axis=-1)
