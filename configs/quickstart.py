@@ -11,10 +11,7 @@ import sakiko_jax as sj
 def get_config() -> ConfigDict:
     config = sj.default_config("repair")
     config.data.source = "toolbox"
-    config.data.splits = (0.4, 0.3, 0.3)
+    config.data.splits = (0.25, 0.25, 0.5)
     config.go_on_past_gates = True
-    config.support.train_errors = 30
-    config.support.train_references = 10
-    config.support.dev_errors = 20
-    config.support.dev_references = 5
+    config.support.update(train_errors=15, dev_errors=15, train_references=0, dev_references=0)
     return config

@@ -16,7 +16,7 @@ import sakiko_jax as sj
 def get_config() -> ConfigDict:
     config = sj.default_config("repair")
     config.data.source = "when2call"
-    config.data.splits = (0.6, 0.3, 0.1)
+    config.data.splits = (0.62, 0.3, 0.08)
     config.readout.call_syntax = "native"
     config.channels.primary = "cannot_answer:tool_call"
     config.go_on_past_gates = True

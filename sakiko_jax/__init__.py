@@ -7,15 +7,19 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from sakiko_jax.data.calls import parse_calls
     from sakiko_jax.data.chat import encode
     from sakiko_jax.data.logs import decision_log, pair_logs
     from sakiko_jax.engine.batching import Batching
+    from sakiko_jax.engine.generation import generate
     from sakiko_jax.engine.gradients import gradient
     from sakiko_jax.engine.scoring import capture, score
     from sakiko_jax.errors import InputError
     from sakiko_jax.interventions import Edit, grid
     from sakiko_jax.models.loading import load
     from sakiko_jax.models.model import forward
+    from sakiko_jax.steering.direction import Direction
+    from sakiko_jax.steering.exchange import load_direction, save_direction
     from sakiko_jax.studies.configs import default_config, load_config
     from sakiko_jax.studies.repair.adjudication import adjudicate
     from sakiko_jax.studies.repair.planner import plan
@@ -25,6 +29,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "Batching",
+    "Direction",
     "Edit",
     "InputError",
     "adjudicate",
@@ -34,13 +39,17 @@ __all__ = [
     "encode",
     "forward",
     "freeze",
+    "generate",
     "gradient",
     "grid",
     "load",
     "load_config",
+    "load_direction",
     "pair_logs",
+    "parse_calls",
     "plan",
     "run",
+    "save_direction",
     "score",
     "slices",
     "verify",
@@ -48,6 +57,7 @@ __all__ = [
 
 _HOMES = {
     "Batching": "engine.batching",
+    "Direction": "steering.direction",
     "Edit": "interventions",
     "InputError": "errors",
     "adjudicate": "studies.repair.adjudication",
@@ -57,13 +67,17 @@ _HOMES = {
     "encode": "data.chat",
     "forward": "models.model",
     "freeze": "studies.runner",
+    "generate": "engine.generation",
     "gradient": "engine.gradients",
     "grid": "interventions",
     "load": "models.loading",
     "load_config": "studies.configs",
+    "load_direction": "steering.exchange",
     "pair_logs": "data.logs",
+    "parse_calls": "data.calls",
     "plan": "studies.repair.planner",
     "run": "studies.runner",
+    "save_direction": "steering.exchange",
     "score": "engine.scoring",
     "slices": "studies.slices.janus",
     "verify": "studies.runner",

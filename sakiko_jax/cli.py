@@ -3,6 +3,7 @@
 import argparse
 import json
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -63,6 +64,7 @@ def _parser() -> argparse.ArgumentParser:
     _adjudicate_arguments(adjudicate)
     _plan_arguments(plan)
     _slices_arguments(slices)
+    _export_arguments(command(_export))
     for sub in (adjudicate, slices):
         sub.add_argument("--report", metavar="FILE.html", help="also write the HTML report")
     for sub in (run, adjudicate, plan, slices):
@@ -108,6 +110,13 @@ def _slices_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def _export_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("source", help="an audit's folder, or a .safetensors, .gguf or .svec file")
+    parser.add_argument("target", help="a new .safetensors, .gguf or .pt (lm-eval) file")
+    parser.add_argument("--site", help="for a .svec file, which does not record it")
+    parser.add_argument("--model", help="a hub name or folder, if the source names no model")
+
+
 def _given(args: argparse.Namespace, *names: str) -> dict[str, Any]:
     """The flags that the user set, so that defaults live in the functions alone."""
     return {name: value for name in names if (value := getattr(args, name)) is not None}
@@ -119,9 +128,10 @@ def _config(args: argparse.Namespace) -> Any:
     overrides, words = {}, iter(args.extra)
     for word in words:
         key, equals, text = word.removeprefix(_OVERRIDE).partition("=")
-        overrides[key] = value = text if equals else next(words, None)
+        value = text if equals else next(words, None)
         if not word.startswith(_OVERRIDE) or value is None:
             raise InputError(f"Unknown argument {word}. Set a key with {_OVERRIDE}KEY=VALUE.")
+        overrides[key] = value
     return resolve(args.config, overrides)
 
 
@@ -201,4 +211,15 @@ def _slices(args: argparse.Namespace) -> int:
 
     given = _given(args, "error", "correct", "group", "ignore", "seed", "lift", "report")
     _print(args, slices(args.table, **given), show)
+    return 0
+
+
+def _export(args: argparse.Namespace) -> int:
+    """Write a direction in another tool's format."""
+    from sakiko_jax.steering.exchange import load_direction, save_direction
+
+    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
+        save_direction(load_direction(args.source, args.site), args.target, args.model)
+    for warning in caught:
+        print(f"sakiko: {warning.message}", file=sys.stderr)
     return 0

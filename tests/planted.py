@@ -112,3 +112,7 @@ def config_for(model_folder, data):
     config.sites.inject_layer, config.sites.observe_layer = 1, 2
     config.execution.block = 64
     return config
+
+
+def read_reply(text):
+    return next((action for action, word in REPLIES.items() if text.startswith(word)), "unparsed")

@@ -83,6 +83,10 @@ class Chat:
         # The template has written any BOS token already, and a reply has none.
         return self.tokenizer.encode(text, add_special_tokens=False, verbose=False)
 
+    def reply_text(self, ids: Sequence[int]) -> str:
+        """Special tokens are kept, since some open a tool call."""
+        return self.tokenizer.decode(ids)
+
     def call_text(self, name: str, arguments: Any) -> str:
         """A tool call as this model writes it, with no end token."""
         if not self._shows_calls:

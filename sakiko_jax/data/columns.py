@@ -15,7 +15,8 @@ _FLAGS = {
     **dict.fromkeys(("true", "t", "yes", "y", "1", "1.0", "1,0"), True),
     **dict.fromkeys(("false", "f", "no", "n", "0", "0.0", "0,0"), False),
 }
-_GAPS = ("na", "n/a", "#n/a", "nan", "null", "none", "-")  # Only among numbers or flags.
+# Only among numbers or flags.
+_GAPS = ("na", "n/a", "nan", "null", "none", "-", "#n/a", "#div/0!", "#value!", "#ref!", "#num!")
 _NUMBER = r"[-+]?(((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d+)?|inf)"  # Not 007, which is a name.
 _THOUSANDS = r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?"
 
@@ -35,7 +36,7 @@ class Column(NamedTuple):
             codes, distinct = pd.factorize(cells.map(_text, na_action="ignore"))
         if not isinstance(distinct.dtype, pd.StringDtype):
             distinct = pd.Index([_text(value) for value in distinct], "string")
-        stripped = distinct.str.strip()
+        stripped = distinct.str.strip().str.normalize("NFC")
         merged, values = pd.factorize(stripped.where(stripped != ""))
         return cls(str(cells.name), np.append(merged, -1)[codes], values.astype("string"))
 
@@ -55,6 +56,11 @@ class Column(NamedTuple):
         """NaN for a gap; None if the column holds anything else. It takes decimal commas."""
         present = ~self.values.str.casefold().isin(_GAPS)
         words = self.values[present].str.removesuffix("%").str.replace("\u2212", "-")
+        # Spaces between thousands, and points between them when a decimal comma follows.
+        spaced = words.str.fullmatch("[-+]?[1-9]\\d{0,2}([ \u00a0\u202f]\\d{3})+([.,]\\d*)?")
+        dotted = words.str.fullmatch(r"[-+]?[1-9]\d{0,2}(\.\d{3})+,\d+")
+        words = words.where(~spaced, words.str.replace("[ \u00a0\u202f]", "", regex=True))
+        words = words.where(~dotted, words.str.replace(".", ""))
         plain = words.str.fullmatch(_NUMBER).astype(bool)
         if not plain.all():
             decimal = words.str.replace(",", ".")
@@ -71,6 +77,12 @@ class Column(NamedTuple):
         parsed = np.full(len(self.values) + 1, np.nan)
         parsed[:-1][present] = words.astype(float)
         return parsed[self.codes]
+
+    def spoiler(self) -> str | None:
+        """In a column of text whose values mostly start like numbers, one that is no number."""
+        numeric = self.values.str.match("[-+$€£]?[1-9]")
+        odd = self.values[~self.values.str.fullmatch(_NUMBER).astype(bool)]
+        return odd[0] if len(odd) and 2 * numeric.sum() > len(self.values) else None
 
 
 def _text(value: Any) -> str:

@@ -9,6 +9,8 @@ from sakiko_jax.data.chat import Message, Tool, as_function_tool
 from sakiko_jax.data.text import json_lines, parse_json
 from sakiko_jax.errors import InputError
 
+Reshape = Callable[[Any], dict[str, Any]]
+
 MAX_ROWS = 1_000_000
 _FIELDS = ("id", "messages", "tools", "gold", "candidates", "group", "metadata")
 _ROLES = ("system", "user", "assistant", "tool")
@@ -32,22 +34,27 @@ class Decision:
         return {name: getattr(self, name) for name in _FIELDS}
 
 
-def read_decisions(
-    path: str | os.PathLike, reshape: Callable[[dict[str, Any]], dict[str, Any]] = dict
-) -> list[Decision]:
+def read_decisions(path: str | os.PathLike, reshape: Reshape = dict) -> list[Decision]:
     """Reads JSON Lines. `reshape` puts each object of another schema into ours."""
+    lines = ((f"{path}, line {number}", value) for number, value in json_lines(path))
+    if not (decisions := parse_all(lines, reshape)):
+        raise InputError(f"{path} has no rows.")
+    return decisions
+
+
+def parse_all(rows: Iterable[tuple[str, Any]], reshape: Reshape) -> list[Decision]:
+    """From objects, each with where it was read."""
     decisions = []
-    for number, value in json_lines(path):
-        origin = f"{path}, line {number}"
+    for number, (origin, value) in enumerate(rows, start=1):
+        if number > MAX_ROWS:
+            raise InputError(f"{origin}: the limit is {MAX_ROWS:,} rows.")
         try:
-            decisions.append(parse(reshape(value), default_id=len(decisions) + 1, origin=origin))
+            decisions.append(parse(reshape(value), default_id=number, origin=origin))
+        except KeyError as error:
+            raise InputError(f"{origin}: the field {error} is missing.") from error
         except InputError as error:
             raise InputError(f"{origin}: {error}.") from error
-        if len(decisions) > MAX_ROWS:
-            raise InputError(f"{path} has over {MAX_ROWS:,} rows, which is the limit.")
-    if not decisions:
-        raise InputError(f"{path} has no rows.")
-    _check_unique(decisions)
+    check_unique(decisions)
     return decisions
 
 
@@ -130,7 +137,7 @@ def _call(call: Any) -> dict[str, Any]:
     return parsed | ({"id": call["id"]} if "id" in call else {})
 
 
-def _check_unique(decisions: Iterable[Decision]) -> None:
+def check_unique(decisions: Iterable[Decision]) -> None:
     first: dict[str, Decision] = {}
     for decision in decisions:
         if (earlier := first.setdefault(decision.id, decision)) is not decision:

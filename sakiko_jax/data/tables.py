@@ -5,6 +5,7 @@ import json
 import mmap
 import os
 from pathlib import Path
+from typing import TypeAlias
 
 import pandas as pd
 import pyarrow as pa
@@ -18,7 +19,7 @@ MAX_ROWS, MAX_COLUMNS = 50_000_000, 20_000
 _DELIMITERS = ",\t;|"
 _WIDE = 64  # Past this many columns, text is stored as codes to save memory.
 
-Source = pd.DataFrame | str | os.PathLike
+Source: TypeAlias = pd.DataFrame | str | os.PathLike
 
 
 def read_table(source: Source) -> pd.DataFrame:
@@ -73,7 +74,7 @@ def _read(path: Path) -> pd.DataFrame:
             ".csv": _delimited,
             ".tsv": _delimited,
             ".txt": _delimited,
-            ".json": _json,
+            ".json": json_table,
             ".jsonl": _json_lines,
             ".ndjson": _json_lines,
             ".parquet": _parquet,
@@ -101,7 +102,7 @@ def _json_lines(path: Path) -> pd.DataFrame:
     return pd.DataFrame([row for _, row in json_lines(path)], dtype=object)
 
 
-def _json(path: Path) -> pd.DataFrame:
+def json_table(path: Path) -> pd.DataFrame:
     try:
         value = parse_json(path.read_text(encoding="utf-8-sig"))
     except json.JSONDecodeError as error:
@@ -119,6 +120,8 @@ def _delimited(path: Path) -> pd.DataFrame:
     with path.open(encoding="utf-8-sig") as file:
         filled = (pair for pair in enumerate(file, 1) if pair[1].strip(f" \n{_DELIMITERS}"))
         line, header = next(filled, (0, ""))
+        if header.startswith("sep="):  # A hint for Excel.
+            line, header = next(filled, (0, ""))
     if not header:
         return pd.DataFrame()
     delimiter = max(_DELIMITERS, key=lambda d: len(next(csv.reader([header], delimiter=d))))

@@ -10,7 +10,7 @@ _LICENCES = ("paper", "strict")
 
 def show(result: dict[str, Any]) -> None:
     rates = ", ".join(f"{k.replace('_', ' ')} {v:.3g}" for k, v in result["scenario"].items())
-    say(f"Test rows for a {result['power']:.0%} chance of ADMIT", "bold")
+    say(f"Test rows to be admitted {result['power']:.0%} of the time", "bold")
     say(f"If the true rates are: {rates}.")
     rows = [
         [name, *("-" if count is None else number(count) for count in result[name].values())]

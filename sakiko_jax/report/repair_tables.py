@@ -98,7 +98,7 @@ def discovery(result: Result) -> Table:
         [channel_name(c), *_numbers(c, *keys), "yes" if c["supported"] else "no"]
         for c in result["development"]["discovered"]
     ]
-    titles = [key.replace("_", " ").capitalize() for key in keys]
+    titles = "Train errors", "Train refs", "Dev errors", "Dev refs"
     return Table(["Gold → baseline", *titles, "Supported"], rows)
 
 

@@ -44,7 +44,8 @@ def _against_holdout(axes: Axes, result: Result) -> None:
         kind = "confirmed" if finding["name"] in confirmed else "not held"
         points[kind].append([finding["discovery_lift"], finding["holdout_lift"]])
     for (label, xy), colour in zip(points.items(), (NEUTRAL, SIDEWAYS, GOOD), strict=True):
-        axes.scatter(*np.reshape(xy, (-1, 2)).T, s=12, color=colour, label=label, linewidths=0)
+        x, y = np.reshape(xy, (-1, 2)).T
+        axes.scatter(x, y, s=12, color=colour, label=label, linewidths=0)
     axes.axline((0, 0), slope=1, color=NEUTRAL, linewidth=0.8)
     axes.axhline(0, color=NEUTRAL, linewidth=0.8)
     axes.set(xlabel="Lift on discovery", ylabel="Lift on holdout")

@@ -39,6 +39,8 @@ def reasons(result: Result) -> list[str]:
         lines.append("There are too many descriptors to try them in pairs.")
     if left_out := result["left_out"]:
         lines.append(f"Left out: {', '.join(f'{name} ({why})' for name, why in left_out.items())}.")
+    for name, value in result["not_numbers"].items():
+        lines.append(f"{name} is read as categories, because {value!r} is no number.")
     if result.get("looks", 1) > 1:
         lines.append(f"By your ledger, {result['looks']} plans have opened these rows.")
     return [*lines, CAVEAT]

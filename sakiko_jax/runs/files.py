@@ -51,7 +51,7 @@ def read_json(path: Path) -> dict[str, Any]:
         value = json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
         raise InputError(f"{path} cannot be read: {error}") from error
-    _check_format(path, value.pop("format", None) if isinstance(value, dict) else None)
+    check_format(path, value.pop("format", None) if isinstance(value, dict) else None)
     return value
 
 
@@ -64,11 +64,11 @@ def write_table(path: Path, frame: pd.DataFrame) -> None:
 
 def read_table(path: Path) -> pd.DataFrame:
     table = pq.read_table(path)
-    _check_format(path, int((table.schema.metadata or {}).get(_FORMAT_KEY, 0)))
+    check_format(path, int((table.schema.metadata or {}).get(_FORMAT_KEY, 0)))
     return table.to_pandas()
 
 
-def _check_format(path: Path, version: Any) -> None:
+def check_format(path: Path, version: Any) -> None:
     if version != FORMAT:
         raise InputError(
             f"{path} has format {version}, and this release reads format {FORMAT}. "

@@ -16,7 +16,9 @@ from sakiko_jax.runs import checkpoints, files, looks
 from sakiko_jax.runs.ledger import Ledger
 
 _SHARD_ROWS = 500_000
-_OURS = "checkpoints ledger records report.html result.json rows seal.json sealed"
+_OURS = (
+    "checkpoints direction.safetensors ledger records report.html result.json rows seal.json sealed"
+)
 
 
 class RunFolder:

@@ -36,7 +36,8 @@ class Ledger:
 
     def problems(self) -> list[str]:
         """Every break in the chain, and every vouched file that is gone or changed."""
-        found, previous = [], None
+        found: list[str] = []
+        previous = None
         for path in self._paths():
             try:
                 entry = files.read_json(path)

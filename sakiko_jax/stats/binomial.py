@@ -56,10 +56,10 @@ def fisher(events: int, trials: int, other_events: int, other_trials: int) -> fl
 
 
 @jax.jit
-def _tail(k: ArrayLike, drawn: ArrayLike, marked: ArrayLike, left: ArrayLike) -> Float[Array, ""]:
+def _tail(k: Array, drawn: Array, marked: Array, left: Array) -> Float[Array, ""]:
     """The hypergeometric tail from `k` away from the mean."""
 
-    def log_choose(n: ArrayLike, r: ArrayLike) -> Array:
+    def log_choose(n: Array, r: Array) -> Array:
         logged = gammaln(n + 1.0) - gammaln(r + 1.0) - gammaln(n - r + 1.0)
         return jnp.where((r >= 0) & (r <= n), logged, -jnp.inf)
 

@@ -63,7 +63,7 @@ class Bootstrap:
         self, above: Int[np.ndarray, " 1+draws"], below: Int[np.ndarray, " 1+draws"]
     ) -> Estimate:
         """The ratio of two rows of `resample`. Draws in which it is undefined are left out."""
-        if not (defined := np.count_nonzero(below[1:])):
+        if not (defined := int(np.count_nonzero(below[1:]))):
             return Estimate(ratio(above[0], below[0]), None, None)
         order = 1 + np.asarray(_ascending(above[1:], below[1:]))
         # Each bound is one draw's own ratio, not a blend of two, and so as exact as the value.

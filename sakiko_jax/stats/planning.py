@@ -20,7 +20,7 @@ from sakiko_jax.stats.licence import LICENCES, Rules
 from sakiko_jax.stats.precision import float64, frozen_stream, ratio
 
 if TYPE_CHECKING:
-    from jaxtyping import Array, Bool, Int
+    from jaxtyping import Array, Bool, Float, Int
 
 MAX_ROWS = 1_000_000
 _NODES = 64  # Of the integral in `_chance_of_low_hit`.

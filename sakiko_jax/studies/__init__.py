@@ -2,6 +2,7 @@
 
 import importlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple, Protocol, cast
 
 from ml_collections import ConfigDict, FrozenConfigDict
@@ -28,7 +29,8 @@ class Study(Protocol):
     def result(self, folder: RunFolder) -> dict[str, Any]:
         """A function of the folder's plan, seal and records alone."""
 
-    def report(self, folder: RunFolder, result: dict[str, Any]) -> str: ...
+    def outputs(self, folder: RunFolder, result: dict[str, Any]) -> dict[Path, bytes]:
+        """The report, and any other files that follow from the result."""
 
     def show(self, result: dict[str, Any]) -> None: ...
 

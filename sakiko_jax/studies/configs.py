@@ -8,14 +8,14 @@ import os
 import runpy
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from ml_collections import ConfigDict, FrozenConfigDict
 
 from sakiko_jax import studies
 from sakiko_jax.errors import InputError
 
-Config = ConfigDict | str | os.PathLike
+Config: TypeAlias = ConfigDict | str | os.PathLike
 Rule = tuple[Callable[[Any], bool], str]
 """A test of a value, and what the test asks for."""
 
@@ -85,6 +85,7 @@ def planned(config: FrozenConfigDict) -> dict[str, Any]:
     """
     values = config.to_dict()
     del values["execution"], values["model"], values["data"]["path"]
+    values.get("direction", {}).pop("path", None)
     return values
 
 
@@ -123,7 +124,9 @@ def _typed(default: Any, value: Any, key: str) -> Any:
     if isinstance(default, dict) and isinstance(value, dict):
         return {name: _typed("", text, f"{key}.{name}") for name, text in value.items()}
     if isinstance(default, tuple) and isinstance(value, tuple | list):
-        return tuple(_typed(default[0] if default else "", item, key) for item in value)
+        # An empty default says nothing of its items, which may then be names or whole numbers.
+        items = ((default[0] if default else 0 if type(x) is int else "", x) for x in value)
+        return tuple(_typed(like, item, key) for like, item in items)
     if isinstance(default, float) and type(value) in (int, float) and math.isfinite(value):
         return float(value)
     if isinstance(default, str) and isinstance(value, os.PathLike):

@@ -17,7 +17,7 @@ from sakiko_jax.interventions import Edit
 from sakiko_jax.report.progress import progress_bar
 from sakiko_jax.runs import checkpoints, files
 from sakiko_jax.runs.checkpoints import Arrays
-from sakiko_jax.studies.subject import Subject
+from sakiko_jax.studies.subject import Scorer
 
 # Tokens through the whole model between checkpoints: a few minutes for a small model on a CPU.
 _CPU_TOKENS, _ACCELERATOR_TOKENS = 40_000, 4_000_000
@@ -37,9 +37,10 @@ class _Unit(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Passes:
-    subject: Subject
+    subject: Scorer
     folder: Path
     checkpoint_tokens: int = 0
+    experts: tuple[int, ...] = ()  # Every edit is gated on these.
 
     def baseline(
         self, title: str, rows: Sequence[Encoded], points: Sequence[Point]
@@ -81,7 +82,7 @@ class Passes:
             pieces = np.ceil(len(directions) * tokens * per_token / self._budget)
             step = _ARM_STEP * int(np.ceil(len(directions) / pieces / _ARM_STEP))
             for arms in (slice(a, a + step) for a in range(0, len(directions), step)):
-                edit = Edit("add", *point, directions[arms], strengths[arms])
+                edit = Edit("add", *point, directions[arms], strengths[arms], experts=self.experts)
                 numbers = hashlib.sha256(edit.direction.tobytes() + edit.strength.tobytes())
                 compute = functools.partial(self._scored, part, edit)
                 key = [part, point, numbers.hexdigest()]

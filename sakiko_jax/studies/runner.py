@@ -49,7 +49,8 @@ def run(
             prepared.test(folder)
         result = _result(study, folder)
         files.write_json(folder.result_path, result)
-        files.write(folder.report_path, study.report(folder, result).encode(errors="replace"))
+        for path, content in study.outputs(folder, result).items():
+            files.write(path, content)
     return result
 
 

@@ -11,7 +11,7 @@ from jaxtyping import Float
 from ml_collections import FrozenConfigDict
 
 from sakiko_jax.data.chat import Chat, Message, Tool
-from sakiko_jax.engine import gradients, scoring
+from sakiko_jax.engine import generation, gradients, scoring
 from sakiko_jax.engine.batching import Batching
 from sakiko_jax.engine.request import Candidates, Prompts
 from sakiko_jax.engine.scoring import Captures, Point, Progress
@@ -20,6 +20,7 @@ from sakiko_jax.models import loading
 from sakiko_jax.models.model import Model, load_tokenizer
 
 DEFAULT_MODEL = "ibm-granite/granite-4.0-350m"
+LOCAL = "local folder"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,18 +33,22 @@ class Identity:
     layers: int
     width: int
     max_length: int
+    vocab: int
+    short_length: int  # See `Spec`.
+    experts: tuple[int, ...]  # How many each layer has.
 
 
 class Encoder(Protocol):
     def describe(self) -> dict[str, str]: ...
     def prompt_ids(self, messages: Sequence[Message], tools: Sequence[Tool]) -> list[int]: ...
     def text_ids(self, text: str) -> list[int]: ...
+    def reply_text(self, ids: Sequence[int]) -> str: ...
     def call_text(self, name: str, arguments: Any) -> str: ...
     @property
     def call_opener(self) -> str: ...
 
 
-class Subject(Protocol):
+class Scorer(Protocol):
     """The methods mean what the engine's functions of the same names do."""
 
     @property
@@ -68,6 +73,15 @@ class Subject(Protocol):
         point: Point,
         progress: Progress,
     ) -> Float[np.ndarray, "rows D"]: ...
+
+
+class Subject(Scorer, Protocol):
+    def capture(self, prompts: Prompts, points: Sequence[Point]) -> Captures: ...
+
+    def generate(
+        self, prompts: Prompts, edit: Edit | None, max_tokens: int, progress: Progress
+    ) -> list[list[list[int]]]:
+        """By arm, of which there is one with no edit, and by row. End tokens are left off."""
 
 
 def model_keys() -> dict[str, Any]:
@@ -97,9 +111,17 @@ class Ported:
         revision = loading.revision_of(folder)
         self._load = functools.cache(lambda: model or loading.load(name, dtype.name, revision))
         # A path is no part of a plan; the revision then holds a hash of the files.
-        shown = "local folder" if Path(name).is_dir() else name
+        shown = LOCAL if Path(name).is_dir() else name
         self.identity = Identity(
-            shown, revision, dtype.name, len(spec.blocks), spec.width, spec.max_length
+            shown,
+            revision,
+            dtype.name,
+            len(spec.blocks),
+            spec.width,
+            spec.max_length,
+            spec.vocab,
+            spec.short_length,
+            tuple(b.experts.count if b.experts else 0 for b in spec.blocks),
         )
         self.encoder = Chat(load_tokenizer(str(folder)), date)
 
@@ -129,3 +151,16 @@ class Ported:
         return gradients.gradient(
             model, prompts, candidates, weights, *point, batching=batching, progress=progress
         )
+
+    def capture(self, prompts: Prompts, points: Sequence[Point]) -> Captures:
+        return scoring.capture(self._load(), prompts, points, batching=self._batching)
+
+    def generate(
+        self, prompts: Prompts, edit: Edit | None, max_tokens: int, progress: Progress
+    ) -> list[list[list[int]]]:
+        model, batching = self._load(), self._batching
+        replies = generation.generate(
+            model, prompts, edit, max_tokens=max_tokens, batching=batching, progress=progress
+        )
+        ends, arms = model.end_tokens, replies if edit else [replies]
+        return [[[token for token in reply if token not in ends] for reply in arm] for arm in arms]

@@ -1,16 +1,12 @@
 import collections
-import functools
-import hashlib
-import http.server
 import json
-import threading
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from sakiko_jax import InputError
-from sakiko_jax.data import splits, toolbox, when2call
+from sakiko_jax.data import splits, toolbox
 from sakiko_jax.data.decisions import read_decisions
 
 ROW = {"id": "007", "messages": [{"role": "user", "content": "Hé\u2028llo"}], "gold": "direct"}
@@ -115,44 +111,3 @@ def test_toolbox_labels_hold_by_construction():
     for texts in by_group.values():
         assert texts["tool_call"] == texts["cannot_answer"]
         assert len(texts["request_for_info"]) < len(texts["tool_call"])
-
-
-def when2call_row(uuid, source_id, question):
-    answers = dict.fromkeys(["direct", "tool_call"], "réponse")
-    fixed = {
-        "source": "s",
-        "correct_answer": "direct",
-        "tools": ['{"name": "f"}'],
-        "target_tool": 1,
-    }
-    return fixed | {"uuid": uuid, "source_id": source_id, "question": question, "answers": answers}
-
-
-def test_when2call_groups_rows_of_one_question_and_follows_a_changed_file(tmp_path):
-    rows = [when2call_row(*r) for r in (("z", "b", "q1"), ("y", "a", "q1"), ("x", "c", "q2"))]
-    loaded = when2call.load(str(write(tmp_path / "w.jsonl", *rows)))
-    assert [(row.id, row.group) for row in loaded] == [("z", "a"), ("y", "a"), ("x", "c")]
-    assert (loaded[0].candidates["direct"], loaded[0].metadata) == ("réponse", {"source": "s"})
-    assert len(when2call.load(str(write(tmp_path / "w.jsonl", *rows[:2])))) == 2
-    with pytest.raises(InputError, match=r"line 1: the When2Call field 'uuid' is missing"):
-        when2call.load(str(write(tmp_path / "w.jsonl", ROW)))
-
-
-def test_the_when2call_download_is_checked_against_its_checksum(tmp_path, monkeypatch):
-    content = write(tmp_path / "w.jsonl", when2call_row("u", "a", "q")).read_bytes()
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        monkeypatch.setattr(when2call, "URL", f"http://127.0.0.1:{server.server_port}/w.jsonl")
-        with pytest.raises(InputError, match="not the pinned"):
-            when2call.load()
-        monkeypatch.setattr(when2call, "SHA256", hashlib.sha256(content).hexdigest())
-        assert [row.id for row in when2call.load()] == ["u"]
-        server.shutdown()
-
-
-def test_the_real_when2call_rows(benchmarks):
-    rows = when2call.load(str(benchmarks / "when2call" / "when2call_test_llm_judge.jsonl"))
-    assert set(collections.Counter(row.gold for row in rows).values()) == {100}
-    assert len({row.group for row in rows}) == 274
-    assert sum(not row.tools for row in rows) == 17

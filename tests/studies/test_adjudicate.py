@@ -100,7 +100,7 @@ def spreadsheet(log, path):
         fired=log["fired"].map({True: "YES", False: "no"}), gold=" " + log["gold"] + " "
     )
     text = untidy.rename(columns=str.upper).to_csv(sep=";", index=False, lineterminator="\r\n")
-    path.write_text(f"\r\n{text};;;;;\r\n \r\n", "utf-8-sig", newline="")
+    path.write_text(f"sep=;\r\n\r\n{text};;;;;\r\n \r\n", "utf-8-sig", newline="")
 
 
 @pytest.mark.parametrize(
@@ -252,6 +252,12 @@ def test_drift_is_flagged_where_it_happens():
     assert periods[2]["broken"] == pytest.approx(
         {"value": 30 / 211, "low": 0.097, "high": 0.19}, abs=0.006
     )
+
+
+@pytest.mark.parametrize("day", ["01/02/2026", "1.2.2026", "Feb 1, 2026"])
+def test_dates_that_cannot_be_ordered_are_refused(day):
+    with pytest.raises(sj.InputError, match="year first"):
+        sj.adjudicate(log_of().assign(day=day), by="day")
 
 
 def test_a_frozen_plan_fixes_the_terms_and_counts_the_logs(tmp_path):

@@ -150,6 +150,19 @@ def test_each_estimator_and_the_harder_nulls(config, tmp_path, estimator):
     assert set(result["harder_nulls"]) == {"covariance", "shuffled"}
 
 
+def test_decisions_can_be_read_from_generation(config, tmp_path, audit):
+    config.readout.update(parser="tests.planted:read_reply", max_tokens=2)
+    with pytest.raises(sj.InputError, match="must include 'unparsed'"):
+        sj.freeze(config, tmp_path)
+    config.readout.actions += ("unparsed",)
+    config.direction.estimator, config.arms.random = "difference_of_means", 0
+    config.dose.grid = (4.0,)
+    result = sj.run(config, tmp_path)
+    assert (result["failed"], result["counts"]) == ([], audit[1]["counts"])
+    assert "score_shift" not in [arm["name"] for arm in result["arms"]]
+    assert sj.verify(tmp_path) == []
+
+
 def test_several_channels_each_repair_their_own_rows(config, tmp_path):
     config.channels.update(steered=2, priority="probability", primary="request_for_info:tool_call")
     config.support.update(train_errors=40, train_references=40)

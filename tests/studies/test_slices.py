@@ -9,7 +9,7 @@ import sakiko_jax as sj
 from experiments import calibration
 from sakiko_jax.cli import main
 from sakiko_jax.report.slices_summary import leaders
-from sakiko_jax.studies.slices import janus, lookups
+from sakiko_jax.studies.slices import features, janus, lookups
 
 
 def table_of(cause, rows=1600):
@@ -62,6 +62,19 @@ def test_order_format_and_spelling_change_nothing(tmp_path):
     untidy.to_csv(tmp_path / "t.csv", sep=";", decimal=",", na_rep="N/A", index=False)
     assert sj.slices(tmp_path / "t.csv", correct="WRONG") == expected
     assert sj.slices(table, "wrong", seed=1)["survivors"] != expected["survivors"]
+
+
+@pytest.mark.parametrize("text", ["1234.5", "1234,5", "1,234.5", "1.234,5", "1\u00a0234,5"])
+def test_numbers_as_people_write_them(text):
+    np.testing.assert_array_equal(
+        features.of(pd.Series([text, "#DIV/0!"])).values, [1234.5, np.nan]
+    )
+
+
+def test_a_value_that_spoils_a_column_of_numbers_is_named():
+    table = table_of("long").astype({"cost": object})
+    table.loc[5, "cost"] = "about 3"
+    assert sj.slices(table, "wrong", pairs=False)["not_numbers"] == {"cost": "about 3"}
 
 
 def test_a_wide_file_reads_as_its_frame_does(tmp_path):

@@ -28,12 +28,14 @@ class Treatment:
     router: Router
     directions: dict[str, Float[np.ndarray, " D"]]
     budget: float
-    margin_shift: float
+    margin_shift: float | None  # None for generated decisions, which have no scores to shift.
 
 
 def arm_names(choices: dict[str, Any]) -> list[str]:
     """The arms of a sealed plan. All but `score_shift` run the model."""
-    fixed = ["zero", "real", "reversed", "wrong_layer", "ungated", "score_shift"]
+    fixed = ["zero", "real", "reversed", "wrong_layer", "ungated"]
+    if choices["channels"][0]["margin_shift"] is not None:
+        fixed.append("score_shift")
     return list(dict.fromkeys(fixed + choices["channels"][0]["directions"]))
 
 
@@ -80,8 +82,9 @@ def run_arms(
         add("Wrong-layer arm", fired, sites.observe, {"wrong_layer": (real, budget)})
         add("Ungated arm", (ungated == i) & ~fired, sites.inject, {"ungated": (real, budget)})
         scores["ungated"][fired & (ungated == i)] = scores["real"][fired & (ungated == i)]
-        scores["score_shift"][fired, treatment.gold] += treatment.margin_shift / 2
-        scores["score_shift"][fired, treatment.router.source] -= treatment.margin_shift / 2
+        if treatment.margin_shift is not None:
+            scores["score_shift"][fired, treatment.gold] += treatment.margin_shift / 2
+            scores["score_shift"][fired, treatment.router.source] -= treatment.margin_shift / 2
 
     ties = scores["zero"].argmax(axis=-1) != test.prediction
     touched = {name: (ungated if name == "ungated" else gated) != NOBODY for name in names}

@@ -5,7 +5,9 @@ import math
 
 from ml_collections import ConfigDict, FrozenConfigDict
 
+from sakiko_jax.data import benchmarks
 from sakiko_jax.data.chat import DATE
+from sakiko_jax.data.readers import UNPARSED
 from sakiko_jax.errors import InputError
 from sakiko_jax.interventions import SITES
 from sakiko_jax.studies import configs
@@ -19,13 +21,21 @@ def default_config() -> ConfigDict:
         "study": "repair",
         "seed": 0,
         "go_on_past_gates": False,
-        "data": {"source": "jsonl", "path": "", "splits": (0.55, 0.30, 0.15), "max_tokens": 8192},
+        "data": {
+            "source": "jsonl",
+            "path": "",
+            "splits": (0.55, 0.30, 0.15),
+            "max_tokens": 8192,
+            "sample": 0,
+        },
         "readout": {
             "actions": ("tool_call", "request_for_info", "cannot_answer", "direct"),
             "candidates": {},
             "call_syntax": "dataset",
             "system": "You are a helpful assistant.",
             "date": DATE,
+            "parser": "",
+            "max_tokens": 256,
         },
         "channels": {"primary": "", "steered": 1, "priority": "order"},
         "support": {
@@ -40,6 +50,7 @@ def default_config() -> ConfigDict:
             "inject_depth": 16 / 27,
             "observe_layer": None,
             "inject_layer": None,
+            "experts": (),
         },
         "router": {
             "c": 1.0,
@@ -47,7 +58,7 @@ def default_config() -> ConfigDict:
             "thresholds": (0.4, 0.5, 0.6, 0.7, 0.8),
             "min_precision": 0.5,
         },
-        "direction": {"estimator": "gradient", "transition": ""},
+        "direction": {"estimator": "gradient", "transition": "", "path": ""},
         "dose": {"grid": (0.125, 0.25, 0.5, 1.0, 2.0), "min_exits": 10},
         "arms": {"random": 59, "covariance": 0, "shuffled": 0},
         "zero_arm": {"factor": 4.0, "floor": 1e-3},
@@ -64,7 +75,10 @@ def _is_date(text: str) -> bool:
 
 
 _RULES: dict[str, configs.Rule] = {
-    "data.source": one_of("jsonl", "when2call", "toolbox", "log"),
+    "data.source": one_of("jsonl", "toolbox", "log", *benchmarks.NAMES),
+    "data.sample": NOT_NEGATIVE,
+    "readout.max_tokens": POSITIVE,
+    "sites.experts": (lambda x: all(isinstance(e, int) for e in x), "whole numbers"),
     "data.splits": (
         lambda x: len(x) == 3 and min(x) > 0 and math.isclose(sum(x), 1),
         "three shares (train, dev, test) that add up to 1",
@@ -97,6 +111,15 @@ def check(config: FrozenConfigDict) -> None:
         parse_channel(config.channels.primary, actions)
     if config.direction.transition:
         parse_cell(config.direction.transition, actions)
+    if config.direction.path and config.arms.shuffled:
+        raise InputError("arms.shuffled refits the direction, so it cannot go with direction.path.")
+    if config.readout.parser and UNPARSED not in actions:
+        raise InputError(f"With readout.parser, readout.actions must include {UNPARSED!r}.")
+    fits_gradient = config.direction.estimator == "gradient" and not config.direction.path
+    if config.readout.parser and fits_gradient:
+        raise InputError(
+            "Generated decisions have no gradient. Set direction.estimator to difference_of_means."
+        )
     if unknown := sorted(set(config.readout.candidates) - set(actions)):
         raise InputError(
             f"readout.candidates names {unknown[0]!r}, which is not in readout.actions."

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Float
 from ml_collections import FrozenConfigDict
 
 from sakiko_jax import stats
@@ -25,8 +26,12 @@ def develop(
     sites: Sites,
     config: FrozenConfigDict,
     passes: Passes,
+    given: Float[np.ndarray, " D"] | None,
 ) -> tuple[dict[str, Any], Arrays, pd.DataFrame]:
-    """What to seal: the choices, their arrays, and the rows that they came from."""
+    """What to seal: the choices, their arrays, and the rows that they came from.
+
+    `given` is a direction made elsewhere, to use instead of fitting one.
+    """
     actions = config.readout.actions
     both = Baseline.measure("Baseline on train and dev", train_rows + dev_rows, sites, passes)
     if not np.isfinite(both.scores).all():
@@ -38,7 +43,7 @@ def develop(
     for channel in _to_steer(discovered, config):
         # Only the primary channel may go on past a gate; a secondary one that fails is left out.
         go_on = config.go_on_past_gates and not developed
-        chosen, found = _develop_channel(channel, train, dev, sites, config, passes, go_on)
+        chosen, found = _develop_channel(channel, train, dev, sites, config, passes, given, go_on)
         arrays |= {f"{len(developed)}-{name}": array for name, array in found.items()}
         developed.append(discovered[channel] | chosen)
         if not developed[0]["steered"]:
@@ -93,6 +98,7 @@ def _develop_channel(
     sites: Sites,
     config: FrozenConfigDict,
     passes: Passes,
+    given: Float[np.ndarray, " D"] | None,
     go_on: bool,
 ) -> tuple[dict[str, Any], Arrays]:
     failed: list[str] = []
@@ -103,18 +109,19 @@ def _develop_channel(
         return not (passed or go_on)
 
     estimable = train.cell(channel).any() and (
-        config.direction.estimator == "gradient"
+        given is not None
+        or config.direction.estimator == "gradient"
         or estimation.contrast_rows(channel, train, config).any()
     )
     supported = estimable and _support(channel, train, dev, config)["supported"]
-    if stops_at("support", supported) or not estimable:
+    if stops_at("support", bool(supported)) or not estimable:
         return chosen, {}
 
     gate, chosen["router"] = router.fit(channel, train, dev, config.router)
     if stops_at("router", gate.threshold is not None):
         return chosen, {}
 
-    vectors = estimation.estimate(channel, train, sites, config, passes)
+    vectors = estimation.estimate(channel, train, sites, config, passes, given)
     fired = gate.fires(train) if gate.fires(train).any() else train.cell(channel)
     chosen["scale"] = scale = float(np.median(np.linalg.norm(train.injected[fired], axis=-1)))
     chosen |= dose.choose(

@@ -54,7 +54,7 @@ def choose(
     chosen = passing[0] if passing else leads.index(max(leads))
     change = (scores[1 + chosen] - dev.scores)[fired & dev.cell(channel)]
     margins = change[:, channel[0]] - change[:, channel[1]]
-    return {
+    found = {
         "dose": grid[chosen],
         "dose_passed": bool(passing),
         "budget": float(strengths[1 + chosen]),
@@ -62,6 +62,8 @@ def choose(
         "zero_tolerance": _tolerance(scores[0] - dev.scores, config, passes.subject.identity.dtype),
         "dose_curve": curve,
     }
+    # Generated decisions have no scores: there is no margin, and any change fails the zero arm.
+    return found | ({"margin_shift": None, "zero_tolerance": 0.0} if config.readout.parser else {})
 
 
 def _tolerance(drift: Float[np.ndarray, "rows K"], config: FrozenConfigDict, dtype: str) -> float:

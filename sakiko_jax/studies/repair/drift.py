@@ -1,5 +1,6 @@
 """Destination rates per day or release, and whether they have drifted."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from sakiko_jax.studies.repair.log import Entries, as_own_channel
 from sakiko_jax.studies.repair.terms import Channel
 
 MAX_PERIODS = 1000
+_YEAR_LAST = re.compile(r"\w{1,9}[-/. ]\w{1,9},?[-/. ](19|20)\d\d")
 _LEVEL = 0.05  # The chance of any flag in a log with no drift is at most this.
 # Each rate's events and trials, as fields of `Counts`.
 _RATES = {
@@ -33,6 +35,8 @@ def by_period(
             f"{MAX_PERIODS:,}. Round timestamps to days."
         )
     names = sorted(periods.unique(), key=natural_order)
+    if year_last := next(filter(_YEAR_LAST.fullmatch, names), None):
+        raise InputError(f"Dates like {year_last} cannot be put in order. Write them year first.")
     part = pd.Index(names).get_indexer(periods)
     decisions = (real.gold, real.baseline, real.prediction) if channel else as_own_channel(real)
     table = stats.count_by(part, len(names), *decisions, channel or (0, 1), real.fired)

@@ -1,6 +1,7 @@
 """A channel's direction and its control directions, from train rows alone."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 from ml_collections import FrozenConfigDict
@@ -21,12 +22,20 @@ def contrast_rows(channel: Channel, train: Baseline, config: FrozenConfigDict) -
 
 
 def estimate(
-    channel: Channel, train: Baseline, sites: Sites, config: FrozenConfigDict, passes: Passes
+    channel: Channel,
+    train: Baseline,
+    sites: Sites,
+    config: FrozenConfigDict,
+    passes: Passes,
+    given: Float[np.ndarray, " D"] | None,
 ) -> Arrays:
     """The real direction and each control's, by arm name."""
     errors, references = train.cell(channel), train.references(channel)
     stream = frozen_stream(config.seed)
-    if config.direction.estimator == "gradient":
+    shuffled: list[Float[Array, " D"]] = []
+    if given is not None:
+        real = jnp.asarray(given)
+    elif config.direction.estimator == "gradient":
         pairs = [
             Encoded(r.prompt, [r.candidates[k] for k in channel]) for r in train.encoded(errors)
         ]

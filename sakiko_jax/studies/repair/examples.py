@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ml_collections import FrozenConfigDict
 
-from sakiko_jax.data import splits, toolbox
+from sakiko_jax.data import benchmarks, splits, toolbox
 from sakiko_jax.data.decisions import Decision, read_decisions
 from sakiko_jax.errors import InputError
 from sakiko_jax.studies.passes import Encoded
@@ -29,10 +29,8 @@ class Example(NamedTuple):
 def read(config: FrozenConfigDict) -> list[Decision]:
     """Sorted by id, so that nothing depends on the order of a file."""
     data = config.data
-    if data.source == "when2call":
-        from sakiko_jax.data import when2call  # Imports TFDS.
-
-        decisions = when2call.load(data.path)
+    if data.source in benchmarks.NAMES:
+        decisions = benchmarks.load(data.source, data.path)
     elif data.source == "toolbox":
         if data.path:
             raise InputError("This config generates its rows. For data.path, use own_data.")
@@ -50,7 +48,8 @@ def read(config: FrozenConfigDict) -> list[Decision]:
                     f"{decision.origin}: the {what} {label!r} is not one of readout.actions "
                     f"({', '.join(actions)})."
                 )
-    return sorted(decisions, key=lambda decision: decision.id)
+    sample = sorted(decisions, key=lambda d: splits.shuffle_key(config.seed, f"sample {d.id}"))
+    return sorted(sample[: data.sample or None], key=lambda decision: decision.id)
 
 
 def split_and_encode(
@@ -79,6 +78,18 @@ def _encode(decision: Decision, config: FrozenConfigDict, subject: Subject) -> E
     if readout.system and messages[0]["role"] != "system":
         messages = [{"role": "system", "content": readout.system}, *messages]
     prompt = encoder.prompt_ids(messages, decision.tools)
+    if readout.parser:
+        _check_length(decision, len(prompt) + readout.max_tokens, config, subject)
+        if (
+            len(prompt)
+            <= (switch := subject.identity.short_length)
+            < len(prompt) + readout.max_tokens
+        ):
+            raise InputError(
+                f"its reply could pass {switch:,} tokens, where LongRoPE changes its table. Lower "
+                "readout.max_tokens"
+            )
+        return Encoded(prompt, [[] for _ in readout.actions])
     texts = [_candidate(decision, action, readout, encoder) for action in readout.actions]
     candidates = [encoder.text_ids(text) for text in texts]
     if not all(candidates):
@@ -87,7 +98,13 @@ def _encode(decision: Decision, config: FrozenConfigDict, subject: Subject) -> E
         a for a, c in zip(readout.actions, candidates, strict=True) if candidates.count(c) > 1
     ]:
         raise InputError(f"the candidates for {' and '.join(twins)} are the same")
-    length = len(prompt) + max(map(len, candidates))
+    _check_length(decision, len(prompt) + max(map(len, candidates)), config, subject)
+    return Encoded(prompt, candidates)
+
+
+def _check_length(
+    decision: Decision, length: int, config: FrozenConfigDict, subject: Subject
+) -> None:
     limits = {"data.max_tokens": config.data.max_tokens, "the model": subject.identity.max_length}
     for whose, limit in limits.items():
         if length > limit:
@@ -95,7 +112,6 @@ def _encode(decision: Decision, config: FrozenConfigDict, subject: Subject) -> E
                 f"the row {decision.id!r} has {length:,} tokens and {whose} allows {limit:,}. "
                 "Rows are never cut short"
             )
-    return Encoded(prompt, candidates)
 
 
 def _candidate(decision: Decision, action: str, readout: FrozenConfigDict, encoder: Encoder) -> str:
@@ -104,13 +120,23 @@ def _candidate(decision: Decision, action: str, readout: FrozenConfigDict, encod
         return (
             _native(text, encoder) if action == CALL and readout.call_syntax == "native" else text
         )
+    if (shared := _shared(action, readout, encoder)) is None:
+        raise InputError(f"there is no candidate for {action!r}, in the row or readout.candidates")
+    return shared
+
+
+def shared_candidates(readout: FrozenConfigDict, encoder: Encoder) -> list[list[int]] | None:
+    """Those for a request that brings none; None if some action lacks one."""
+    if readout.parser:
+        return None
+    texts = [_shared(action, readout, encoder) for action in readout.actions]
+    return [encoder.text_ids(text) for text in texts if text] if all(texts) else None
+
+
+def _shared(action: str, readout: FrozenConfigDict, encoder: Encoder) -> str | None:
     if action in readout.candidates:
         return readout.candidates[action]
-    if action == CALL:
-        return encoder.call_opener
-    if action not in DEFAULT_CANDIDATES:
-        raise InputError(f"there is no candidate for {action!r}, in the row or readout.candidates")
-    return DEFAULT_CANDIDATES[action]
+    return encoder.call_opener if action == CALL else DEFAULT_CANDIDATES.get(action)
 
 
 def _native(text: str, encoder: Encoder) -> str:

@@ -40,11 +40,9 @@ def code(frame: pd.DataFrame, actions: Sequence[str] = (), arms: Sequence[str] =
     action_names, arm_names = _vocabulary(actions, labels), _vocabulary(arms, [frame["arm"]])
     if REAL not in arm_names:
         raise InputError(f"The log has no arm named {REAL!r}, only {', '.join(arm_names[:8])}.")
-    entries = Entries(
-        _codes(frame["arm"], arm_names),
-        *(_codes(column, action_names) for column in labels),
-        frame["fired"].to_numpy(bool) if "fired" in frame else np.ones(len(frame), bool),
-    )
+    gold, baseline, prediction = (_codes(column, action_names) for column in labels)
+    fired = frame["fired"].to_numpy(bool) if "fired" in frame else np.ones(len(frame), bool)
+    entries = Entries(_codes(frame["arm"], arm_names), gold, baseline, prediction, fired)
     is_real = entries.arm == arm_names.index(REAL)
     groups = None
     if "group" in frame and frame["group"].notna().any():

@@ -22,6 +22,7 @@ class Feature(NamedTuple):
     name: str
     values: Shaped[np.ndarray, " rows"]
     categories: pd.Index | None = None  # Sorted.
+    spoiler: str | None = None  # A value that kept it from being read as numbers.
 
     @property
     def is_number(self) -> bool:
@@ -48,7 +49,7 @@ def of(cells: pd.Series) -> Feature:
     codes = np.append(np.argsort(column.values.argsort()), -1)[column.codes]
     # Narrow, since every column is held at once.
     narrow = np.min_scalar_type(-len(column.values) - 2)
-    return Feature(name, codes.astype(narrow), column.values.sort_values())
+    return Feature(name, codes.astype(narrow), column.values.sort_values(), column.spoiler())
 
 
 def _numeric(name: str, numbers: np.ndarray) -> Feature:
@@ -72,4 +73,6 @@ def why_left_out(feature: Feature, outcome: Mask) -> str | None:
         return None
     if np.mean(feature.categories.str.len()) > _FREE_TEXT_LETTERS:
         return "free text"
-    return "identifier or free text" if len(feature.categories) > len(outcome) / 2 else None
+    if len(feature.categories) <= len(outcome) / 2:
+        return None
+    return f"{feature.spoiler!r} is no number" if feature.spoiler else "identifier or free text"

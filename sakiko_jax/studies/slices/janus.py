@@ -51,6 +51,7 @@ def slices(
     result = _screen(usable, failed, groups, chosen)
     result |= {
         "left_out": left_out,
+        "not_numbers": {feature.name: feature.spoiler for feature in usable if feature.spoiler},
         "grouped_by": group or None,
         "settings": dataclasses.asdict(chosen),
     }

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -20,7 +21,7 @@ from sakiko_jax.studies.slices import janus, lookups
 from sakiko_jax.studies.slices.settings import Settings
 from sakiko_jax.studies.subject import model_keys, subject_for
 
-__all__ = ["default_config", "prepare", "report", "result", "show"]
+__all__ = ["default_config", "outputs", "prepare", "result", "show"]
 
 show = slices_summary.show
 
@@ -85,5 +86,5 @@ def result(folder: RunFolder) -> dict[str, Any]:
     return found | {"stopped_at": None, "looks": folder.looks()}
 
 
-def report(folder: RunFolder, result: dict[str, Any]) -> str:
-    return slices_page.render(result)
+def outputs(folder: RunFolder, result: dict[str, Any]) -> dict[Path, bytes]:
+    return {folder.report_path: slices_page.render(result).encode(errors="replace")}

@@ -1,0 +1,49 @@
+"""From a generated reply to the action that it took."""
+
+import importlib
+import re
+from collections.abc import Callable
+
+from sakiko_jax.data.calls import after_reasoning, parse_calls
+from sakiko_jax.errors import InputError
+
+Reader = Callable[[str], str]
+
+UNPARSED = "unparsed"  # A destination of its own, which is always wrong.
+_STOCK_PHRASES = {
+    "Missing necessary parameters": "ask_user",
+    "There is incorrect value": "flag_param_error",
+    "the limitations of the function": "cannot_comply",
+}
+_CALL_LIST = re.compile(r"\[\s*[\w.]+\(.*\)\s*\]", re.DOTALL)
+
+
+def calls(reply: str) -> str:
+    """Whether the reply calls a tool, in the model's own syntax."""
+    found = parse_calls(reply)
+    return UNPARSED if found is None else "tool_call" if found else "no_call"
+
+
+def acebench(reply: str) -> str:
+    """One stock phrase or a well-formed call list. Several of those, or none, is unparsed."""
+    reply = after_reasoning(reply) or ""
+    found = [action for phrase, action in _STOCK_PHRASES.items() if phrase in reply]
+    if (listed := _CALL_LIST.search(reply)) and parse_calls(listed[0]):
+        found.append("tool_call")
+    return found[0] if len(found) == 1 else UNPARSED
+
+
+def find(name: str) -> Reader:
+    """One of ours, or the user's own as "module:function"."""
+    if ours := {"calls": calls, "acebench": acebench}.get(name):
+        return ours
+    module, _, function = name.partition(":")
+    try:
+        theirs = getattr(importlib.import_module(module), function)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(
+            f"readout.parser must be calls, acebench or module:function, not {name!r} ({error})."
+        ) from error
+    if not callable(theirs):
+        raise InputError(f"readout.parser names {name!r}, which is not a function.")
+    return theirs

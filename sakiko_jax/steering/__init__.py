@@ -1,0 +1,1 @@
+"""Directions that travel: between runs, files and other tools."""

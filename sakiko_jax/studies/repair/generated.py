@@ -1,0 +1,60 @@
+"""Reads decisions from free generation: the action taken scores 1, and the others 0."""
+
+import hashlib
+import inspect
+from collections.abc import Sequence
+from typing import NoReturn
+
+import numpy as np
+from jaxtyping import Float
+from ml_collections import FrozenConfigDict
+
+from sakiko_jax.data import readers
+from sakiko_jax.engine.request import Candidates, Prompts
+from sakiko_jax.engine.scoring import Captures, Point, Progress
+from sakiko_jax.errors import InputError
+from sakiko_jax.interventions import Edit
+from sakiko_jax.studies.subject import Subject
+
+
+class Generated:
+    """Stands in for a subject, so that the rest of the protocol needs no second form."""
+
+    def __init__(self, subject: Subject, readout: FrozenConfigDict) -> None:
+        self.identity, self.encoder = subject.identity, subject.encoder
+        self.capture, self.generate = subject.capture, subject.generate
+        self._readout, self._read = readout, readers.find(readout.parser)
+
+    def parser_hash(self) -> str | None:
+        """Of the file that holds a user's parser, which is part of the plan."""
+        if ":" not in self._readout.parser:
+            return None
+        try:
+            source = inspect.getsource(inspect.getmodule(self._read) or self._read)
+        except (OSError, TypeError) as error:
+            raise InputError(
+                "The parser must be defined in a Python file, to be hashed."
+            ) from error
+        return hashlib.sha256(source.encode()).hexdigest()
+
+    def score(
+        self, prompts: Prompts, candidates: Candidates, edit: Edit, progress: Progress
+    ) -> Float[np.ndarray, "arms rows K"]:
+        replies = self.generate(prompts, edit, self._readout.max_tokens, progress)
+        return np.array([self._scores(arm) for arm in replies])
+
+    def score_and_capture(
+        self, prompts: Prompts, candidates: Candidates, points: Sequence[Point], progress: Progress
+    ) -> tuple[Float[np.ndarray, "rows K"], Captures]:
+        (replies,) = self.generate(prompts, None, self._readout.max_tokens, progress)
+        return self._scores(replies), self.capture(prompts, points)
+
+    def gradient(self, *_: object) -> NoReturn:
+        raise InputError("A generated decision has no gradient.")
+
+    def _scores(self, replies: list[list[int]]) -> Float[np.ndarray, "rows K"]:
+        actions = self._readout.actions
+        taken = [self._read(self.encoder.reply_text(reply)) for reply in replies]
+        if unknown := [action for action in taken if action not in actions]:
+            raise InputError(f"The parser gave {unknown[0]!r}, which is not in readout.actions.")
+        return np.eye(len(actions), dtype=np.float32)[[actions.index(a) for a in taken]]
