@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,15 +31,22 @@ class Column(NamedTuple):
 
     @classmethod
     def of(cls, cells: pd.Series) -> "Column":
-        try:
-            codes, distinct = pd.factorize(cells)
-        except TypeError:  # Lists and objects cannot be hashed.
-            codes, distinct = pd.factorize(cells.map(_text, na_action="ignore"))
-        if not isinstance(distinct.dtype, pd.StringDtype):
-            distinct = pd.Index([_text(value) for value in distinct], "string")
-        stripped = distinct.str.strip().str.normalize("NFC")
-        merged, values = pd.factorize(stripped.where(stripped != ""))
-        return cls(str(cells.name), np.append(merged, -1)[codes], values.astype("string"))
+        if isinstance(stored := cells.array, pd.Categorical):
+            codes, distinct = stored.codes, stored.categories
+        else:
+            try:
+                codes, distinct = pd.factorize(cells)
+            except TypeError:  # Lists and objects cannot be hashed.
+                codes, distinct = pd.factorize(cells.map(_text, na_action="ignore"))
+        # A categorical may list values that no row has.
+        used = np.bincount(codes.astype(np.intp) + 1, minlength=len(distinct) + 1)[1:].tolist()
+        places: dict[str, int] = {}
+        merged = [
+            places.setdefault(text, len(places)) if count and (text := _text(value)) else -1
+            for value, count in zip(distinct.tolist(), used, strict=True)
+        ]
+        values = pd.Index(list(places), "string")
+        return cls(str(cells.name), np.array([*merged, -1]).take(codes), values)
 
     def text(self) -> pd.api.extensions.ExtensionArray:
         return self.values.array.take(self.codes, allow_fill=True)
@@ -47,7 +55,7 @@ class Column(NamedTuple):
         """1, 0 or NaN for each row; None if the column holds anything else."""
         if len(self.values) > 4 * len(_FLAGS):
             return None
-        words = [value.casefold() for value in self.values]
+        words = [value.casefold() for value in self.values.tolist()]
         if not all(word in _FLAGS or word in _GAPS for word in words):
             return None
         return np.array([*(_FLAGS.get(word, np.nan) for word in words), np.nan])[self.codes]
@@ -86,6 +94,8 @@ class Column(NamedTuple):
 
 
 def _text(value: Any) -> str:
+    if isinstance(value, str):
+        return unicodedata.normalize("NFC", value.strip())
     if isinstance(value, bool | np.bool_):
         return str(value).lower()
     if isinstance(value, float | np.floating) and value.is_integer():

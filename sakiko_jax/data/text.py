@@ -9,6 +9,7 @@ from typing import Any
 from sakiko_jax.errors import InputError
 
 MAX_BYTES = 4 * 2**30
+MAX_ROWS, MAX_COLUMNS = 50_000_000, 20_000  # Of a table.
 _DECODER = json.JSONDecoder(parse_constant=lambda _: None)
 
 
@@ -19,6 +20,10 @@ def existing_file(path: str | os.PathLike) -> Path:
     if (size := file.stat().st_size) > MAX_BYTES:
         raise InputError(f"{path} has {size / 2**30:.1f} GiB; the limit is {MAX_BYTES >> 30} GiB.")
     return file
+
+
+def too_large(name: str) -> InputError:
+    return InputError(f"{name} is over the limit of {MAX_ROWS:,} rows or {MAX_COLUMNS:,} columns.")
 
 
 def not_utf8(path: str | os.PathLike) -> InputError:

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import json
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -63,6 +64,8 @@ class Model:
 
 @functools.cache
 def load_tokenizer(folder: str) -> Any:
+    # Or it warns that models are not available without PyTorch, which is untrue here.
+    os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
     from transformers import AutoTokenizer  # Seconds to import, and only text needs it.
 
     try:

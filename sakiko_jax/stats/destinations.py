@@ -120,8 +120,12 @@ def confusion(
     gold: Int[ArrayLike, " rows"], prediction: Int[ArrayLike, " rows"], actions: int
 ) -> Int[np.ndarray, "actions actions"]:
     """Rows are gold actions, columns predicted ones."""
-    rows, columns = _aligned(gold, prediction)
-    return np.asarray(jnp.zeros((actions, actions), int).at[rows, columns].add(1))
+    return np.asarray(_confusion(actions, *_aligned(gold, prediction)))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _confusion(actions: int, gold: Array, prediction: Array) -> Int[Array, "actions actions"]:
+    return jnp.zeros((actions, actions), int).at[gold, prediction].add(1)
 
 
 def _aligned(*columns: ArrayLike) -> list[np.ndarray]:
