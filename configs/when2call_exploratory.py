@@ -4,7 +4,8 @@
         --config.data.path=when2call_test_llm_judge.jsonl
 
 So few rows cannot meet the support rule, so the plan goes on past failed gates and can never be
-admitted. The test split is small because each row that fires goes through 65 arms.
+admitted. To save time the direction is a difference of means, which needs no backward pass, and the
+test split is small, since each row that fires goes through 65 arms.
 docs/results.md has the result.
 """
 
@@ -19,5 +20,6 @@ def get_config() -> ConfigDict:
     config.data.splits = (0.62, 0.3, 0.08)
     config.readout.call_syntax = "native"
     config.channels.primary = "cannot_answer:tool_call"
+    config.direction.estimator = "difference_of_means"
     config.go_on_past_gates = True
     return config

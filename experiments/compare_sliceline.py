@@ -27,7 +27,7 @@ def main() -> None:
         json.dumps({k: janus[k] for k in ("error_rate", "descriptors", "fixed_threshold")} | counts)
     )
 
-    features, errors = table[COLUMNS].to_numpy(str), (~table["judge"]).to_numpy(float)
+    features, errors = table[COLUMNS].to_numpy(object), (~table["judge"]).to_numpy(float)
     fitted = np.random.default_rng(0).permutation(len(table)) < len(table) / 2
     finder = Slicefinder(alpha=0.95, k=5, max_l=2, min_sup=8, verbose=False)
     finder.fit(features[fitted], errors[fitted])

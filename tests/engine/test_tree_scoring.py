@@ -109,9 +109,9 @@ def test_layers_below_the_edit_run_once_for_all_arms(tiny, monkeypatch):
     model, _ = tiny("qwen3")
     real, shared_calls = layer.forward, []
 
-    def counted(spec, params, h, *rest):
+    def counted(spec, params, h, *rest, **options):
         shared_calls.extend([] if isinstance(h, jax.core.Tracer) else [h.shape])
-        return real(spec, params, h, *rest)
+        return real(spec, params, h, *rest, **options)
 
     monkeypatch.setattr(layer, "forward", counted)
     edit = sj.Edit("add", "mlp_out", 2, DIRECTIONS[0], np.arange(6.0))
