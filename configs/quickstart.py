@@ -1,6 +1,11 @@
 """A whole audit of the default model on a generated task. It needs nothing but the model.
 
-sakiko run quickstart --workdir out/quickstart
+    sakiko run quickstart --workdir out/quickstart
+
+It takes about 8 minutes on two cores. To fit that, support asks for 15 errors in train and 15 in
+dev, where the paper asks for 60 and 30. It asks for no references, since the model never requests
+information unprompted and a gradient needs none. The verdict is ADMIT under the paper's licence
+and DECLINE under the strict one; docs/results.md has the figures.
 """
 
 from ml_collections import ConfigDict

@@ -42,7 +42,7 @@ class Column(NamedTuple):
         used = np.bincount(codes.astype(np.intp) + 1, minlength=len(distinct) + 1)[1:].tolist()
         places: dict[str, int] = {}
         merged = [
-            places.setdefault(text, len(places)) if count and (text := _text(value)) else -1
+            places.setdefault(word, len(places)) if count and (word := _text(value)) else -1
             for value, count in zip(distinct.tolist(), used, strict=True)
         ]
         values = pd.Index(list(places), "string")

@@ -71,7 +71,7 @@ def _as_categories(batches: pa.RecordBatchReader) -> pd.DataFrame:
         for own, column in zip(parts, batch.columns, strict=True):
             narrow = np.min_scalar_type(len(column.dictionary))
             own.append((column.indices.to_numpy().astype(narrow), column.dictionary))
-    columns = {}
+    columns: dict[int, pd.Categorical] = {}
     while parts and parts[0]:
         own = parts.pop(0)
         merged = pa.concat_arrays([words for _, words in own]).dictionary_encode()
