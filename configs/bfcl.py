@@ -3,6 +3,7 @@
 Run it with `sakiko run bfcl --workdir out/bfcl`.
 
 A reply with no call can open in any way, so decisions are read from generated replies.
+It has not been run.
 """
 
 from ml_collections import ConfigDict

@@ -3,6 +3,7 @@
 Run it with `sakiko run metatool --workdir out/metatool`.
 
 Both opposite channels are steered. With two actions, no error can go to another wrong one.
+It has not been run.
 """
 
 from ml_collections import ConfigDict
