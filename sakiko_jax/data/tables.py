@@ -8,7 +8,6 @@ from typing import TypeAlias
 
 import pandas as pd
 import pyarrow as pa
-import pyarrow.csv
 import pyarrow.dataset
 
 from sakiko_jax.data import delimited
@@ -30,7 +29,7 @@ def read_table(source: Source) -> pd.DataFrame:
     """A data frame, a file, or a folder of Parquet shards. The index counts data rows from 1."""
     if isinstance(source, pd.DataFrame):
         name = source.attrs.get("name", "the table")
-        frame = source.reset_index(drop=not any(source.index.names) or _shadows(source))
+        frame = _index_as_column(source)
     else:
         name, frame = str(source), _read(Path(source).expanduser())
     if len(frame) > MAX_ROWS or len(frame.columns) > MAX_COLUMNS:
@@ -54,8 +53,10 @@ def column_key(name: str) -> str:
     return "_".join(name.casefold().split())
 
 
-def _shadows(frame: pd.DataFrame) -> bool:
-    return any(name in frame.columns for name in frame.index.names)
+def _index_as_column(frame: pd.DataFrame) -> pd.DataFrame:
+    """Keeps a named index, unless a column has its name already."""
+    names = frame.index.names
+    return frame.reset_index(drop=not any(names) or any(name in frame.columns for name in names))
 
 
 def _blank_rows(frame: pd.DataFrame) -> pd.Index:
@@ -96,8 +97,7 @@ def _parquet(path: Path) -> pd.DataFrame:
     dataset = pyarrow.dataset.dataset(path)
     if dataset.count_rows() > MAX_ROWS or len(dataset.schema) > MAX_COLUMNS:
         raise too_large(str(path))
-    frame = dataset.to_table().to_pandas(integer_object_nulls=True)
-    return frame.reset_index(drop=not any(frame.index.names) or _shadows(frame))
+    return _index_as_column(dataset.to_table().to_pandas(integer_object_nulls=True))
 
 
 def _json_lines(path: Path) -> pd.DataFrame:

@@ -45,8 +45,7 @@ class Batching:
         """`cached` counts the keys that each arm holds while decoding, over all layers."""
         if self.arms:
             return self.arms
-        block = spec.blocks[0]
-        keys_values = 2 * (capacity + cached) * block.kv_heads * block.head_dim
+        keys_values = (capacity + cached) * spec.blocks[0].keys_values_width
         per_arm = 4 * (
             3 * capacity * spec.stream_width + keys_values + 2 * self.block_tokens * spec.vocab
         )

@@ -4,7 +4,6 @@ The prompts' keys and values stay in the tree, so rows share their prefixes and,
 edit, so do arms. Each reply has a cache of its own. Axis letters: R rows, L the longest reply.
 """
 
-import dataclasses
 import functools
 
 import jax
@@ -12,8 +11,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from sakiko_jax.engine.attention import KeysValues, View, attend_with_reply
+from sakiko_jax.engine.layer import masked_hook
 from sakiko_jax.interventions import Edit
-from sakiko_jax.models.decoder import Block, Ends, editing
+from sakiko_jax.models.decoder import Block, Ends
 from sakiko_jax.models.rope import Positions
 from sakiko_jax.models.spec import BlockSpec, Spec
 
@@ -39,8 +39,7 @@ def through_layer(
     def one_arm(
         h: Float[Array, "R D"], prompts: KeysValues, reply: Reply, edits: tuple[Edit, ...]
     ) -> tuple[Float[Array, "R D"], Reply]:
-        local = [dataclasses.replace(e, positions=m) for e, m in zip(edits, masks, strict=True)]
-        hook = editing(local, 0)
+        hook = masked_hook(edits, masks)
         reply = jax.tree.map(
             lambda cache, new: jax.lax.dynamic_update_index_in_dim(
                 cache, new.astype(cache.dtype), step, axis=1

@@ -6,6 +6,7 @@ serves every layer and every tree of a capacity.
 
 import dataclasses
 import functools
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import jax
@@ -50,11 +51,16 @@ def _block_output(
     return block(x, positions, hook, attention)
 
 
+def masked_hook(edits: tuple[Edit, ...], masks: Iterable[Bool[Array, " T"]]) -> Hook:
+    """Applies edits that name layer 0, each to the tokens of its mask."""
+    local = [dataclasses.replace(e, positions=m) for e, m in zip(edits, masks, strict=True)]
+    return editing(local, 0)
+
+
 def _editing(
     edits: tuple[Edit, ...], masks: tuple[Bool[Array, " C"], ...], index: Int[Array, " T"]
 ) -> Hook:
-    local = [dataclasses.replace(e, positions=m[index]) for e, m in zip(edits, masks, strict=True)]
-    return editing(local, 0)
+    return masked_hook(edits, (mask[index] for mask in masks))
 
 
 @functools.partial(jax.jit, static_argnames=("spec", "taps", "keep"))

@@ -72,7 +72,10 @@ def adjudicate(
         )
     if bound:
         own = run and run.root == bound.folder.root.resolve()
-        result |= {"plan": bound.plan_hash, "logs_judged": None if own else bound.record(frame)}
+        result |= {
+            "plan": bound.folder.plan_hash(),
+            "logs_judged": None if own else bound.record(frame),
+        }
     if report:
         from sakiko_jax.report import page, repair_page  # Imports matplotlib.
 

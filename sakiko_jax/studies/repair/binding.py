@@ -20,7 +20,6 @@ from sakiko_jax.studies.repair.terms import rules_of
 @dataclasses.dataclass(frozen=True)
 class Binding:
     folder: RunFolder
-    plan_hash: str
     channel: str
     licence: str
     rules: Rules
@@ -60,7 +59,7 @@ def bind(workdir: str | os.PathLike, channel: str | None, licence: str | None) -
                 f"The plan fixes the {what} as {fixed}, so it cannot be {given}. To look outside "
                 "the plan, give the log alone; a run's log is its records folder."
             )
-    return Binding(folder, folder.plan_hash(), planned, binds, rules_of(config), exploratory)
+    return Binding(folder, planned, binds, rules_of(config), exploratory)
 
 
 class Origin(NamedTuple):

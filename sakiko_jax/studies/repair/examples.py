@@ -48,8 +48,10 @@ def read(config: FrozenConfigDict) -> list[Decision]:
                     f"{decision.origin}: the {what} {label!r} is not one of readout.actions "
                     f"({', '.join(actions)})."
                 )
-    sample = sorted(decisions, key=lambda d: splits.shuffle_key(config.seed, f"sample {d.id}"))
-    return sorted(sample[: data.sample or None], key=lambda decision: decision.id)
+    if data.sample:
+        decisions.sort(key=lambda d: splits.shuffle_key(config.seed, f"sample {d.id}"))
+        decisions = decisions[: data.sample]
+    return sorted(decisions, key=lambda decision: decision.id)
 
 
 def split_and_encode(
