@@ -3,10 +3,12 @@ import os
 from pathlib import Path
 
 import hypothesis
+import jax
 import pytest
 
 import sakiko_jax as sj
 
+jax.config.update("jax_num_cpu_devices", 8)  # For the tests that ask for a mesh.
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30)
 hypothesis.settings.load_profile("seeded")
 

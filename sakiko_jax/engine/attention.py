@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from sakiko_jax.engine.packing import Nodes
 from sakiko_jax.models.decoder import MASKED
@@ -94,13 +94,17 @@ def _chunk(view: View, keys_values: KeysValues, c: Array) -> tuple[Float[Array, 
 def _logits(
     spec: BlockSpec, view: View, c: Array, q: Float[Array, "K Q H"], k: Float[Array, "K S H"]
 ) -> Float[Array, "K Q S"]:
-    group = spec.heads // spec.kv_heads
-    i, j = view.keys[c], jnp.tile(view.queries, group)[:, None]
-    visible = (i <= j) & (j < view.nodes.end[i])
-    if spec.window:
-        visible &= jnp.tile(view.depth, group)[:, None] - view.nodes.depth[i] < spec.window
     logits = soft_cap(matmul("kqh,ksh->kqs", q.astype(k.dtype), k), spec.attention_cap)
-    return jnp.where(visible, logits, MASKED)
+    seen = jnp.tile(visible(spec, view, view.keys[c]), (spec.heads // spec.kv_heads, 1))
+    return jnp.where(seen, logits, MASKED)
+
+
+def visible(spec: BlockSpec, view: View, keys: Int[Array, " S"]) -> Bool[Array, "T S"]:
+    queries = view.queries[:, None]
+    seen = (keys <= queries) & (queries < view.nodes.end[keys])
+    if spec.window:
+        seen &= view.depth[:, None] - view.nodes.depth[keys] < spec.window
+    return seen
 
 
 def _online_softmax(

@@ -2,17 +2,21 @@
 
 import dataclasses
 
-import jax
+import numpy as np
+from jax.sharding import Mesh
 
 from sakiko_jax.errors import InputError
-from sakiko_jax.models.spec import Spec
+from sakiko_jax.models.mesh import MODEL, device_memory, weight_bytes
+from sakiko_jax.models.spec import BlockSpec, Spec
 
 _CPU_WORKING_BYTES = 2**30
+_MOST_BLOCKS = 256  # Each lists the keys that it sees, so a long tree needs bigger ones.
+_ROWS = (1, 2, 4, 8, 12, 16, 24, 32, 48, 64)
 
 
 @dataclasses.dataclass(frozen=True)
 class Batching:
-    """Sizes that trade memory for speed. Zero picks a value for the device.
+    """Sizes that trade memory for speed, on each device. Zero picks a value for the device.
 
     Attributes:
       block: Tokens that go through a matmul together, per arm.
@@ -28,40 +32,70 @@ class Batching:
         if min(self.block, self.tree, self.arms) < 0:
             raise InputError(f"Batch sizes cannot be negative: {self}.")
 
-    @property
-    def block_tokens(self) -> int:
-        return self.block or (256 if _on_cpu() else 512)
 
-    @property
-    def tree_tokens(self) -> int:
-        return self.tree or (8192 if _on_cpu() else 16384)
+def power_of_two(least: int) -> int:
+    return 1 << (max(1, least) - 1).bit_length()
+
+
+class Sizes:
+    """A `Batching` with its zeros filled in, for one model on one mesh."""
+
+    def __init__(
+        self, batching: Batching, spec: Spec, dtype: np.dtype, mesh: Mesh, memory: int = 0
+    ) -> None:
+        device, self._batching, self._spec = mesh.devices.flat[0], batching, spec
+        self._on_cpu = device.platform == "cpu"
+        self.largest_block = batching.block or (256 if self._on_cpu else 512)
+        self.key_chunk = batching.block or (128 if self._on_cpu else 512)
+        self.tree = batching.tree or (8192 if self._on_cpu else 16384)
+        self._room = _CPU_WORKING_BYTES
+        if not self._on_cpu:
+            weights = weight_bytes(spec, dtype, mesh.shape[MODEL])
+            self._room = ((memory or device_memory()) - weights) // 2
+        self._has_cudnn = (
+            device.platform == "gpu"
+            and "NVIDIA" in device.device_kind
+            and float(device.compute_capability) >= 8
+            and dtype != np.float32
+            and mesh.shape[MODEL] == 1
+        )
+
+    def fused(self, block: BlockSpec) -> bool:
+        """Whether cuDNN's attention can stand in for ours."""
+        plain = not (block.attention_cap or block.sinks)
+        shapes_fit = block.head_dim <= 128 and block.head_dim % 8 == self.largest_block % 2 == 0
+        return self._has_cudnn and plain and shapes_fit
 
     def capacity(self, nodes: int) -> int:
         """The buffer length for a tree: one of few sizes, so that little is compiled."""
-        blocks = max(8, -(-nodes // self.block_tokens))
-        return self.block_tokens << (blocks - 1).bit_length()
+        return self.largest_block * power_of_two(max(8, -(-nodes // self.largest_block)))
 
-    def arms_at_once(self, spec: Spec, capacity: int, cached: int = 0) -> int:
+    def block(self, capacity: int, arms: int = 1) -> int:
+        """Arms fill a CPU's matmuls, so blocks can be smaller, and waste less on padding."""
+        size = self.largest_block
+        if self._on_cpu and not self._batching.block:
+            size //= min(4, power_of_two(arms))
+        return max(size, capacity // _MOST_BLOCKS)
+
+    def bytes_per_arm(self, capacity: int, cached: int = 0) -> int:
         """`cached` counts the keys that each arm holds while decoding, over all layers."""
-        if self.arms:
-            return self.arms
-        keys_values = (capacity + cached) * spec.blocks[0].keys_values_width
-        per_arm = 4 * (
-            3 * capacity * spec.stream_width + keys_values + 2 * self.block_tokens * spec.vocab
-        )
+        spec, first, tokens = self._spec, self._spec.blocks[0], self.block(capacity, 4)
+        per_token = max(2 * spec.vocab, 3 * first.heads * self.key_chunk + 3 * first.mlp_width)
+        keys_values = (capacity + cached) * first.keys_values_width
+        return 4 * (3 * capacity * spec.stream_width + keys_values + tokens * per_token)
+
+    def arms(self, capacity: int, cached: int = 0) -> int:
         # A CPU's matmuls are at full speed with four arms, and more only spill its caches.
-        return max(1, min(4 if _on_cpu() else 64, _working_bytes() // per_arm))
+        most = 4 if self._on_cpu and not cached else 64
+        fitting = self._room // self.bytes_per_arm(capacity, cached)
+        return self._batching.arms or max(1, min(most, fitting))
 
-    def rows_at_once(self, spec: Spec, reply_tokens: int) -> int:
-        """For decoding, where each row holds a cache for every layer: a power of two, up to 64."""
-        per_row = 4 * reply_tokens * sum(block.keys_values_width for block in spec.blocks)
-        return 1 << max(1, min(64, _working_bytes() // per_row)).bit_length() - 1
-
-
-def _on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
+    def rows(self, reply_tokens: int) -> int:
+        """Those decoded at once. Each holds a cache for every layer."""
+        per_row = 4 * reply_tokens * sum(block.keys_values_width for block in self._spec.blocks)
+        return max(n for n in _ROWS if n == 1 or n * per_row <= self._room)
 
 
-def _working_bytes() -> int:
-    memory = jax.local_devices()[0].memory_stats()
-    return (memory["bytes_limit"] - memory["bytes_in_use"]) // 2 if memory else _CPU_WORKING_BYTES
+def padded_rows(rows: int) -> int:
+    """One of few sizes, so that little is compiled."""
+    return next(n for n in _ROWS if n >= rows)

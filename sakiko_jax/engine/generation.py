@@ -1,23 +1,24 @@
 """Steered generation."""
 
 import dataclasses
-import itertools
 from collections.abc import Collection, Iterator, Sequence
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Int
 
-from sakiko_jax.engine import decoding, head, layer, request
+from sakiko_jax.engine import decoding, request
 from sakiko_jax.engine.attention import KeysValues, View
-from sakiko_jax.engine.batching import Batching
-from sakiko_jax.engine.packing import Pack, packs
-from sakiko_jax.engine.request import Prompts, Request
-from sakiko_jax.engine.scoring import Progress, check_overflow
+from sakiko_jax.engine.batching import Batching, padded_rows
+from sakiko_jax.engine.kernels import fetch
+from sakiko_jax.engine.packing import Pack
+from sakiko_jax.engine.request import Arms, Prompts
+from sakiko_jax.engine.scoring import Progress
+from sakiko_jax.engine.wave import Streams, Wave, check_overflow, waves
 from sakiko_jax.errors import InputError
 from sakiko_jax.interventions import Edits
 from sakiko_jax.models.model import Model
+
+_LEAST_SLOTS = 4  # With fewer rows than this, a step costs only the reading of the weights.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,8 +57,12 @@ def generate(
       batching: Sizes that trade memory for speed.
       progress: Called with each finished share of the work.
     """
-    checked = request.check(model.spec, prompts, None, edit)
-    _check_room(model, checked, max_tokens)
+    rows, arms = request.check(model.spec, prompts, None, edit)
+    if max_tokens < 1:
+        raise InputError(f"max_tokens must be at least 1, not {max_tokens}.")
+    for i, row in enumerate(rows):
+        if why := no_room(len(row.prompt), max_tokens, model.spec.short_length, model.spec.max_length):
+            raise InputError(f"Row {i} {why}. Lower max_tokens.")
     if not temperature >= 0:
         raise InputError(f"The temperature must be 0 or more, not {temperature}.")
     ends = model.end_tokens if stop is None else stop
@@ -67,110 +72,110 @@ def generate(
     if places.shape != (len(prompts),):
         raise InputError(f"There are {places.size} indices for {len(prompts)} prompts.")
     sampling = _Sampling(max_tokens, float(temperature), seed, list(ends), places)
-    arms, at_once = checked.arms or 1, batching.rows_at_once(model.spec, max_tokens)
-    replies: list[list] = [[None] * len(prompts) for _ in range(arms)]
-    for pack in packs(checked, model.spec, batching):
-        for chunk, h, cache in _prefill(model, checked, pack, batching, max_tokens):
-            for start in range(0, len(pack.rows), at_once):
-                rows = range(len(pack.rows))[start : start + at_once]
-                tokens = _decode(model, checked, pack, chunk, rows, h, cache, sampling)
-                for (i, arm), row in itertools.product(enumerate(range(arms)[chunk]), rows):
-                    replies[arm][pack.places[row]] = _until(
-                        tokens[i, row - start].tolist(), sampling.stop
-                    )
+    replies: list[list] = [[[] for _ in prompts] for _ in range(arms.count)]
+    for wave in waves(model, rows, batching, has_arms=bool(arms.edits)):
+        most, at_once = max(len(pack.rows) for pack in wave.packs), wave.sizes.rows(max_tokens)
+        in_replies = model.layers * min(most, at_once) * max_tokens
+        for chunk, h, cache in _prefill(wave, arms, in_replies):
+            for turn in (range(most)[start : start + at_once] for start in range(0, most, at_once)):
+                for arm, place, token in _decode(wave, arms, chunk, turn, h, cache, sampling):
+                    replies[arm][place].append(token)
                 if progress:
-                    progress(len(h) * len(rows) / arms / len(prompts))
-    return replies if checked.arms else replies[0]
+                    done = sum(len(pack.rows[turn.start : turn.stop]) for pack in wave.packs)
+                    progress(len(chunk) * done / arms.count / len(prompts))
+    return replies if arms.has_axis else replies[0]
 
 
-def _check_room(model: Model, checked: Request, max_tokens: int) -> None:
-    if max_tokens < 1:
-        raise InputError(f"max_tokens must be at least 1, not {max_tokens}.")
-    spec = model.spec
-    for i, length in enumerate(len(row.prompt) for row in checked.rows):
-        limit = spec.short_length if length <= spec.short_length else spec.max_length
-        if length + max_tokens - 1 > limit:
-            why = "its limit" if limit == spec.max_length else "where LongRoPE changes its table"
-            raise InputError(
-                f"Row {i} has {length} tokens, and {max_tokens} more would take the model past "
-                f"{limit}, {why}. Lower max_tokens."
-            )
+def no_room(length: int, max_tokens: int, short_length: int, max_length: int) -> str | None:
+    """Why a prompt of this length cannot have such a reply, if it cannot."""
+    limit = short_length if length <= short_length else max_length
+    if length + max_tokens - 1 <= limit:
+        return None
+    why = "its limit" if limit == max_length else "where LongRoPE changes its table"
+    return f"has {length} tokens, and {max_tokens} more would take the model past {limit}, {why}"
 
 
 def _prefill(
-    model: Model, checked: Request, pack: Pack, batching: Batching, max_tokens: int
-) -> Iterator[tuple[slice, Float[Array, "chunk C D"], list[KeysValues]]]:
+    wave: Wave, arms: Arms, in_replies: int
+) -> Iterator[tuple[range, Streams, list[KeysValues]]]:
     """For each chunk of arms, the last layer's output and every layer's keys and values."""
-    every = pack.blocks(pack.tree.paths)
-    last = pack.blocks([pack.prompt_nodes(row)[-1:] for row in range(len(pack.rows))])
-    works = [layer.Work(pack.nodes, every, every)] * (model.layers - 1)
-    works.append(layer.Work(pack.nodes, every, last))
-    split = min((edit.layer for edit in checked.edits), default=model.layers)
-    shared, below = head.embed(model.spec, model.params["ends"], pack.nodes), []
-    for index in range(split):
-        shared, _, keys_values = layer.forward(*model.block(index), shared, works[index], keep=True)
+    layers, shared, below = wave.model.layers, wave.embed(), []
+    split = arms.lowest if arms.edits else layers
+    for index, work in enumerate(wave.works(lambda pack: pack.tails(1))[:split]):
+        shared, _, keys_values = wave.through(index, shared, work, keep=True)
         below.append(keys_values)
-    if not checked.edits:
-        yield slice(0, 1), shared[None], below
-        return
-    cached = (model.layers - split) * pack.capacity
-    cached += (
-        model.layers
-        * min(len(pack.rows), batching.rows_at_once(model.spec, max_tokens))
-        * max_tokens
-    )
-    size = batching.arms_at_once(model.spec, pack.capacity, cached)
-    for arms in (slice(start, start + size) for start in range(0, checked.arms or 1, size)):
+    works = wave.works(lambda pack: pack.tails(1), arms.count)
+    for chunk in wave.chunks(arms.count, (layers - split) * wave.capacity + in_replies):
         h, cache = shared, list(below)
-        for index in range(split, model.layers):
-            which, edits = checked.edits_at(index, arms)
-            masks = tuple(pack.edited[i] for i in which)
-            h, _, keys_values = layer.forward_arms(
-                *model.block(index), h, works[index], edits, masks, keep=True
-            )
+        for index in range(split, layers):
+            h, _, keys_values = wave.through(index, h, works[index], (arms, chunk), keep=True)
             cache.append(keys_values)
-        yield arms, h, cache
+        yield chunk, h, cache
+
+
+class _Slots:
+    """The rows of each tree that are being decoded, padded with repeats."""
+
+    def __init__(self, wave: Wave, rows: dict[Pack, list[int]], sampling: _Sampling) -> None:
+        self.rows, self.size = rows, padded_rows(max(map(len, rows.values())))
+
+        def lay_out(pack: Pack) -> tuple:
+            chosen = np.resize(rows[pack] or [0], self.size)
+            last = np.array([pack.prompt_nodes(row)[-1] for row in chosen], np.int32)
+            seen = pack.listed(pack.tree.seen_by(np.unique(last)), pack.key_chunk)
+            indices = sampling.indices[pack.places][chosen]
+            seeds = np.column_stack([np.full(self.size, sampling.seed), indices]).astype(np.uint32)
+            in_reply = np.array([pack.rows[row].edited[:, -1] for row in chosen]).T
+            return View(pack.nodes, last, pack.nodes.depth[last] + 1, *seen), seeds, tuple(in_reply)
+
+        self.view, self.seeds, self.masks = wave.each(lay_out)
 
 
 def _decode(
-    model: Model,
-    checked: Request,
-    pack: Pack,
-    arms: slice,
-    rows: range,
-    prefilled: Float[Array, "chunk C D"],
+    wave: Wave,
+    arms: Arms,
+    chunk: range,
+    turn: range,
+    prefilled: Streams,
     cache: list[KeysValues],
     sampling: _Sampling,
-) -> Int[np.ndarray, "chunk R steps"]:
-    # Padded with repeats to a power of two, so that few shapes are compiled.
-    padded = np.resize(rows, 1 << (len(rows) - 1).bit_length())
-    last = jnp.asarray([pack.prompt_nodes(row)[-1] for row in padded])
-    view = View(pack.nodes, last, pack.nodes.depth[last] + 1, *pack.seen_by(np.unique(last)))
-    in_reply = np.array([pack.rows[row].edited[:, -1] for row in padded]).T
-    layers = []
-    for index in range(model.layers):
-        which, edits = checked.edits_at(index, arms)
-        layers.append(jax.device_put((edits, tuple(in_reply[i] for i in which))))
-    shape = len(prefilled), len(padded), sampling.max_tokens
-    replies = [tuple(jnp.zeros(shape + x.shape[-2:], x.dtype) for x in pair) for pair in cache]
-    places = sampling.indices[pack.places][padded]
-    keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.key(sampling.seed), places)
-    h, chosen, done = prefilled[:, last], [], np.zeros(shape[:2], bool)
-    for step in range(sampling.max_tokens):
-        tokens, h, best = decoding.choose(
-            model.spec, model.params["ends"], h, keys, step, sampling.temperature
-        )
-        check_overflow(np.asarray(best)[~done], model)
-        chosen.append(np.asarray(tokens))
-        done |= np.isin(chosen[-1], sampling.stop)
-        if done.all() or len(chosen) == sampling.max_tokens:
-            break
-        for index, editing in enumerate(layers):
+) -> Iterator[tuple[int, int, int]]:
+    """Each token as it is chosen, after its arm and its row's place in the request."""
+    model, layout = wave.model, wave.layout
+    rows = {pack: [row for row in turn if row < len(pack.rows)] for pack in wave.packs}
+    writing = {pack.places[row]: set(chunk) for pack in wave.packs for row in rows[pack]}
+    slots = _Slots(wave, rows, sampling)
+    edits = [wave.edits(arms, index, chunk) for index in range(model.layers)]
+    h, replies = decoding.start(layout, prefilled, cache, slots.view.queries, sampling.max_tokens)
+    for step in np.arange(sampling.max_tokens, dtype=np.int32):
+        ends = model.spec, model.params["ends"]
+        tokens, h, best = decoding.choose(layout, *ends, h, slots.seeds, step, sampling.temperature)
+        tokens, best = fetch((tokens, best))
+        for tree, pack in enumerate(wave.packs):
+            for slot, place in enumerate(pack.places[row] for row in slots.rows[pack]):
+                for arm in sorted(writing[place]):
+                    at = tree, arm - chunk.start, slot
+                    check_overflow(best[at], model)
+                    yield arm, place, int(tokens[at])
+                    if tokens[at] in sampling.stop:
+                        writing[place].remove(arm)
+        rows = {p: [row for row in own if writing[p.places[row]]] for p, own in slots.rows.items()}
+        if not (live := max(map(len, rows.values()))) or step == sampling.max_tokens - 1:
+            return
+        if padded_rows(max(live, _LEAST_SLOTS)) <= slots.size // 2:
+            h, replies = _without_finished(wave, slots, rows, (h, replies))
+            slots = _Slots(wave, rows, sampling)
+        for index, (which, editing) in enumerate(edits):
+            state = h, cache[index], replies[index], slots.view, step
+            masks = tuple(slots.masks[i] for i in which)
             h, replies[index] = decoding.through_layer(
-                *model.block(index), h, cache[index], replies[index], view, step, *editing
+                layout, *model.block(index), *state, editing, masks
             )
-    return np.stack(chosen, axis=-1)
 
 
-def _until(tokens: list[int], stop: list[int]) -> list[int]:
-    return tokens[: next((i + 1 for i, token in enumerate(tokens) if token in stop), None)]
+def _without_finished(wave: Wave, slots: _Slots, rows: dict[Pack, list[int]], state: tuple) -> tuple:
+    def kept(pack: Pack) -> Int[np.ndarray, " fewer"]:
+        places = [slots.rows[pack].index(row) for row in rows[pack]] or [0]
+        return np.resize(places, padded_rows(max(map(len, rows.values())))).astype(np.int32)
+
+    return decoding.keep_rows(wave.layout, state, wave.each(kept))

@@ -13,13 +13,17 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from sakiko_jax.engine.attention import KeysValues, View, attend
+from sakiko_jax.engine import attention
+from sakiko_jax.engine import fused as cudnn
+from sakiko_jax.engine.attention import KeysValues, View
+from sakiko_jax.engine.kernels import kernel, over_arms
 from sakiko_jax.engine.packing import Blocks, Nodes
 from sakiko_jax.interventions import HEADS, Edit
 from sakiko_jax.models.decoder import Block, Hook, editing
 from sakiko_jax.models.spec import BlockSpec
 
 Stream = Float[Array, "C stream"]
+Streams = Float[Array, "arms C stream"]
 
 
 class Work(NamedTuple):
@@ -31,24 +35,24 @@ class Work(NamedTuple):
 
 
 class Passed(NamedTuple):
-    h: Stream
-    tapped: dict[str, Stream]
+    h: Streams
+    tapped: dict[str, Streams]
     keys_values: Any  # `KeysValues` if they were asked for.
 
 
-def take(buffer: Float[Array, "C ..."], index: Int[Array, " T"]) -> Float[Array, "T ..."]:
+def take(buffer: Float[Array, "C ..."], index: Int[Array, "..."]) -> Float[Array, "..."]:
     return buffer.at[index].get(mode="fill", fill_value=0)
 
 
 def _block_output(
-    block: Block, work: Work, b: Array, x: Array, keys_values: KeysValues, hook: Hook
+    block: Block, work: Work, b: Array, x: Array, keys_values: KeysValues, hook: Hook, fused: bool = False
 ) -> Float[Array, "T D"]:
     index = work.outputs.members[b]
     positions = work.nodes.positions(index)
     seen = work.outputs.keys[b], work.outputs.key_chunks[b]
     view = View(work.nodes, index, positions.depth, *seen)
-    attention = functools.partial(attend, block.spec, view, keys_values)
-    return block(x, positions, hook, attention)
+    attend = cudnn.attend if fused else attention.attend
+    return block(x, positions, hook, functools.partial(attend, block.spec, view, keys_values))
 
 
 def masked_hook(edits: tuple[Edit, ...], masks: Iterable[Bool[Array, " T"]]) -> Hook:
@@ -63,54 +67,44 @@ def _editing(
     return masked_hook(edits, (mask[index] for mask in masks))
 
 
-@functools.partial(jax.jit, static_argnames=("spec", "taps", "keep"))
+@kernel(by_arm="h edits", static="spec taps keep fused")
 def forward(
     spec: BlockSpec,
     params: dict,
-    h: Stream,
-    work: Work,
-    edits: tuple[Edit, ...] = (),
-    masks: tuple[Bool[Array, " C"], ...] = (),
-    taps: tuple[str, ...] = (),
-    keep: bool = False,
-) -> Passed:
-    """The layer's output and its activations at the sites in `taps`. `edits` all name layer 0."""
-    block = Block(spec).bind({"params": params})
-    keys_values = _keys_values(block, h, work, edits, masks)
-
-    def step(b: Array, buffers: tuple) -> tuple:
-        index = work.outputs.members[b]
-        edit, seen = _editing(edits, masks, index), {}
-
-        def hook(site: str, x: Float[Array, "T D"], *routed: Array) -> Float[Array, "T D"]:
-            seen[site] = edit(site, x, *routed)
-            return seen[site]
-
-        output = _block_output(block, work, b, take(h, index), keys_values, hook)
-        fresh = output, {site: seen[site] for site in taps}
-        return jax.tree.map(lambda x, new: x.at[index].set(new, mode="drop"), buffers, fresh)
-
-    empty = jnp.zeros_like(h), {site: jnp.zeros((len(h), spec.width_at(site))) for site in taps}
-    output, tapped = jax.lax.fori_loop(0, work.outputs.used, step, empty)
-    return Passed(output, tapped, keys_values if keep else None)
-
-
-@functools.partial(jax.jit, static_argnames=("spec", "keep"))
-def forward_arms(
-    spec: BlockSpec,
-    params: dict,
-    h: Stream | Float[Array, "arms C D"],
+    h: Streams,
     work: Work,
     edits: tuple[Edit, ...],
     masks: tuple[Bool[Array, " C"], ...],
-    keep: bool = False,
+    taps: tuple[str, ...],
+    keep: bool,
+    fused: bool,
 ) -> Passed:
-    """`forward` for each arm. Where `h` has no arm axis yet, what precedes the edit runs once."""
+    """The layer's output and its activations at the sites in `taps`. `edits` all name layer 0.
+
+    Where the arms still share `h`, what precedes the edit runs once.
+    """
+    block = Block(spec).bind({"params": params})
 
     def one_arm(h: Stream, edits: tuple[Edit, ...]) -> Passed:
-        return forward(spec, params, h, work, edits, masks, keep=keep)
+        keys_values = _keys_values(block, h, work, edits, masks)
 
-    return jax.vmap(one_arm, (0 if h.ndim == 3 else None, 0))(h, edits)
+        def step(b: Array, buffers: tuple) -> tuple:
+            index = work.outputs.members[b]
+            edit, seen = _editing(edits, masks, index), {}
+
+            def hook(site: str, x: Float[Array, "T D"], *routed: Array) -> Float[Array, "T D"]:
+                seen[site] = edit(site, x, *routed)
+                return seen[site]
+
+            output = _block_output(block, work, b, take(h, index), keys_values, hook, fused)
+            fresh = output, {site: seen[site] for site in taps}
+            return jax.tree.map(lambda x, new: x.at[index].set(new, mode="drop"), buffers, fresh)
+
+        tapped = {site: jnp.zeros((len(h), spec.width_at(site))) for site in taps}
+        output, tapped = jax.lax.fori_loop(0, work.outputs.used, step, (jnp.zeros_like(h), tapped))
+        return Passed(output, tapped, keys_values if keep else None)
+
+    return over_arms(one_arm, h, edits)
 
 
 def _keys_values(
@@ -129,12 +123,19 @@ def _keys_values(
     return jax.lax.fori_loop(0, work.inputs.used, step, (empty, empty))
 
 
-@functools.partial(jax.jit, static_argnames="spec")
+@kernel(by_arm="h d_out")
 def backward(
-    spec: BlockSpec, params: dict, h: Stream, work: Work, d_out: Stream
-) -> tuple[Stream, dict[str, Float[Array, " D"]]]:
+    spec: BlockSpec, params: dict, h: Streams, work: Work, d_out: Streams
+) -> tuple[Streams, dict[str, Float[Array, "arms D"]]]:
     """Pulls `d_out` back to the layer's input, and to a vector added at each site."""
     block = Block(spec).bind({"params": params})
+    return over_arms(functools.partial(_backward, block, work), h, d_out)
+
+
+def _backward(
+    block: Block, work: Work, h: Stream, d_out: Stream
+) -> tuple[Stream, dict[str, Float[Array, " D"]]]:
+    spec = block.spec
     # In float32 whatever the weights' dtype, because their gradients are sums of many parts.
     keys_values = jax.tree.map(lambda x: x.astype(jnp.float32), _keys_values(block, h, work))
     sites = HEADS, "attn_out", "mlp_out", "resid_post"

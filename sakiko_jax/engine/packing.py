@@ -1,52 +1,58 @@
 """Lays prefix trees out as fixed-shape arrays for the compiled kernels.
 
-Axis letters: C a tree's capacity, B blocks, T tokens in a block. An index of C is padding.
+Axis letters: C a tree's capacity, B blocks, T tokens in a block, S keys in a chunk. An index of C
+is padding.
 """
 
 import dataclasses
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
 from sakiko_jax.engine import tree as trees
-from sakiko_jax.engine.batching import Batching
-from sakiko_jax.engine.request import Request, Row
+from sakiko_jax.engine.batching import Sizes
+from sakiko_jax.engine.request import Row
 from sakiko_jax.engine.tree import Ids
 from sakiko_jax.models.rope import Positions
 from sakiko_jax.models.spec import Spec
 
 
 class Nodes(NamedTuple):
-    tokens: Int[Array, " C"]
-    depth: Int[Array, " C"]
-    end: Int[Array, " C"]
-    long: Bool[Array, " C"]
+    tokens: Int[Any, " C"]
+    depth: Int[Any, " C"]
+    end: Int[Any, " C"]
+    long: Bool[Any, " C"]
 
     def positions(self, index: Int[Array, " T"]) -> Positions:
         return Positions(self.depth[index], self.long[index])
 
 
+class Listed(NamedTuple):
+    """Numbers cut into blocks."""
+
+    values: Int[Any, "B T"]
+    used: Int[Any, ""]  # How many of the blocks hold anything.
+
+
 class Blocks(NamedTuple):
     """A set of nodes cut into blocks, with the nodes that each block attends to."""
 
-    members: Int[Array, "B T"]
-    used: Int[Array, ""]  # How many of the blocks hold anything.
-    keys: Int[Array, "B chunks T"]
-    key_chunks: Int[Array, " B"]
+    members: Int[Any, "B T"]
+    used: Int[Any, ""]
+    keys: Int[Any, "B chunks S"]
+    key_chunks: Int[Any, " B"]
 
 
 class Targets(NamedTuple):
-    """Tokens to score, each with the node that predicts it, in blocks."""
+    """Tokens to score, each with the node that predicts it."""
 
-    node: Int[Array, "B T"]
-    token: Int[Array, "B T"]
-    used: Int[Array, ""]  # How many of the blocks hold anything.
+    node: Listed
+    token: Listed
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Pack:
     """Some of a request's rows as one tree. Methods number those rows from zero."""
 
@@ -55,8 +61,8 @@ class Pack:
     tree: trees.Tree
     paths: list[list[Ids]]  # Per row: the nodes of each candidate's sequence, or of the prompt.
     nodes: Nodes
-    edited: Bool[Array, "edits C"]
-    block: int
+    edited: Bool[np.ndarray, "edits C"]
+    key_chunk: int
 
     @property
     def capacity(self) -> int:
@@ -65,71 +71,86 @@ class Pack:
     def prompt_nodes(self, row: int) -> Ids:
         return self.paths[row][0][: len(self.rows[row].prompt)]
 
-    def predictors(self, row: int) -> list[Ids]:
-        """For each candidate, the node that predicts each of its tokens."""
-        start = len(self.rows[row].prompt) - 1
-        return [path[start:] for path in self.paths[row][: len(self.rows[row].candidates)]]
+    def tails(self, last: int) -> list[Ids]:
+        return [self.prompt_nodes(row)[-last:] for row in range(len(self.rows))]
 
-    def blocks(self, parts: Sequence[Ids]) -> Blocks:
+    def predictors(self, only: int | None = None) -> list[Ids]:
+        """For each candidate of each row, or `only` one, the node that predicts each token."""
+        rows = range(len(self.rows)) if only is None else [only]
+        return [
+            path[len(self.rows[row].prompt) - 1 :]
+            for row in rows
+            for path in self.paths[row][: len(self.rows[row].candidates)]
+        ]
+
+    def candidates(self, only: int | None = None) -> list[Ids]:
+        rows = self.rows if only is None else [self.rows[only]]
+        return [candidate for row in rows for candidate in row.candidates]
+
+    def blocks(self, parts: Sequence[Ids], size: int) -> Blocks:
         """The union of `parts`."""
         chosen = np.unique(np.concatenate(parts))
-        most = self.capacity // self.block
-        keys = np.full((most, self.capacity), self.capacity, np.int32)
-        key_chunks = np.zeros(most, np.int32)
-        starts = range(0, len(chosen), self.block)
-        for b, start in enumerate(starts):
-            seen = self.tree.seen_by(chosen[start : start + self.block])
+        keys = np.full((self.capacity // size, self.capacity), self.capacity, np.int32)
+        key_chunks = np.zeros(len(keys), np.int32)
+        for b, start in enumerate(range(0, len(chosen), size)):
+            seen = self.tree.seen_by(chosen[start : start + size])
             keys[b, : len(seen)] = seen
-            key_chunks[b] = -(-len(seen) // self.block)
-        return Blocks(
-            self._in_blocks(chosen, self.capacity),
-            jnp.int32(len(starts)),
-            jnp.asarray(keys.reshape(most, most, self.block)),
-            jnp.asarray(key_chunks),
-        )
+            key_chunks[b] = -(-len(seen) // self.key_chunk)
+        chunked = keys.reshape(len(keys), -1, self.key_chunk)
+        return Blocks(*self.listed(chosen, size), chunked, key_chunks)
 
-    def seen_by(self, nodes: Ids) -> tuple[Int[Array, "chunks T"], Int[Array, ""]]:
-        """What the sorted `nodes` attend to, and how many chunks that fills."""
-        seen = self.tree.seen_by(nodes)
-        return self._in_blocks(seen, self.capacity), jnp.int32(-(-len(seen) // self.block))
+    def targets(self, size: int, only: int | None = None) -> Targets:
+        nodes, tokens = np.concatenate(self.predictors(only)), np.concatenate(self.candidates(only))
+        return Targets(self.listed(nodes, size), self.listed(tokens, size, fill=0))
 
-    def targets(self, rows: Sequence[int]) -> Targets:
-        """Every candidate token of `rows`, in order."""
-        nodes = np.concatenate([part for row in rows for part in self.predictors(row)])
-        tokens = np.concatenate([part for row in rows for part in self.rows[row].candidates])
-        return Targets(
-            self._in_blocks(nodes, self.capacity),
-            self._in_blocks(tokens, 0),
-            jnp.int32(-(-len(nodes) // self.block)),
-        )
-
-    def _in_blocks(self, values: Ids, fill: int) -> Int[Array, "B T"]:
+    def listed(self, values: Any, size: int, fill: Any = None) -> Listed:
         length = self.capacity * -(-len(values) // self.capacity)
-        return _padded(values, length, fill).reshape(-1, self.block)
+        filled = padded(values, length, self.capacity if fill is None else fill)
+        return Listed(filled.reshape(-1, size), np.int32(-(-len(values) // size)))
 
 
-def packs(request: Request, spec: Spec, batching: Batching) -> Iterator[Pack]:
+def packs(rows: Sequence[Row], spec: Spec, sizes: Sizes, together: int) -> Iterator[list[Pack]]:
+    """Up to `together` trees at a time, all of one capacity."""
     # Edits treat two tokens alike if the same ones touch both. Such tokens are of one kind.
     kinds: dict[bytes, int] = {}
-    sequences = [_symbols(row, spec, kinds) for row in request.rows]
+    sequences = [_symbols(row, spec, kinds) for row in rows]
     touched = np.array([np.frombuffer(pattern, bool) for pattern in kinds])
-    prompts = [own[0][: len(row.prompt)] for own, row in zip(sequences, request.rows, strict=True)]
-    replies = [sum(len(candidate) - 1 for candidate in row.candidates) for row in request.rows]
-    for places, _ in trees.partition(prompts, replies, batching.tree_tokens):
-        tree = trees.build([sequence for i in places for sequence in sequences[i]])
+
+    def pack(places: list[int], tree: trees.Tree, capacity: int) -> Pack:
         paths = iter(tree.paths)
-        capacity = batching.capacity(len(tree.symbols))
         kind, long, tokens = np.unravel_index(tree.symbols, (len(kinds), 2, spec.vocab))
-        columns = [_padded(x, capacity, 0) for x in (tokens, tree.depth, tree.end)]
-        yield Pack(
-            rows=[request.rows[i] for i in places],
+        columns = [padded(x, capacity, 0) for x in (tokens, tree.depth, tree.end)]
+        return Pack(
+            rows=[rows[i] for i in places],
             places=places,
             tree=tree,
             paths=[[next(paths) for _ in sequences[i]] for i in places],
-            nodes=Nodes._make([*columns, _padded(long, capacity, 0) > 0]),
-            edited=jnp.asarray(touched[np.pad(kind, (0, capacity - len(kind)))].T),
-            block=batching.block_tokens,
+            nodes=Nodes._make([*columns, padded(long, capacity, 0) > 0]),
+            edited=touched[padded(kind, capacity, 0)].T,
+            key_chunk=sizes.key_chunk,
         )
+
+    groups = _groups(rows, sequences, sizes, together)
+    for wave in (groups[start : start + together] for start in range(0, len(groups), together)):
+        built = [trees.build([own for i in places for own in sequences[i]]) for places in wave]
+        capacity = sizes.capacity(max(len(tree.symbols) for tree in built))
+        yield [pack(*pair, capacity) for pair in zip(wave, built, strict=True)]
+
+
+def _groups(
+    rows: Sequence[Row], sequences: list[list[Ids]], sizes: Sizes, together: int
+) -> list[list[int]]:
+    prompts = [own[0][: len(row.prompt)] for own, row in zip(sequences, rows, strict=True)]
+    replies = [sum(len(candidate) - 1 for candidate in row.candidates) for row in rows]
+    groups = trees.partition(prompts, replies, sizes.tree)
+    # Smaller trees, for as long as they fill devices that would be idle and add no wave.
+    slots, limit = together * -(-len(groups) // together), sizes.tree
+    while len(groups) < slots and limit > sizes.largest_block:
+        limit = limit * 4 // 5
+        if len(finer := trees.partition(prompts, replies, limit)) > slots:
+            break
+        groups = finer
+    return [places for places, _ in groups]
 
 
 def _symbols(row: Row, spec: Spec, kinds: dict[bytes, int]) -> list[Ids]:
@@ -148,6 +169,7 @@ def _symbols(row: Row, spec: Spec, kinds: dict[bytes, int]) -> list[Ids]:
     ]
 
 
-def _padded(values: Ids, length: int, fill: int) -> Int[Array, " length"]:
-    padded = np.pad(values, (0, length - len(values)), constant_values=fill)
-    return jnp.asarray(padded.astype(np.int32))
+def padded(values: np.ndarray, length: int, fill: Any) -> np.ndarray:
+    """In 32 bits, as a device holds it."""
+    filled = np.pad(values, (0, length - len(values)), constant_values=fill)
+    return filled.astype(np.float32 if filled.dtype.kind == "f" else np.int32)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Bool, Int
 
 from sakiko_jax.engine.tree import Ids
 from sakiko_jax.errors import InputError
@@ -25,12 +25,16 @@ class Row(NamedTuple):
     edited: Bool[np.ndarray, "edits prompt+1"]  # The last column stands for the whole reply.
 
 
-class Request(NamedTuple):
-    rows: list[Row]
+class Arms(NamedTuple):
     edits: tuple[Edit, ...]  # Each with a direction [arms, D] and a strength [arms].
-    arms: int | None  # None if the caller's edits had no arm axis; they then have one of 1.
+    count: int
+    has_axis: bool  # Whether the caller's edits had an arm axis.
 
-    def edits_at(self, layer: int, arms: slice) -> tuple[list[int], tuple[Edit, ...]]:
+    @property
+    def lowest(self) -> int:
+        return min(edit.layer for edit in self.edits)
+
+    def at(self, layer: int, arms: Int[np.ndarray, "..."]) -> tuple[list[int], tuple[Edit, ...]]:
         """Which edits act on this layer, and those edits for some of the arms."""
         which = [i for i, edit in enumerate(self.edits) if edit.layer == layer]
         # Renumbered, so that an edit at another layer compiles nothing new.
@@ -41,24 +45,26 @@ class Request(NamedTuple):
 
 
 def check(
-    spec: Spec, prompts: Prompts, candidates: Candidates | None, edit: Edits = None
-) -> Request:
-    edits = as_edits(edit)
-    if len(edits) > MAX_EDITS:
-        raise InputError(f"One call takes at most {MAX_EDITS} edits, not {len(edits)}.")
+    spec: Spec, prompts: Prompts, candidates: Candidates | None, edit: Edits
+) -> tuple[list[Row], Arms]:
+    arms = check_arms(spec, as_edits(edit))
+    return check_rows(spec, prompts, candidates, as_edits(edit)), arms
+
+
+def check_rows(
+    spec: Spec, prompts: Prompts, candidates: Candidates | None, edits: Sequence[Edit] = ()
+) -> list[Row]:
     if not len(prompts):
         raise InputError("There are no prompts.")
     if candidates is not None:
         _check_table(candidates, len(prompts))
     for one in edits:
-        check_edit(one, spec)
         if not isinstance(one.positions, str) and len(one.positions) != len(prompts):
             raise InputError(f"There are {len(one.positions)} masks for {len(prompts)} prompts.")
-    rows = [
+    return [
         _row(spec, i, prompt, [] if candidates is None else candidates[i], edits)
         for i, prompt in enumerate(prompts)
     ]
-    return Request(rows, *_with_arm_axis(edits, spec))
 
 
 def _check_table(candidates: Candidates, rows: int) -> None:
@@ -73,7 +79,7 @@ def _check_table(candidates: Candidates, rows: int) -> None:
 
 
 def _row(
-    spec: Spec, i: int, prompt: Sequence[int], options: Prompts, edits: tuple[Edit, ...]
+    spec: Spec, i: int, prompt: Sequence[int], options: Prompts, edits: Sequence[Edit]
 ) -> Row:
     ids = _ids(prompt, spec.vocab, f"The prompt of row {i}")
     replies = [_ids(o, spec.vocab, f"Candidate {k} of row {i}") for k, o in enumerate(options)]
@@ -108,7 +114,11 @@ def _edited(edit: Edit, row: int, length: int) -> Bool[np.ndarray, " prompt+1"]:
     return np.append(mask.astype(bool), False)
 
 
-def _with_arm_axis(edits: tuple[Edit, ...], spec: Spec) -> tuple[tuple[Edit, ...], int | None]:
+def check_arms(spec: Spec, edits: Sequence[Edit]) -> Arms:
+    if len(edits) > MAX_EDITS:
+        raise InputError(f"One call takes at most {MAX_EDITS} edits, not {len(edits)}.")
+    for one in edits:
+        check_edit(one, spec)
     pairs = [_numbers(edit, spec.blocks[edit.layer].width_at(edit.site)) for edit in edits]
     sizes = {size for v, strength in pairs for size in (*v.shape[:-1], *strength.shape)}
     if len(sizes) > 1 or 0 in sizes:
@@ -126,7 +136,7 @@ def _with_arm_axis(edits: tuple[Edit, ...], spec: Spec) -> tuple[tuple[Edit, ...
         )
         for edit, (direction, strength) in zip(edits, pairs, strict=True)
     ]
-    return tuple(zipped), arms
+    return Arms(tuple(zipped), arms or 1, arms is not None)
 
 
 def _numbers(edit: Edit, width: int) -> tuple[np.ndarray, np.ndarray]:

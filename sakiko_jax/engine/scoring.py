@@ -4,14 +4,15 @@ from collections.abc import Callable, Iterator, Sequence
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
-from sakiko_jax.engine import head, layer, request
+from sakiko_jax.engine import request
 from sakiko_jax.engine.batching import Batching
-from sakiko_jax.engine.packing import Blocks, Pack, packs
-from sakiko_jax.engine.request import Candidates, Prompts, Request
+from sakiko_jax.engine.packing import Pack
+from sakiko_jax.engine.request import Arms, Candidates, Prompts, Row
+from sakiko_jax.engine.wave import waves
 from sakiko_jax.errors import InputError
-from sakiko_jax.interventions import Edits, check_site
+from sakiko_jax.interventions import Edit, Edits, check_site
 from sakiko_jax.models.model import Model, check_layer
 
 Point = tuple[str, int]
@@ -42,16 +43,44 @@ def score(
     Returns:
       `[rows, K]`, or `[arms, rows, K]` if a direction or strength has an arm axis.
     """
-    checked = request.check(model.spec, prompts, candidates, edit)
-    if not checked.edits:
-        return _unedited(model, checked, [], 1, batching, progress)[0]
-    scores = np.zeros((checked.arms or 1, len(prompts), len(candidates[0])), np.float32)
-    for pack in packs(checked, model.spec, batching):
-        for arms, values in _edited(model, checked, pack, batching):
-            scores[arms, pack.places] = values
-            if progress:
-                progress(values.size / scores.size)
-    return scores if checked.arms else scores[0]
+    rows, arms = request.check(model.spec, prompts, candidates, edit)
+    if not arms.edits:
+        return _unedited(model, rows, [], 1, batching, progress)[0]
+    scores = np.zeros((arms.count, len(prompts), len(candidates[0])), np.float32)
+    for _, chunk, places, values in _branched(model, rows, [arms], batching):
+        scores[chunk.start : chunk.stop, places] = values
+        if progress:
+            progress(values.size / scores.size)
+    return scores if arms.has_axis else scores[0]
+
+
+def score_each(
+    model: Model,
+    prompts: Prompts,
+    candidates: Candidates,
+    edits: Sequence[Edit],
+    *,
+    batching: Batching = Batching(),
+    progress: Progress | None = None,
+) -> Iterator[tuple[int, Float[np.ndarray, "arms rows K"]]]:
+    """`score` under each edit alone, with its index, as it finishes. Lower layers run once for all.
+
+    The edits must have the same positions.
+    """
+    rows = request.check_rows(model.spec, prompts, candidates, edits[:1])
+    branches = [request.check_arms(model.spec, [edit]) for edit in edits]
+    shape, total = (len(prompts), len(candidates[0])), sum(arms.count for arms in branches)
+    unfinished: dict[int, np.ndarray] = {}
+    left = [arms.count * len(prompts) for arms in branches]
+    for i, chunk, places, values in _branched(model, rows, branches, batching):
+        if i not in unfinished:
+            unfinished[i] = np.zeros((branches[i].count, *shape), np.float32)
+        unfinished[i][chunk.start : chunk.stop, places] = values
+        left[i] -= len(chunk) * len(places)
+        if progress:
+            progress(len(chunk) * len(places) / total / len(prompts))
+        if not left[i]:
+            yield i, unfinished.pop(i)
 
 
 def capture(
@@ -69,8 +98,8 @@ def capture(
     """
     if not points:
         raise InputError("Name at least one (site, layer) to capture.")
-    checked = request.check(model.spec, prompts, None)
-    return _unedited(model, checked, points, last, batching, progress)[1]
+    rows = request.check_rows(model.spec, prompts, None)
+    return _unedited(model, rows, points, last, batching, progress)[1]
 
 
 def score_and_capture(
@@ -78,18 +107,19 @@ def score_and_capture(
     prompts: Prompts,
     candidates: Candidates,
     points: Sequence[Point],
+    last: int = 1,
     *,
     batching: Batching = Batching(),
     progress: Progress | None = None,
 ) -> tuple[Float[np.ndarray, "rows K"], Captures]:
-    """`score` and `capture` of the last prompt token, for the price of one pass."""
-    checked = request.check(model.spec, prompts, candidates)
-    return _unedited(model, checked, points, 1, batching, progress)
+    """`score` and `capture`, for the price of one pass."""
+    rows = request.check_rows(model.spec, prompts, candidates)
+    return _unedited(model, rows, points, last, batching, progress)
 
 
 def _unedited(
     model: Model,
-    checked: Request,
+    rows: list[Row],
     points: Sequence[Point],
     last: int,
     batching: Batching,
@@ -100,66 +130,40 @@ def _unedited(
         check_layer(index, model.layers)
     if last < 1:
         raise InputError(f"`last` must be at least 1, not {last}.")
-    rows, options = len(checked.rows), len(checked.rows[0].candidates)
-    scores = np.zeros((rows, options), np.float32)
+    options = len(rows[0].candidates)
+    scores = np.zeros((len(rows), options), np.float32)
     widths = {(site, i): model.spec.blocks[i].width_at(site) for site, i in points}
-    captures = {point: np.zeros((rows, width), np.float32) for point, width in widths.items()}
+    captures = {point: np.zeros((len(rows), size), np.float32) for point, size in widths.items()}
     top = model.layers - 1 if options else max(index for _, index in points)
-    for pack in packs(checked, model.spec, batching):
-        tails = [pack.prompt_nodes(row)[-last:] for row in range(len(pack.rows))]
-        every, read = pack.blocks(pack.tree.paths), pack.blocks(tails + _predictors(pack))
-        h = head.embed(model.spec, model.params["ends"], pack.nodes)
-        for index in range(top + 1):
-            work = layer.Work(pack.nodes, every, read if index == top else every)
+    for wave in waves(model, rows, batching, has_arms=False):
+        h, works = wave.embed(), wave.works(lambda p: p.tails(last) + p.predictors(), top=top)
+        for index, work in enumerate(works):
             taps = tuple(site for site, i in captures if i == index)
-            h, tapped, _ = layer.forward(*model.block(index), h, work, taps=taps)
-            for site, values in jax.device_get(tapped).items():
-                captures[site, index][pack.places] = [values[tail].mean(axis=0) for tail in tails]
+            h, tapped, _ = wave.through(index, h, work, taps=taps)
+            for site in taps:
+                captures[site, index][wave.places] = wave.pooled(tapped[site], last)
             if progress:
                 jax.block_until_ready(h)
-                progress(len(pack.rows) / rows / (top + 1))
+                progress(len(wave.places) / len(rows) / len(works))
         if options:
-            scores[pack.places] = _candidate_means(model, pack, h[None], read)[0]
+            scores[wave.places] = wave.scorer()(h)[0]
     return scores, captures
 
 
-def _edited(
-    model: Model, checked: Request, pack: Pack, batching: Batching
-) -> Iterator[tuple[slice, Float[np.ndarray, "chunk rows K"]]]:
-    """Runs the layers below the first edit once, and the rest for each chunk of arms."""
-    every, read = pack.blocks(pack.tree.paths), pack.blocks(_predictors(pack))
-    split = min(edit.layer for edit in checked.edits)
-    shared = head.embed(model.spec, model.params["ends"], pack.nodes)
-    for index in range(split):
-        shared = layer.forward(*model.block(index), shared, layer.Work(pack.nodes, every, every)).h
-    size = batching.arms_at_once(model.spec, pack.capacity)
-    for start in range(0, checked.arms or 1, size):
-        arms, h = slice(start, start + size), shared
-        for index in range(split, model.layers):
-            work = layer.Work(pack.nodes, every, read if index == model.layers - 1 else every)
-            which, edits = checked.edits_at(index, arms)
-            masks = tuple(pack.edited[i] for i in which)
-            h = layer.forward_arms(*model.block(index), h, work, edits, masks).h
-        yield arms, _candidate_means(model, pack, h, read)
-
-
-def _predictors(pack: Pack) -> list[np.ndarray]:
-    return [part for row in range(len(pack.rows)) for part in pack.predictors(row)]
-
-
-def _candidate_means(
-    model: Model, pack: Pack, h: Float[Array, "arms C D"], read: Blocks
-) -> Float[np.ndarray, "arms rows K"]:
-    targets = pack.targets(range(len(pack.rows)))
-    per_token = np.asarray(
-        head.log_probabilities(model.spec, model.params["ends"], h, read, targets)
-    )
-    lengths = np.array([len(candidate) for row in pack.rows for candidate in row.candidates])
-    sums = np.add.reduceat(per_token[:, : lengths.sum()], np.cumsum(lengths) - lengths, axis=1)
-    check_overflow(sums, model)
-    return (sums / lengths).reshape(len(h), len(pack.rows), -1)
-
-
-def check_overflow(values: np.ndarray, model: Model) -> None:
-    if model.dtype == np.float16 and not np.isfinite(values).all():
-        raise InputError("The model overflowed in float16. Load it in bfloat16 or float32.")
+def _branched(
+    model: Model, rows: list[Row], branches: Sequence[Arms], batching: Batching
+) -> Iterator[tuple[int, range, list[int], Float[np.ndarray, "chunk places K"]]]:
+    """Takes one unedited stream up the model. Each branch leaves it at its own first edit."""
+    most = max(arms.count for arms in branches)
+    for wave in waves(model, rows, batching, has_arms=True):
+        alone, together = wave.works(Pack.predictors), wave.works(Pack.predictors, most)
+        shared, reached, scorer = wave.embed(), 0, wave.scorer(most)
+        for i, arms in sorted(enumerate(branches), key=lambda pair: pair[1].lowest):
+            for index in range(reached, arms.lowest):
+                shared = wave.through(index, shared, alone[index]).h
+            reached = arms.lowest
+            for chunk in wave.chunks(arms.count):
+                h = shared
+                for index in range(reached, model.layers):
+                    h = wave.through(index, h, together[index], (arms, chunk)).h
+                yield i, chunk, wave.places, scorer(h)[: len(chunk)]

@@ -196,6 +196,7 @@ class Ends(nn.Module):
         return self.final_norm(h[:, : self.spec.width]).astype(self.head.dtype)
 
 
+@functools.cache
 def parameter_shapes(spec: Spec) -> dict:
     """The weights' pytree, with a `ShapeDtypeStruct` at each leaf."""
     key, h = jax.random.key(0), jnp.zeros((1, spec.stream_width))

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 import jax
@@ -15,6 +16,7 @@ from huggingface_hub.utils import disable_progress_bars
 from sakiko_jax.errors import InputError
 from sakiko_jax.models.families import describe
 from sakiko_jax.models.families.common import Family
+from sakiko_jax.models.mesh import make_mesh, weight_layout
 from sakiko_jax.models.model import Model
 from sakiko_jax.models.spec import Spec
 from sakiko_jax.models.weights import read_weights, weight_files
@@ -23,18 +25,21 @@ DTYPES = ("float32", "bfloat16", "float16")
 _SMALL_FILES = ["*.json", "*.jinja", "merges.txt", "tokenizer.model"]
 
 
-def load(name: str | os.PathLike, dtype: str = "auto", revision: str | None = None) -> Model:
+def load(name: str | os.PathLike, dtype: str = "auto", revision: str | None = None, mesh: Sequence[int] = ()) -> Model:
     """Loads a Hugging Face model from a hub name or a folder.
 
     Args:
       name: Such as "ibm-granite/granite-4.0-350m", or a folder with `config.json`.
       dtype: Of the weights and matmuls: "float32", "bfloat16", "float16" or "auto".
       revision: A hub branch, tag or commit.
+      mesh: How many devices along (arms, data, model). By default all are used.
     """
     resolved = resolve_dtype(dtype)
-    spec, family = read_architecture(locate(name, revision))  # Refuse before the big download.
+    spec, family = read_architecture(locate(name, revision))
+    devices = make_mesh(spec, resolved, mesh)  # Both may refuse, before the big download.
     folder = locate(name, revision, weights=True)
-    return Model(read_weights(folder, spec, family.modules, resolved), spec, str(name), str(folder))
+    params = read_weights(folder, spec, family.modules, weight_layout(spec, resolved, devices))
+    return Model(params, spec, str(name), str(folder), devices)
 
 
 def resolve_dtype(dtype: str) -> np.dtype:

@@ -23,7 +23,7 @@ from sakiko_jax.models.spec import BlockSpec, Spec
 @functools.partial(
     jax.tree_util.register_dataclass,
     data_fields=["params"],
-    meta_fields=["spec", "name", "folder"],
+    meta_fields=["spec", "name", "folder", "mesh"],
 )
 @dataclasses.dataclass(frozen=True, eq=False)
 class Model:
@@ -33,6 +33,7 @@ class Model:
     spec: Spec = dataclasses.field(repr=False)
     name: str
     folder: str
+    mesh: jax.sharding.Mesh
 
     @property
     def layers(self) -> int:

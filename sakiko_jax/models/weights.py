@@ -11,7 +11,6 @@ import safetensors
 from jaxtyping import Array
 
 from sakiko_jax.errors import InputError
-from sakiko_jax.models.decoder import parameter_shapes
 from sakiko_jax.models.spec import Spec
 
 _EMBEDDING, _HEAD = "embed_tokens.weight", "lm_head.weight"
@@ -81,9 +80,12 @@ Where a name is not enough, a function that finds the array.
 """
 
 
-def read_weights(folder: Path, spec: Spec, modules: Modules, dtype: np.dtype) -> dict:
-    """The parameters, matrices in `dtype`. Every stored tensor must be used or known to be idle."""
-    shapes, tensors = parameter_shapes(spec), Tensors(folder)
+def read_weights(folder: Path, spec: Spec, modules: Modules, shapes: dict) -> dict:
+    """The parameters, laid out as in `shapes`. Every stored tensor must be used or known to be idle.
+
+    A host holds one tensor at a time, and keeps only its own devices' parts of it.
+    """
+    tensors = Tensors(folder)
     prefix = tensors.ending_in(_EMBEDDING).removesuffix(_EMBEDDING)
     ends = {
         "embedding": prefix + _EMBEDDING,
@@ -96,24 +98,25 @@ def read_weights(folder: Path, spec: Spec, modules: Modules, dtype: np.dtype) ->
             raise InputError(f"{folder}: {name} has shape {stored.shape}, not {shape}.")
         return stored
 
-    def placed(array: np.ndarray, kind: str = "weight") -> Array:
-        is_matrix = kind == "weight" and array.ndim > 1
-        return jax.device_put(array.astype(dtype if is_matrix else np.float32, order="C"))
+    def placed(array: np.ndarray, leaf: jax.ShapeDtypeStruct) -> Array:
+        return jax.make_array_from_callback(
+            leaf.shape, leaf.sharding, lambda part: array[part].astype(leaf.dtype, order="C")
+        )
 
     def read_end(path: tuple, leaf: jax.ShapeDtypeStruct) -> Array:
         name = ends[path[0].key]
-        return placed(checked(name, tensors.read(name), leaf.shape))
+        return placed(checked(name, tensors.read(name), leaf.shape), leaf)
 
     def read_block(path: tuple, leaf: jax.ShapeDtypeStruct) -> Array:
         layer, module, kind = path[0].idx, path[1].key, path[2].key
         wanted, source = Wanted(prefix, layer, kind, leaf.shape), modules[module]
         if callable(source):
-            return placed(checked(wanted.block + module, source(tensors, wanted), leaf.shape), kind)
+            return placed(checked(wanted.block + module, source(tensors, wanted), leaf.shape), leaf)
         fused = [other for other, stored in modules.items() if stored == source]
         sizes = [shapes["blocks"][layer][other][kind].shape[0] for other in fused]
         name, start = f"{wanted.block}{source}.{kind}", sum(sizes[: fused.index(module)])
         whole = checked(name, tensors.read(name), (sum(sizes), *leaf.shape[1:]))
-        return placed(whole[start : start + leaf.shape[0]], kind)
+        return placed(whole[start : start + leaf.shape[0]], leaf)
 
     params = {
         "ends": jax.tree.map_with_path(read_end, shapes["ends"]),

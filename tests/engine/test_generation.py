@@ -88,3 +88,16 @@ def test_samples_follow_the_model_and_the_seed_but_not_the_batch(tiny):
 def test_bad_input(tiny, family, options, message):
     with pytest.raises(sj.InputError, match=message):
         sj.generate(tiny(family)[0], PROMPTS, **options)
+
+
+def test_dropping_finished_rows_changes_no_reply(tiny):
+    model, _ = tiny("llama")
+    prompts = [[*PREFIX[:n], 4] for n in range(24)]
+    options = OPTIONS | {"temperature": 2.0}
+    stop = range(15)
+    cut = [
+        reply[: next((i + 1 for i, token in enumerate(reply) if token in stop), None)]
+        for reply in sj.generate(model, prompts, **options)
+    ]
+    assert sj.generate(model, prompts, **options | {"stop": stop}) == cut
+    assert 0 < sum(len(reply) == 12 for reply in cut) <= 8

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import sakiko_jax as sj
 from sakiko_jax.engine import layer, tree
-from sakiko_jax.engine.scoring import score_and_capture
+from sakiko_jax.engine.scoring import score_and_capture, score_each
 from tests import oracle
 
 DIRECTIONS = np.random.default_rng(0).normal(size=(3, oracle.WIDTH)).astype(np.float32)
@@ -107,16 +107,20 @@ def test_one_pass_gives_both_scores_and_captures(tiny):
 
 def test_layers_below_the_edit_run_once_for_all_arms(tiny, monkeypatch):
     model, _ = tiny("qwen3")
-    real, shared_calls = layer.forward, []
+    real, arms_run = layer.forward, []
 
-    def counted(spec, params, h, *rest, **options):
-        shared_calls.extend([] if isinstance(h, jax.core.Tracer) else [h.shape])
-        return real(spec, params, h, *rest, **options)
+    def counted(*args):
+        passed = real(*args)
+        arms_run.append(passed.h.shape[1])
+        return passed
 
     monkeypatch.setattr(layer, "forward", counted)
-    edit = sj.Edit("add", "mlp_out", 2, DIRECTIONS[0], np.arange(6.0))
-    sj.score(model, PROMPTS, CANDIDATES, edit, batching=sj.Batching(32, arms=2))
-    assert len(shared_calls) == 2
+    edits = [sj.Edit("add", "mlp_out", i, DIRECTIONS[0], np.arange(6.0)) for i in (3, 2)]
+    found = dict(score_each(model, PROMPTS, CANDIDATES, edits, batching=sj.Batching(32, arms=2)))
+    assert arms_run == [1, 1, *[2] * 6, 1, *[2] * 3]
+    for i, edit in enumerate(edits):
+        alone = sj.score(model, PROMPTS, CANDIDATES, edit, batching=sj.Batching(32, arms=2))
+        np.testing.assert_array_equal(found[i], alone)
 
 
 def test_forward_works_under_vmap_and_grad(tiny):

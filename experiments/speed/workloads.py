@@ -1,0 +1,75 @@
+"""The benchmark's inputs, as token ids."""
+
+import dataclasses
+import json
+from pathlib import Path
+
+import numpy as np
+
+from sakiko_jax.data import toolbox
+from sakiko_jax.data.chat import Chat
+
+ARMS, STRENGTH = 16, 5.0
+REPLY_TOKENS = 32
+OPENINGS = ("Could you please", "I'm sorry", "Sure, here")
+
+
+@dataclasses.dataclass(frozen=True)
+class Workload:
+    """Each arm adds its shift to the MLP's output at `layer`. With no candidates, it generates."""
+
+    prompts: list[list[int]]
+    candidates: list[list[list[int]]] | None
+    layer: int
+    shifts: np.ndarray
+
+    def part(self, rows: int | None, arms: int | None) -> "Workload":
+        """Rows evenly spaced, and the first arms."""
+        step = len(self.prompts) // min(rows or len(self.prompts), len(self.prompts))
+        chosen = slice(0, rows and rows * step, step)
+        candidates = self.candidates and self.candidates[chosen]
+        return Workload(self.prompts[chosen], candidates, self.layer, self.shifts[:arms])
+
+    @property
+    def tokens(self) -> int:
+        """Prompt tokens over all arms, by which a part's time is scaled to the whole."""
+        return len(self.shifts) * sum(map(len, self.prompts))
+
+
+def when2call(data: Path, chat: Chat) -> tuple[list, list]:
+    lines = (data / "when2call" / "when2call_test_llm_judge.jsonl").read_bytes().splitlines()
+    rows = [json.loads(line) for line in lines[::10]]
+    prompts = [
+        chat.prompt_ids([_user(row["question"])], [json.loads(tool) for tool in row["tools"]])
+        for row in rows
+    ]
+    return prompts, [[chat.text_ids(text) for text in row["answers"].values()] for row in rows]
+
+
+def agent(data: Path, chat: Chat) -> tuple[list, list]:
+    runs = json.loads((data / "tau_bench" / "gpt-4o-airline.json").read_bytes())
+    tools = json.loads((data / "tau_bench" / "airline_tools.json").read_bytes())
+    openings = list(dict.fromkeys(run["traj"][1]["content"] for run in runs))[:100]
+    prompts = [chat.prompt_ids([runs[0]["traj"][0], _user(text)], tools) for text in openings]
+    shared = [chat.text_ids(text) for text in (chat.call_opener, *OPENINGS)]
+    return prompts, [shared] * len(prompts)
+
+
+def generation(_: Path, chat: Chat) -> tuple[list, None]:
+    rows = toolbox.generate(0)[:80:10]
+    return [chat.prompt_ids(row.messages, row.tools) for row in rows], None
+
+
+READERS = {"when2call": when2call, "agent": agent, "generation": generation}
+
+
+def build(name: str, data: Path, chat: Chat, layers: int, width: int) -> Workload:
+    prompts, candidates = READERS[name](data, chat)
+    vectors = np.random.default_rng(0).normal(size=(ARMS, width))
+    vectors *= STRENGTH / np.linalg.norm(vectors, axis=1, keepdims=True)
+    shifts = vectors if candidates else np.outer(np.linspace(-2, 2, 9), vectors[0])
+    return Workload(prompts, candidates, round((layers - 1) * 16 / 27), shifts.astype(np.float32))
+
+
+def _user(text: str) -> dict[str, str]:
+    return {"role": "user", "content": text}
