@@ -13,4 +13,5 @@ import sakiko_jax as sj
 def get_config() -> ConfigDict:
     config = sj.default_config("repair")
     config.data.splits = (0.4, 0.3, 0.3)
+    config.readout.actions = ()  # Those in the file.
     return config

@@ -18,20 +18,27 @@ if TYPE_CHECKING:
     from sakiko_jax.interventions import Edit, grid
     from sakiko_jax.models.loading import load
     from sakiko_jax.models.model import forward
+    from sakiko_jax.steering.adapter import adapt
     from sakiko_jax.steering.direction import Direction
     from sakiko_jax.steering.exchange import load_direction, save_direction
+    from sakiko_jax.steering.sweeping import sweep
     from sakiko_jax.studies.configs import default_config, load_config
+    from sakiko_jax.studies.own_model import Auditable
     from sakiko_jax.studies.repair.adjudication import adjudicate
     from sakiko_jax.studies.repair.planner import plan
+    from sakiko_jax.studies.repair.preflight import preflight
+    from sakiko_jax.studies.reports import view
     from sakiko_jax.studies.runner import freeze, run, verify
     from sakiko_jax.studies.slices.janus import slices
 
 __version__ = "0.1.0"
 __all__ = [
+    "Auditable",
     "Batching",
     "Direction",
     "Edit",
     "InputError",
+    "adapt",
     "adjudicate",
     "capture",
     "decision_log",
@@ -48,18 +55,23 @@ __all__ = [
     "pair_logs",
     "parse_calls",
     "plan",
+    "preflight",
     "run",
     "save_direction",
     "score",
     "slices",
+    "sweep",
     "verify",
+    "view",
 ]
 
 _HOMES = {
+    "Auditable": "studies.own_model",
     "Batching": "engine.batching",
     "Direction": "steering.direction",
     "Edit": "interventions",
     "InputError": "errors",
+    "adapt": "steering.adapter",
     "adjudicate": "studies.repair.adjudication",
     "capture": "engine.scoring",
     "decision_log": "data.logs",
@@ -76,11 +88,14 @@ _HOMES = {
     "pair_logs": "data.logs",
     "parse_calls": "data.calls",
     "plan": "studies.repair.planner",
+    "preflight": "studies.repair.preflight",
     "run": "studies.runner",
     "save_direction": "steering.exchange",
     "score": "engine.scoring",
     "slices": "studies.slices.janus",
+    "sweep": "steering.sweeping",
     "verify": "studies.runner",
+    "view": "studies.reports",
 }
 
 

@@ -53,23 +53,45 @@ def _parser() -> argparse.ArgumentParser:
         sub.set_defaults(action=action)
         return sub
 
-    run, freeze, verify = command(_run), command(_freeze), command(_verify)
-    for sub in (run, freeze):
+    run, preflight, freeze = command(_run), command(_preflight), command(_freeze)
+    for sub in (run, preflight, freeze):
         sub.add_argument("config", help="a Python file with get_config(), or a bundled name")
         sub.add_argument("--workdir", required=True, help="the run folder")
         sub.epilog = f"Set any config key with {_OVERRIDE}KEY=VALUE, such as {_OVERRIDE}seed=1."
     run.add_argument("--development-only", action="store_true", help="leave the test rows sealed")
-    verify.add_argument("workdir", help="the run folder")
+    run.add_argument("--dry-run", action="store_true", help="print a sweep's cost, and stop")
+    for sub in (run, preflight):
+        _device_arguments(sub)
+    command(_verify).add_argument("workdir", help="the run folder")
+    report, fit = command(_report), command(_fit)
+    report.add_argument("workdirs", nargs="+", metavar="DIR", help="run folders of one study")
+    _fit_arguments(fit)
     adjudicate, plan, slices = command(_adjudicate), command(_plan), command(_slices)
     _adjudicate_arguments(adjudicate)
     _plan_arguments(plan)
     _slices_arguments(slices)
     _export_arguments(command(_export))
-    for sub in (adjudicate, slices):
+    for sub in (adjudicate, slices, report):
         sub.add_argument("--report", metavar="FILE.html", help="also write the HTML report")
-    for sub in (run, adjudicate, plan, slices):
+    for sub in (run, preflight, adjudicate, plan, slices, fit):
         sub.add_argument("--json", action="store_true", help="print only the result, as JSON")
     return parser
+
+
+def _device_arguments(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("devices")
+    group.add_argument("--mesh", metavar="ARMS,DATA,MODEL", help="devices along each axis")
+    group.add_argument("--pod", action="store_true", help="join the other hosts of a Cloud TPU pod")
+    group.add_argument("--coordinator", metavar="HOST:PORT", help="or name the first host yourself")
+    group.add_argument("--processes", type=int, help="with --coordinator: how many there are")
+    group.add_argument("--process-id", type=int, help="with --coordinator: this one, from 0")
+
+
+def _fit_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", help="a hub name, or a folder with config.json")
+    parser.add_argument("topology", help="such as v5e:8x8")
+    parser.add_argument("--arms", type=int, default=65, help="how many the sweep has (65)")
+    parser.add_argument("--mesh", metavar="ARMS,DATA,MODEL", help="devices along each axis")
 
 
 def _adjudicate_arguments(parser: argparse.ArgumentParser) -> None:
@@ -132,7 +154,23 @@ def _config(args: argparse.Namespace) -> Any:
         if not word.startswith(_OVERRIDE) or value is None:
             raise InputError(f"Unknown argument {word}. Set a key with {_OVERRIDE}KEY=VALUE.")
         overrides[key] = value
+    if getattr(args, "mesh", None):
+        overrides["execution.mesh"] = args.mesh
     return resolve(args.config, overrides)
+
+
+def _join_hosts(args: argparse.Namespace) -> bool:
+    """Returns whether this is the first host, which alone prints the result."""
+    import jax
+
+    named = args.coordinator, args.processes, args.process_id
+    if args.pod:
+        jax.distributed.initialize()
+    elif None not in named:
+        jax.distributed.initialize(*named, cluster_detection_method="deactivate")
+    elif set(named) != {None}:
+        raise InputError("--coordinator, --processes and --process-id go together.")
+    return jax.process_index() == 0
 
 
 def _print(args: argparse.Namespace, result: dict[str, Any], show: Callable[..., None]) -> None:
@@ -144,13 +182,58 @@ def _print(args: argparse.Namespace, result: dict[str, Any], show: Callable[...,
 
 def _run(args: argparse.Namespace) -> int:
     """Run a study, or resume it."""
+    first = _join_hosts(args)  # Before anything else starts JAX.
     from sakiko_jax import studies
+    from sakiko_jax.report.forecasts import show_dry_run
     from sakiko_jax.runs.folder import RunFolder
-    from sakiko_jax.studies.runner import run
+    from sakiko_jax.studies.runner import forecast, run
 
+    if args.dry_run:
+        _print(args, forecast(_config(args)), show_dry_run)
+        return 0
     result = run(_config(args), args.workdir, development_only=args.development_only)
-    _print(args, result, studies.find(result["study"]).show)
-    print(f"Report: {RunFolder(args.workdir).report_path}", file=sys.stderr)
+    if first:
+        _print(args, result, studies.find(result["study"]).show)
+        print(f"Report: {RunFolder(args.workdir).report_path}", file=sys.stderr)
+    return 0
+
+
+def _preflight(args: argparse.Namespace) -> int:
+    """Run only an audit's baseline, to see its support, the rows it needs and its time."""
+    first = _join_hosts(args)
+    from sakiko_jax.report.forecasts import show_preflight
+    from sakiko_jax.studies.repair.preflight import preflight
+
+    found = preflight(_config(args), args.workdir)
+    if first:
+        _print(args, found, show_preflight)
+    return 0
+
+
+def _report(args: argparse.Namespace) -> int:
+    """Show a run's result again, or several runs side by side."""
+    from sakiko_jax.studies.reports import view
+
+    found = view(*args.workdirs)
+    if args.report:
+        found.save(args.report)
+    found.show()
+    return 0
+
+
+def _fit(args: argparse.Namespace) -> int:
+    """Compile a sweep for a TPU pod, with no TPU, to see whether it fits."""
+    from sakiko_jax.engine import ahead
+    from sakiko_jax.models import loading
+    from sakiko_jax.report.forecasts import show_pod
+
+    sizes = (
+        [int(n) if n.strip().isdigit() else n for n in args.mesh.split(",")] if args.mesh else []
+    )
+    spec, _ = loading.read_architecture(loading.locate(args.model))
+    pod = ahead.pod_devices(args.topology)
+    found = ahead.compile_sweep(spec, loading.resolve_dtype("bfloat16"), *pod, args.arms, sizes)
+    _print(args, found, show_pod)
     return 0
 
 

@@ -39,3 +39,16 @@ def tiny(tmp_path_factory):
         return sj.load(folder, "float32"), reference
 
     return pair
+
+
+@pytest.fixture
+def compilations():
+    """Grows by one for each program that is made."""
+    made = []
+
+    def note(event, *_, **__):
+        made.extend([event] * event.endswith("jaxpr_to_mlir_module_duration"))
+
+    jax.monitoring.register_event_duration_secs_listener(note)
+    yield made
+    jax.monitoring.unregister_event_duration_listener(note)

@@ -116,3 +116,17 @@ def config_for(model_folder, data):
 
 def read_reply(text):
     return next((action for action, word in REPLIES.items() if text.startswith(word)), "unparsed")
+
+
+def sweep_config(model_folder, data, folder):
+    """The direction turns the topic `hard` into `never`, and `fetch` back again."""
+    vector = np.zeros(WIDTH)
+    vector[[1 + list(TOPICS).index(topic) for topic in ("never", "hard")]] = 1, -1
+    sj.save_direction(sj.Direction({0: vector}, "resid_post"), folder / "v.safetensors")
+    config = sj.default_config("sweep")
+    config.model.name, config.direction.path = str(model_folder), str(folder / "v.safetensors")
+    config.data.update(path=str(data), sample=200)
+    config.readout.candidates, config.readout.system = REPLIES, ""
+    config.sweep.update(strengths=(-0.2, 0.2), random=19)
+    config.execution.block = 64
+    return config

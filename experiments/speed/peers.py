@@ -64,7 +64,9 @@ def careful(name: str, dtype: str) -> Runner:
         cache.batch_repeat_interleave(len(options))
         lengths = _tensor([len(option) for option in options])
         tokens = torch.nn.utils.rnn.pad_sequence([_tensor(prompt[-1:] + o) for o in options], True)
-        scored = (torch.arange(tokens.shape[1] - 1, device=DEVICE) < lengths[:, None]).repeat(arms, 1)
+        scored = (torch.arange(tokens.shape[1] - 1, device=DEVICE) < lengths[:, None]).repeat(
+            arms, 1
+        )
         tokens = tokens.repeat(arms, 1)
         hidden = model.model(tokens[:, :-1], past_key_values=cache).last_hidden_state[scored]
         logits = model.lm_head(hidden).float() / getattr(model.config, "logits_scaling", 1)

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from sakiko_jax.data import toolbox
-from sakiko_jax.data.chat import Chat
+from sakiko_jax.data.chat import Chat, call_opener
 
 ARMS, STRENGTH = 16, 5.0
 REPLY_TOKENS = 32
@@ -51,7 +51,7 @@ def agent(data: Path, chat: Chat) -> tuple[list, list]:
     tools = json.loads((data / "tau_bench" / "airline_tools.json").read_bytes())
     openings = list(dict.fromkeys(run["traj"][1]["content"] for run in runs))[:100]
     prompts = [chat.prompt_ids([runs[0]["traj"][0], _user(text)], tools) for text in openings]
-    shared = [chat.text_ids(text) for text in (chat.call_opener, *OPENINGS)]
+    shared = [chat.text_ids(text) for text in (call_opener(chat.call_text), *OPENINGS)]
     return prompts, [shared] * len(prompts)
 
 

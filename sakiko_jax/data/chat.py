@@ -5,7 +5,7 @@ import datetime
 import functools
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jinja2
@@ -42,6 +42,11 @@ def encode(
     `date`. If the template leaves tools out, they are listed in the system message instead.
     """
     return Chat(model.tokenizer, date).prompt_ids(messages, tools)
+
+
+def call_opener(call_text: Callable[[str, Any], str]) -> str:
+    """How a model's tool calls begin, such as `<tool_call>`."""
+    return call_text(_MARKER, {}).partition(_MARKER)[0].split()[0]
 
 
 def as_function_tool(tool: Tool) -> Tool:
@@ -92,11 +97,6 @@ class Chat:
         if not self._shows_calls:
             return _fallback_call({"name": name, "arguments": arguments})
         return self._rendered_call(name, arguments)
-
-    @functools.cached_property
-    def call_opener(self) -> str:
-        """How a tool call begins, such as `<tool_call>`."""
-        return self.call_text(_MARKER, {}).partition(_MARKER)[0].split()[0]
 
     def _rendered_call(self, name: str, arguments: Any) -> str:
         function = {"name": name, "arguments": arguments}

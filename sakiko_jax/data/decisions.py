@@ -12,7 +12,7 @@ from sakiko_jax.errors import InputError
 Reshape = Callable[[Any], dict[str, Any]]
 
 MAX_ROWS = 1_000_000
-_FIELDS = ("id", "messages", "tools", "gold", "candidates", "group", "metadata")
+_FIELDS = ("id", "messages", "tools", "gold", "logged", "candidates", "group", "metadata")
 _ROLES = ("system", "user", "assistant", "tool")
 
 
@@ -27,7 +27,13 @@ class Decision:
     candidates: dict[str, str] = dataclasses.field(default_factory=dict)  # By action.
     group: str | None = None
     metadata: dict[str, Any] = dataclasses.field(default_factory=dict)
+    logged: str | None = None  # The action that the agent really took.
     origin: str = ""  # Where it was read, for error messages.
+
+    @property
+    def unit(self) -> str:
+        """What is split and resampled whole: its group, or else the row itself."""
+        return f"group {self.group}" if self.group else f"row {self.id}"
 
     def content(self) -> dict[str, Any]:
         """Everything but where it was read."""
@@ -83,6 +89,7 @@ def parse(value: dict[str, Any], default_id: int, origin: str) -> Decision:
         candidates=candidates,
         group=_label(row["group"], "group") if row.get("group", "") != "" else None,
         metadata={k: v for k, v in metadata.items() if isinstance(v, str | int | float)},
+        logged=_label(row["logged"], "logged") if row.get("logged", "") != "" else None,
         origin=origin,
     )
 

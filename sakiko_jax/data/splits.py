@@ -3,11 +3,21 @@
 import collections
 import hashlib
 from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
+
+from sakiko_jax.errors import InputError
+
+T = TypeVar("T", bound=Any)
 
 
 def shuffle_key(seed: int, name: str) -> bytes:
     """Sorting by it shuffles, in a way that depends on no library and on no input order."""
     return hashlib.sha256(f"{seed}:{name}".encode(errors="replace")).digest()
+
+
+def sample(rows: Sequence[T], count: int, seed: int) -> list[T]:
+    """So many of the rows, drawn by their ids; with a count of 0, all."""
+    return sorted(rows, key=lambda row: shuffle_key(seed, f"sample {row.id}"))[: count or None]
 
 
 def assign(
@@ -28,4 +38,8 @@ def assign(
     for group in sorted(members, key=lambda g: (-members[g].total(), shuffle_key(seed, g))):
         chosen[group] = min(shares, key=lambda split: fullness(split, members[group]))
         filled[chosen[group]].update(members[group])
+    if empty := [split for split in shares if not filled[split]]:
+        raise InputError(
+            f"{len(groups)} rows in {len(members)} groups leave the {empty[0]} split empty."
+        )
     return [chosen[group] for group in groups]

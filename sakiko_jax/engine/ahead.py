@@ -57,7 +57,7 @@ def compile_sweep(
     shape: Sequence[int] = (),
     batching: Batching = Batching(),
 ) -> dict[str, Any]:
-    """Each kind of layer and the head, for a full tree and one chunk of arms. Bytes are a chip's."""
+    """Each kind of layer and the head, on a full tree and a chunk of arms. Bytes are a chip's."""
     mesh = make_mesh(spec, dtype, shape, devices, memory)
     layout, sizes = Layout(mesh, has_arms=True), Sizes(batching, spec, dtype, mesh, memory)
     capacity, params = sizes.capacity(sizes.tree), weight_layout(spec, dtype, mesh)

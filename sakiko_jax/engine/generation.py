@@ -61,7 +61,9 @@ def generate(
     if max_tokens < 1:
         raise InputError(f"max_tokens must be at least 1, not {max_tokens}.")
     for i, row in enumerate(rows):
-        if why := no_room(len(row.prompt), max_tokens, model.spec.short_length, model.spec.max_length):
+        if why := no_room(
+            len(row.prompt), max_tokens, model.spec.short_length, model.spec.max_length
+        ):
             raise InputError(f"Row {i} {why}. Lower max_tokens.")
     if not temperature >= 0:
         raise InputError(f"The temperature must be 0 or more, not {temperature}.")
@@ -173,7 +175,9 @@ def _decode(
             )
 
 
-def _without_finished(wave: Wave, slots: _Slots, rows: dict[Pack, list[int]], state: tuple) -> tuple:
+def _without_finished(
+    wave: Wave, slots: _Slots, rows: dict[Pack, list[int]], state: tuple
+) -> tuple:
     def kept(pack: Pack) -> Int[np.ndarray, " fewer"]:
         places = [slots.rows[pack].index(row) for row in rows[pack]] or [0]
         return np.resize(places, padded_rows(max(map(len, rows.values())))).astype(np.int32)

@@ -78,7 +78,9 @@ def _pull_back(
         return pack.listed(np.repeat(weights[pack.places[row(pack)]] / lengths, lengths), size, 0)
 
     scored = wave.each(lambda pack: (pack.targets(size, row(pack)), per_token(pack)))
-    d_h = head.backward(wave.layout, model.spec, model.params["ends"], streams[model.layers], *scored)
+    d_h = head.backward(
+        wave.layout, model.spec, model.params["ends"], streams[model.layers], *scored
+    )
     own = wave.blocks(lambda pack: pack.paths[row(pack)])
     outputs = wave.blocks(lambda pack: pack.predictors(row(pack)))
     for index in reversed(range(min(streams), model.layers)):

@@ -45,7 +45,13 @@ def take(buffer: Float[Array, "C ..."], index: Int[Array, "..."]) -> Float[Array
 
 
 def _block_output(
-    block: Block, work: Work, b: Array, x: Array, keys_values: KeysValues, hook: Hook, fused: bool = False
+    block: Block,
+    work: Work,
+    b: Array,
+    x: Array,
+    keys_values: KeysValues,
+    hook: Hook,
+    fused: bool = False,
 ) -> Float[Array, "T D"]:
     index = work.outputs.members[b]
     positions = work.nodes.positions(index)

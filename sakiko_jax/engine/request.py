@@ -78,9 +78,7 @@ def _check_table(candidates: Candidates, rows: int) -> None:
             )
 
 
-def _row(
-    spec: Spec, i: int, prompt: Sequence[int], options: Prompts, edits: Sequence[Edit]
-) -> Row:
+def _row(spec: Spec, i: int, prompt: Sequence[int], options: Prompts, edits: Sequence[Edit]) -> Row:
     ids = _ids(prompt, spec.vocab, f"The prompt of row {i}")
     replies = [_ids(o, spec.vocab, f"Candidate {k} of row {i}") for k, o in enumerate(options)]
     if (length := len(ids) + max(map(len, replies), default=0)) > spec.max_length:

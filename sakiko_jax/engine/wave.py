@@ -23,8 +23,13 @@ Parts = Callable[[Pack], Sequence[Ids]]
 _LEAST_READ = 8
 
 
-def waves(model: Model, rows: Sequence[Row], batching: Batching, has_arms: bool) -> Iterator["Wave"]:
-    layout, sizes = Layout(model.mesh, has_arms), Sizes(batching, model.spec, model.dtype, model.mesh)
+def waves(
+    model: Model, rows: Sequence[Row], batching: Batching, has_arms: bool
+) -> Iterator["Wave"]:
+    layout, sizes = (
+        Layout(model.mesh, has_arms),
+        Sizes(batching, model.spec, model.dtype, model.mesh),
+    )
     for packs in packing.packs(rows, model.spec, sizes, layout.trees):
         yield Wave(model, layout, sizes, packs)
 
@@ -127,7 +132,9 @@ class Wave:
         return self.sizes.block(self.capacity, on_device)
 
 
-def _means(pack: Pack, per_token: Float[np.ndarray, "arms tokens"]) -> Float[np.ndarray, "arms R K"]:
+def _means(
+    pack: Pack, per_token: Float[np.ndarray, "arms tokens"]
+) -> Float[np.ndarray, "arms R K"]:
     lengths = np.array([len(candidate) for candidate in pack.candidates()])
     sums = np.add.reduceat(per_token[:, : lengths.sum()], np.cumsum(lengths) - lengths, axis=1)
     return (sums / lengths).astype(np.float32).reshape(len(sums), len(pack.rows), -1)

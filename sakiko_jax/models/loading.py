@@ -25,7 +25,12 @@ DTYPES = ("float32", "bfloat16", "float16")
 _SMALL_FILES = ["*.json", "*.jinja", "merges.txt", "tokenizer.model"]
 
 
-def load(name: str | os.PathLike, dtype: str = "auto", revision: str | None = None, mesh: Sequence[int] = ()) -> Model:
+def load(
+    name: str | os.PathLike,
+    dtype: str = "auto",
+    revision: str | None = None,
+    mesh: Sequence[int] = (),
+) -> Model:
     """Loads a Hugging Face model from a hub name or a folder.
 
     Args:

@@ -55,7 +55,9 @@ def make_mesh(
         )
     used = found[: math.prod(shape)]
     if found[0].platform == "tpu" and len(used) == len(found):
-        return Mesh(mesh_utils.create_device_mesh(shape, used, allow_split_physical_axes=True), AXES)
+        return Mesh(
+            mesh_utils.create_device_mesh(shape, used, allow_split_physical_axes=True), AXES
+        )
     return Mesh(np.reshape(used, shape), AXES)
 
 

@@ -81,7 +81,7 @@ Where a name is not enough, a function that finds the array.
 
 
 def read_weights(folder: Path, spec: Spec, modules: Modules, shapes: dict) -> dict:
-    """The parameters, laid out as in `shapes`. Every stored tensor must be used or known to be idle.
+    """The parameters, laid out as in `shapes`. Every stored tensor must be used or known as idle.
 
     A host holds one tensor at a time, and keeps only its own devices' parts of it.
     """

@@ -1,5 +1,6 @@
 """Numbers and tables as people read them, for the terminal and the page alike."""
 
+import datetime
 from typing import Any, NamedTuple
 
 
@@ -29,3 +30,7 @@ def channel_name(channel: dict[str, Any]) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def clock(seconds: float) -> str:
+    return str(datetime.timedelta(seconds=round(seconds)))

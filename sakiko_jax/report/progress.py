@@ -1,12 +1,13 @@
 """Progress with time left, on stderr."""
 
 import contextlib
-import datetime
 import time
 from collections.abc import Callable, Iterator
 
 import rich.progress
 from rich.console import Console
+
+from sakiko_jax.report.formats import clock
 
 _LOG_SECONDS = 30
 
@@ -38,11 +39,7 @@ def progress_bar(title: str, total: float) -> Iterator[Callable[[float], None]]:
             done += amount
             if (now := time.monotonic()) - logged > _LOG_SECONDS and 0 < done < total:
                 logged, left = now, (now - start) * (total / done - 1)
-                console.out(f"{title}: {done / total:.0%}, {_clock(left)} left")
+                console.out(f"{title}: {done / total:.0%}, {clock(left)} left")
 
         yield advance
-        console.out(f"{title}: done in {_clock(time.monotonic() - start)}")
-
-
-def _clock(seconds: float) -> str:
-    return str(datetime.timedelta(seconds=round(seconds)))
+        console.out(f"{title}: done in {clock(time.monotonic() - start)}")

@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from sakiko_jax.report import page, repair_tables, repair_words, slices_page, slices_summary
+from sakiko_jax.report import charts, page, repair_tables, repair_words, slices_page, slices_summary
 from sakiko_jax.report.formats import Table
 from sakiko_jax.report.page import ACCENT, BAD, GOOD, NEUTRAL, SIDEWAYS
 from sakiko_jax.report.repair_words import Result
@@ -26,7 +26,7 @@ def render(result: Result, real: pd.DataFrame | None = None) -> str:
             with figures.draw("null") as axes:
                 _null(axes, result)
     primary = result["development"]["channels"][0] if "development" in result else {}
-    if "dose_curve" in primary:
+    if "dose_curve" in primary and "fold" not in primary:
         with figures.draw("dose") as axes:
             _dose(axes, primary)
     return page.render(
@@ -79,12 +79,7 @@ def _dose(axes: Axes, chosen: dict) -> None:
     curve = chosen["dose_curve"]
     doses = [step["dose"] for step in curve]
     for key, colour in (("target_gain", ACCENT), ("collateral", BAD)):
-        value, low, high = (
-            np.array([step[key][part] for step in curve], float)
-            for part in ("value", "low", "high")
-        )
-        axes.plot(doses, value, "o-", color=colour, label=key.replace("_", " "))
-        axes.fill_between(doses, low, high, color=colour, alpha=0.15, linewidth=0)
+        charts.curve(axes, doses, [step[key] for step in curve], key.replace("_", " "), colour)
     axes.axhline(0, color=NEUTRAL, linewidth=0.8)
     label = "chosen" if chosen["dose_passed"] else "most gain; none passed"
     axes.axvline(chosen["dose"], color="black", linestyle=":", label=label)

@@ -1,6 +1,7 @@
 """An audit's result in the terminal."""
 
 from sakiko_jax.report import repair_tables, repair_words
+from sakiko_jax.report.formats import channel_name, interval, number
 from sakiko_jax.report.terminal import say, tabulate
 
 _STYLES = {"ADMIT": "bold green", "DECLINE": "bold red", "VOID": "bold magenta"}
@@ -12,7 +13,7 @@ def show(result: repair_words.Result) -> None:
     for line in repair_words.reasons(result) + repair_words.caveats(result):
         say(line)
     if result["stopped_at"]:
-        tabulate(repair_tables.discovery(result))
+        tabulate(repair_tables.discovery(result["development"]))
         tabulate(repair_tables.choices(result))
         return
     tabulate(repair_tables.rates(result))
@@ -22,3 +23,21 @@ def show(result: repair_words.Result) -> None:
             tabulate(table)
     if "periods" in result:
         tabulate(repair_tables.periods(result), most=len(result["periods"]))
+
+
+def figures(result: repair_words.Result) -> dict[str, str]:
+    found = {
+        "Verdict": (result["verdict"] or "sealed") + ", exploratory" * result["exploratory"],
+        "Failed": ", ".join(result["failed"]) or "none",
+        "Channel": channel_name(result["channel"]),
+    }
+    if result["stopped_at"]:
+        return found
+    counts = {
+        name.replace("_", " ").capitalize(): number(n) for name, n in result["counts"].items()
+    }
+    rates = ("target_gain", "target_hit", "collateral", "collateral_exposed")
+    found |= counts | {
+        name.replace("_", " ").capitalize(): interval(result[name]) for name in rates
+    }
+    return found | {"p against random": number(result["p_value"])}

@@ -92,11 +92,11 @@ def periods(result: Result) -> Table:
     return Table(["Period", "Drift", "Rows", "Arrived", "Other wrong", "Broken"], rows, 2)
 
 
-def discovery(result: Result) -> Table:
+def discovery(development: Result) -> Table:
     keys = "train_errors", "train_references", "dev_errors", "dev_references"
     rows = [
         [channel_name(c), *_numbers(c, *keys), "yes" if c["supported"] else "no"]
-        for c in result["development"]["discovered"]
+        for c in development["discovered"]
     ]
     titles = "Train errors", "Train refs", "Dev errors", "Dev refs"
     return Table(["Gold → baseline", *titles, "Supported"], rows)
@@ -108,6 +108,7 @@ def choices(result: Result) -> Table:
         values = c.get("router", {}) | c
         cells = [values.get(key) for key in ("auc", "threshold", "scale", "dose", "budget")]
         gates = ", ".join(c["failed_gates"]) or "none"
-        rows.append([channel_name(c), gates, *("-" if x is None else f"{x:.3g}" for x in cells)])
+        name = f"fold {c['fold']}" if "fold" in c else channel_name(c)
+        rows.append([name, gates, *("-" if x is None else f"{x:.3g}" for x in cells)])
     header = ["Channel", "Failed gates", "Router AUC", "Threshold", "Scale", "Dose", "Budget"]
     return Table(header, rows, 2)

@@ -6,6 +6,8 @@ from sakiko_jax.report.formats import channel_name, counted, number
 
 Result = dict[str, Any]
 
+_LOW_AGREEMENT = 0.8
+
 MEANINGS = {
     "support": "Errors in the channel",
     "gain": "Target gain",
@@ -66,7 +68,7 @@ def reasons(result: Result) -> list[str]:
     if result["stopped_at"] == "seal":
         return ["Run it again without stopping after development to open the test."]
     if result["stopped_at"]:
-        stop = f"The run stopped in development, at {result['stopped_at']}, with the test sealed."
+        stop = f"The run stopped in development, at {result['stopped_at']}, before any test."
         return [stop, *_gate_failures(result)]
     counts, conditions = result["counts"], {c["name"]: c for c in result["conditions"]}
     lines = [
@@ -99,7 +101,12 @@ def reasons(result: Result) -> list[str]:
 
 def caveats(result: Result) -> list[str]:
     lines = []
-    if result["exploratory"] and "development" in result:
+    if folds := result.get("folds"):
+        lines.append(
+            f"Exploratory, so it can never be admitted: cross-fitted over {folds} folds. It judges "
+            "the method, not one direction, and its intervals leave out the luck of each fit."
+        )
+    elif result["exploratory"] and "development" in result:
         gates = " ".join(_gate_failures(result))
         lines.append(f"Exploratory, so it can never be admitted: it went on past a gate. {gates}")
     elif result["exploratory"] and result["channel_named"]:
@@ -127,7 +134,19 @@ def caveats(result: Result) -> list[str]:
         lines.append("With no references in train, difference_of_means uses all other rows.")
     if ties := result.get("zero_arm", {}).get("ties"):
         lines.append(f"Numerical ties, held at their baseline decision unless they broke: {ties}.")
-    return lines + result.get("notes", [])
+    return lines + agreement(result.get("development", {})) + result.get("notes", [])
+
+
+def agreement(development: Result) -> list[str]:
+    if (share := development.get("agreement")) is None:
+        return []
+    rows = counted(development["logged_rows"], "row")
+    warning = (
+        "WARNING: that is low, so this audit is not about what your agent does. Give candidates "
+        "closer to its replies, or read generated decisions."
+    )
+    line = f"The readout agrees with the logged action on {share:.0%} of {rows}."
+    return [line] + [warning] * (share < _LOW_AGREEMENT)
 
 
 def _failure(condition: dict[str, Any]) -> str:

@@ -68,3 +68,11 @@ def show(result: Result) -> None:
         say(line)
     if result.get("confirmed"):
         tabulate(table(result))
+
+
+def figures(result: Result) -> dict[str, str]:
+    found = result.get("confirmed", [])
+    return {
+        "Result": headline(result),
+        "Confirmed": "; ".join(f["name"] for f in found[:5]) or "none",
+    }

@@ -1,9 +1,8 @@
-"""Atomic, versioned files and their hashes."""
+"""Versioned files and their hashes."""
 
 import hashlib
 import json
-import os
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
@@ -11,6 +10,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sakiko_jax.errors import InputError
+from sakiko_jax.runs import store
+from sakiko_jax.runs.hosts import on_first_host
+from sakiko_jax.runs.store import Location
 
 FORMAT = 1
 _FORMAT_KEY = b"sakiko_format"
@@ -25,50 +27,41 @@ def digest(value: Any) -> str:
     return hashlib.sha256(canonical(value)).hexdigest()
 
 
-def file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+@on_first_host
+def file_digest(path: Location) -> str:
+    with store.locate(path).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
 
 
-def write(path: Path, content: bytes) -> None:
-    """After a crash, `path` holds all of `content` or is as it was."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.getpid()}.part")
-    with draft.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
-
-
-def write_json(path: Path, value: dict[str, Any]) -> None:
+def write_json(path: Location, value: dict[str, Any]) -> None:
     text = json.dumps({"format": FORMAT} | value, indent=1, allow_nan=False)
-    write(path, f"{text}\n".encode())
+    store.write(path, f"{text}\n".encode())
 
 
-def read_json(path: Path) -> dict[str, Any]:
+def read_json(path: Location) -> dict[str, Any]:
     try:
-        value = json.loads(path.read_bytes())
+        value = json.loads(store.read(path))
     except (OSError, ValueError) as error:
         raise InputError(f"{path} cannot be read: {error}") from error
     check_format(path, value.pop("format", None) if isinstance(value, dict) else None)
     return value
 
 
-def write_table(path: Path, frame: pd.DataFrame) -> None:
+@on_first_host
+def write_table(path: Location, frame: pd.DataFrame) -> None:
     table = pa.Table.from_pandas(frame, preserve_index=False)
     sink = pa.BufferOutputStream()
     pq.write_table(table.replace_schema_metadata({_FORMAT_KEY: str(FORMAT)}), sink)
-    write(path, sink.getvalue().to_pybytes())
+    store.write(path, sink.getvalue().to_pybytes())
 
 
-def read_table(path: Path) -> pd.DataFrame:
-    table = pq.read_table(path)
+def read_table(path: Location, columns: Sequence[str] | None = None) -> pd.DataFrame:
+    table = pq.read_table(pa.BufferReader(store.read(path)), columns=columns)
     check_format(path, int((table.schema.metadata or {}).get(_FORMAT_KEY, 0)))
     return table.to_pandas()
 
 
-def check_format(path: Path, version: Any) -> None:
+def check_format(path: Location, version: Any) -> None:
     if version != FORMAT:
         raise InputError(
             f"{path} has format {version}, and this release reads format {FORMAT}. "

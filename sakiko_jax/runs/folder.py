@@ -1,58 +1,58 @@
 """A run folder and the order of its events: frozen, sealed, opened, finished."""
 
 import contextlib
-import os
-import shutil
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-import filelock
 import pandas as pd
+from etils.epath import Path
 
 from sakiko_jax import __version__
 from sakiko_jax.errors import InputError
-from sakiko_jax.runs import checkpoints, files, looks
+from sakiko_jax.runs import checkpoints, files, looks, store
 from sakiko_jax.runs.ledger import Ledger
+from sakiko_jax.runs.lock import Lock
 
 _SHARD_ROWS = 500_000
 _OURS = (
-    "checkpoints direction.safetensors ledger records report.html result.json rows seal.json sealed"
+    "checkpoints development direction.safetensors ledger monitor.safetensors records report.html "
+    "result.json rows seal.json sealed"
 )
 
 
 class RunFolder:
-    def __init__(self, root: str | os.PathLike) -> None:
-        if "://" in str(root):
-            raise InputError(f"{root} is a URL. A run folder must be on a mounted file system.")
-        self.root = Path(root).expanduser()
+    def __init__(self, root: store.Location) -> None:
+        self.root = store.locate(root)
         self.ledger = Ledger(self.root)
         self.checkpoints = self.root / "checkpoints"
+        self.development = self.root / "development"  # Shards too many to hold until the seal.
         self.result_path = self.root / "result.json"
         self.report_path = self.root / "report.html"
+        self.preflight_path = self.root / "preflight.json"
         self._plan_path = self.root / "plan.json"
+        self._lock = Lock(self.root)
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[None]:
-        """Holds the folder for one writer. The system frees the lock if that writer dies."""
-        lock = filelock.FileLock(self.root / ".lock", blocking=False)
+        """Holds the folder for one writer, if nothing in it is someone else's."""
+        self._lock.acquire()
         try:
-            self.root.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
-        except filelock.Timeout as error:
-            raise InputError(f"Another process is writing to {self.root}.") from error
-        except OSError as error:
-            raise InputError(f"{self.root} cannot be used as a run folder: {error}") from error
-        try:
+            present = store.names(self.root)
+            ours = {"checkpoints"} if self.preflight_path.name in present else set()
+            taken = [name for name in present if name in {*_OURS.split()} - ours]
+            if taken and self._plan_path.name not in present:
+                raise InputError(f"{self.root} has {taken[0]} but no plan.json. Use a new folder.")
             yield
         finally:
-            lock.release()
+            self._lock.release()
+
+    def note(self, event: str, vouches_for: Iterable[Path] = (), **details: Any) -> None:
+        self._lock.check()
+        self.ledger.append(event, vouches_for, **details)
 
     def freeze(self, plan: dict[str, Any]) -> str:
         """Fixes the plan, or checks that it is the one already fixed. Returns its hash."""
-        if not self._plan_path.exists():
-            if taken := [name for name in _OURS.split() if (self.root / name).exists()]:
-                raise InputError(f"{self.root} has {taken[0]} but no plan.json. Use a new folder.")
+        if not store.exists(self._plan_path):
             files.write_json(self._plan_path, plan)
         if changed := differences(self.plan(), plan):
             raise InputError(
@@ -62,7 +62,7 @@ class RunFolder:
         if problems := self.ledger.problems():
             raise InputError(f"{self.root} cannot be continued: {'; '.join(problems)}.")
         if not self.ledger.find("frozen"):
-            self.ledger.append("frozen", [self._plan_path], version=__version__)
+            self.note("frozen", [self._plan_path], version=__version__)
         return self.plan_hash()
 
     def plan(self) -> dict[str, Any]:
@@ -70,7 +70,7 @@ class RunFolder:
         return files.read_json(self._plan_path)
 
     def require_plan(self) -> None:
-        if not self._plan_path.exists():
+        if not store.exists(self._plan_path):
             raise InputError(f"{self.root} is not a run folder: it has no plan.json.")
 
     def plan_hash(self) -> str:
@@ -81,17 +81,19 @@ class RunFolder:
         choices: dict[str, Any],
         arrays: checkpoints.Arrays | None = None,
         rows: pd.DataFrame | None = None,
+        shards: Sequence[Path] = (),
     ) -> None:
         """Hashes what development chose, and the rows it saw. Nothing is fitted again."""
-        paths = [self.root / "seal.json"]
+        self._lock.check()
+        paths = [self.root / "seal.json", *shards]
         files.write_json(paths[0], choices)
         if rows is not None:
             paths.append(self.root / "rows" / "development.parquet")
-            files.write_table(paths[1], rows)
+            files.write_table(paths[-1], rows)
         if arrays:
             checkpoints.save(self.root / "sealed", arrays)
-            paths += [path for path in (self.root / "sealed").rglob("*") if path.is_file()]
-        self.ledger.append("sealed", paths)
+            paths += checkpoints.parts(self.root / "sealed")
+        self.note("sealed", paths)
 
     def sealed_choices(self) -> dict[str, Any]:
         return files.read_json(self.root / "seal.json")
@@ -102,8 +104,8 @@ class RunFolder:
     def open_test(self, row_keys: Sequence[str]) -> None:
         if not self.ledger.find("opened"):
             for outdated in (self.result_path, self.report_path):  # They say the test is sealed.
-                outdated.unlink(missing_ok=True)
-            self.ledger.append("opened", looks=looks.register(self.plan_hash(), row_keys))
+                store.remove(outdated)
+            self.note("opened", looks=looks.register(self.plan_hash(), row_keys))
 
     def looks(self) -> int:
         """How many of the user's plans had opened these test rows, this one included."""
@@ -111,6 +113,7 @@ class RunFolder:
 
     def finish(self, records: pd.DataFrame | None = None, rows: pd.DataFrame | None = None) -> None:
         """Stores the records, and the rows that they speak of. Checkpoints then have no use."""
+        self._lock.check()
         tables = {} if rows is None else {self.root / "rows" / "test.parquet": rows}
         if records is not None:
             for shard, start in enumerate(range(0, len(records), _SHARD_ROWS)):
@@ -118,8 +121,8 @@ class RunFolder:
                 tables[path] = records.iloc[start : start + _SHARD_ROWS]
         for path, table in tables.items():
             files.write_table(path, table)
-        self.ledger.append("finished", tables)
-        shutil.rmtree(self.checkpoints, ignore_errors=True)
+        self.note("finished", tables)
+        store.remove(self.checkpoints)
 
     def records(self) -> pd.DataFrame | None:
         """None until the run has finished, and for a run that never opened its test."""
@@ -130,20 +133,23 @@ class RunFolder:
         """The text and metadata of every row that has been opened."""
         return pd.concat(self._tables("rows/"), ignore_index=True)
 
+    def shards(self, prefix: str) -> list[Path]:
+        return [self.root / name for name in self._vouched() if name.startswith(prefix)]
+
     def problems(self) -> list[str]:
         """What no longer matches the ledger."""
         if found := self.ledger.problems():
             return found
         if not self.ledger.find("frozen"):
             return ["the ledger is missing"]
-        shards = {f"records/{path.name}" for path in self.root.glob("records/[!.]*")}
+        shards = {f"records/{name}" for name in store.names(self.root / "records")}
         return [f"{name} is not in the ledger" for name in sorted(shards - {*self._vouched()})]
 
     def _vouched(self) -> list[str]:
         return [name for entry in self.ledger.entries() for name in entry["files"]]
 
     def _tables(self, prefix: str) -> list[pd.DataFrame]:
-        return [files.read_table(self.root / n) for n in self._vouched() if n.startswith(prefix)]
+        return [files.read_table(path) for path in self.shards(prefix)]
 
 
 def differences(old: Any, new: Any, key: str = "", tolerance: float = 0.0) -> list[str]:

@@ -16,12 +16,14 @@ from sakiko_jax.stats.destinations import Counts, confusion, count, count_by, tr
 from sakiko_jax.stats.licence import Rules, judge
 from sakiko_jax.stats.planning import Scenario, power, rows_needed
 from sakiko_jax.stats.ranking import roc_auc
+from sakiko_jax.stats.selection import best_cell_p
 
 __all__ = [
     "Counts",
     "Rules",
     "Scenario",
     "Slices",
+    "best_cell_p",
     "clopper_pearson_upper",
     "confusion",
     "count",

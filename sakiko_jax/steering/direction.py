@@ -24,7 +24,7 @@ class Gate:
     point: Point
     source: str
     candidates: dict[str, list[int]]  # By action.
-    vocab: int  # Of the model whose token ids those are.
+    vocab: int  # Of the model whose token ids those are; 0 if unknown.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -74,7 +74,7 @@ class Direction:
         """Which rows the gate takes, by an unedited pass; with no gate, all."""
         if (gate := self.gate) is None:
             return np.ones(len(prompts), bool)
-        if (len(gate.probe.weight), gate.vocab) != (model.width, model.spec.vocab):
+        if len(gate.probe.weight) != model.width or gate.vocab not in (0, model.spec.vocab):
             raise InputError(
                 f"This gate is for {self.model or 'another model'}: {model.name} has a different "
                 "width or vocabulary."

@@ -10,7 +10,7 @@ import safetensors
 from sakiko_jax.data.text import existing_file
 from sakiko_jax.errors import InputError
 from sakiko_jax.models import loading
-from sakiko_jax.runs import files
+from sakiko_jax.runs import store
 from sakiko_jax.steering import foreign, storage
 from sakiko_jax.steering.direction import Direction
 
@@ -81,6 +81,6 @@ def save_direction(
                 stacklevel=2,
             )
     try:
-        files.write(target, content)
+        store.write(target, content)
     except OSError as error:
         raise InputError(f"{path} cannot be written: {error}") from error

@@ -2,15 +2,15 @@
 
 import importlib
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, NamedTuple, Protocol, cast
 
+from etils.epath import Path
 from ml_collections import ConfigDict, FrozenConfigDict
 
 from sakiko_jax.errors import InputError
 from sakiko_jax.runs.folder import RunFolder
 
-NAMES = ("repair", "slices")
+NAMES = ("repair", "sweep", "slices")
 
 
 class Prepared(NamedTuple):
@@ -19,6 +19,8 @@ class Prepared(NamedTuple):
     plan: dict[str, Any]
     develop: Callable[[RunFolder], None]  # Ends by sealing.
     test: Callable[[RunFolder], None]  # Ends by finishing.
+    holds_out: bool = True  # Whether any rows are still unseen after development.
+    forecast: Callable[[], dict[str, Any]] | None = None  # What it will cost, without running it.
 
 
 class Study(Protocol):
@@ -34,8 +36,11 @@ class Study(Protocol):
 
     def show(self, result: dict[str, Any]) -> None: ...
 
+    def figures(self, result: dict[str, Any]) -> dict[str, str]:
+        """The few by which runs are compared."""
+
 
 def find(name: str) -> Study:
     if name not in NAMES:
-        raise InputError(f"Unknown study {name!r}: use {' or '.join(NAMES)}.")
+        raise InputError(f"Unknown study {name!r}: use {', '.join(NAMES)}.")
     return cast(Study, importlib.import_module(f"{__name__}.{name}.study"))

@@ -33,6 +33,13 @@ def between(low: int, high: int) -> Rule:
     return (lambda x: low <= x <= high, f"from {low:,} to {high:,}")
 
 
+def shares(*names: str) -> Rule:
+    return (
+        lambda x: len(x) == len(names) and min(x) > 0 and math.isclose(sum(x), 1),
+        f"shares of {' and '.join(names)} that add up to 1",
+    )
+
+
 def default_config(study: str) -> ConfigDict:
     """Every key of a study at its default. A config file starts from it."""
     return studies.find(study).default_config().lock()
@@ -69,7 +76,9 @@ def resolve(config: Config, overrides: Mapping[str, str] | None = None) -> Froze
             if depth < len(parents):
                 target, default = target[name], default[name]
         target[leaf] = _typed(default[leaf], _parsed(default[leaf], text), key)
-    return FrozenConfigDict(values)
+    resolved = FrozenConfigDict(values)
+    check(resolved, {"execution.checkpoint_tokens": NOT_NEGATIVE})
+    return resolved
 
 
 def check(config: FrozenConfigDict | dict[str, Any], rules: Mapping[str, Rule]) -> None:
@@ -84,9 +93,20 @@ def planned(config: FrozenConfigDict) -> dict[str, Any]:
     The plan names the model and the data by content instead.
     """
     values = config.to_dict()
-    del values["execution"], values["model"], values["data"]["path"]
-    values.get("direction", {}).pop("path", None)
+    del values["execution"], values["model"]
+    for section in values.values():
+        if isinstance(section, dict):
+            section.pop("path", None)
     return values
+
+
+def plan_for(config: FrozenConfigDict, subject: Any) -> dict[str, Any]:
+    """What every plan that runs a model begins with."""
+    return {
+        "config": planned(config),
+        "model": vars(subject.identity),
+        "rendering": subject.encoder.describe(),
+    }
 
 
 def _merged(defaults: dict[str, Any], given: Any, prefix: str) -> dict[str, Any]:

@@ -1,27 +1,30 @@
-"""Model passes cut into checkpointed units, so that a killed run loses one unit at most."""
+"""Model passes cut into checkpointed pieces, so that a killed run loses one piece at most."""
 
 import dataclasses
 import functools
 import hashlib
-from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import NamedTuple
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Float
+from ml_collections import FrozenConfigDict
 
 from sakiko_jax.engine import tree
 from sakiko_jax.engine.scoring import Point, Progress
 from sakiko_jax.interventions import Edit
 from sakiko_jax.report.progress import progress_bar
-from sakiko_jax.runs import checkpoints, files
+from sakiko_jax.runs import checkpoints, files, store
 from sakiko_jax.runs.checkpoints import Arrays
+from sakiko_jax.runs.folder import RunFolder
 from sakiko_jax.studies.subject import Scorer
 
-# Tokens through the whole model between checkpoints: a few minutes for a small model on a CPU.
-_CPU_TOKENS, _ACCELERATOR_TOKENS = 40_000, 4_000_000
-_ARM_STEP = 4  # Units take arms in multiples of this, so that the engine's chunks come out full.
+# Tokens through the whole model between checkpoints: a few minutes for a small model on a CPU, or
+# for a large one on each accelerator.
+_CPU_TOKENS, _ACCELERATOR_TOKENS = 40_000, 2_000_000
+_ARM_STEP = 4  # Pieces take arms in multiples of this, so that the engine's chunks come out full.
 
 
 class Encoded(NamedTuple):
@@ -29,112 +32,166 @@ class Encoded(NamedTuple):
     candidates: list[list[int]]
 
 
-class _Unit(NamedTuple):
-    key: list  # Everything that its result depends on, beyond the plan.
-    tokens: int
-    compute: Callable[[Progress], Arrays]
+class Piece(NamedTuple):
+    """Some arms of one edit, on some rows."""
+
+    name: str  # A hash of everything that its scores depend on.
+    edit: int
+    arms: slice
+    rows: list[int]
+    cost: float
 
 
-@dataclasses.dataclass(frozen=True)
 class Passes:
-    subject: Scorer
-    folder: Path
-    checkpoint_tokens: int = 0
-    experts: tuple[int, ...] = ()  # Every edit is gated on these.
+    """`readout` is whatever else decides the subject's scores. Checkpoints may outlive a plan."""
+
+    def __init__(
+        self, subject: Scorer, folder: RunFolder, config: FrozenConfigDict, readout: Any = None
+    ) -> None:
+        self.subject, self.folder = subject, folder.checkpoints
+        self._asked, self._salt = (
+            config.execution.checkpoint_tokens,
+            [vars(subject.identity), readout],
+        )
+        self._pulls: dict[str, np.ndarray] = {}
 
     def baseline(
-        self, title: str, rows: Sequence[Encoded], points: Sequence[Point]
+        self, title: str, rows: Sequence[Encoded], points: Sequence[Point], last: int = 1
     ) -> tuple[Float[np.ndarray, "rows K"], list[Float[np.ndarray, "rows D"]]]:
-        """Unedited scores, and the last prompt token's activation at each point."""
+        """Unedited scores, and the last prompt tokens' mean activation at each point."""
 
         def compute(part: list[Encoded], progress: Progress) -> Arrays:
-            scores, captures = self.subject.score_and_capture(*_columns(part), points, progress)
-            return {"scores": scores} | {str(i): captures[p] for i, p in enumerate(points)}
+            scores, seen = self.subject.score_and_capture(*columns(part), points, last, progress)
+            return {"scores": scores} | {str(i): seen[point] for i, point in enumerate(points)}
 
-        arrays = self._by_rows(title, rows, _groups(rows, self._budget), list(points), compute)
+        arrays = self.by_rows(title, rows, [list(points), last], compute)
         return arrays["scores"], [arrays[str(i)] for i in range(len(points))]
 
     def gradients(
         self, title: str, rows: Sequence[Encoded], weights: Sequence[float], point: Point
     ) -> Float[np.ndarray, "rows D"]:
         def compute(part: list[Encoded], progress: Progress) -> Arrays:
-            pulls = self.subject.gradient(*_columns(part), np.asarray(weights), point, progress)
+            pulls = self.subject.gradient(*columns(part), np.asarray(weights), point, progress)
             return {"gradients": pulls}
 
-        # Each row goes backwards through its whole prompt, shared or not.
-        groups = _groups(rows, self._budget, unshared=True)
-        return self._by_rows(title, rows, groups, [weights, point], compute)["gradients"]
+        # A row's gradient is its own, so the folds of a cross-fit share it.
+        keys = [files.digest([row, weights, point]) for row in rows]
+        if new := {key: row for key, row in zip(keys, rows, strict=True) if key not in self._pulls}:
+            # Each row goes backwards through its whole prompt, shared or not.
+            lengths = [len(row.prompt) for row in new.values()]
+            found = self.by_rows(title, list(new.values()), [weights, point], compute, lengths)
+            self._pulls.update(zip(new, found["gradients"], strict=True))
+        return np.stack([self._pulls[key] for key in keys])
 
-    def added(
+    def by_rows(
         self,
         title: str,
         rows: Sequence[Encoded],
-        point: Point,
-        directions: Float[np.ndarray, "arms D"],
-        strengths: Float[np.ndarray, " arms"],
-    ) -> Float[np.ndarray, "arms rows K"]:
-        """Scores with each arm's direction added at every position. There must be rows."""
-        units, places = [], []
-        per_token = 1 - point[1] / self.subject.identity.layers
-        # Few rows and many arms in a unit, because each unit runs the lower layers again.
-        for group, tokens in _groups(rows, self._budget // 12):
-            part = [rows[i] for i in group]
-            pieces = np.ceil(len(directions) * tokens * per_token / self._budget)
-            step = _ARM_STEP * int(np.ceil(len(directions) / pieces / _ARM_STEP))
-            for arms in (slice(a, a + step) for a in range(0, len(directions), step)):
-                edit = Edit("add", *point, directions[arms], strengths[arms], experts=self.experts)
-                numbers = hashlib.sha256(edit.direction.tobytes() + edit.strength.tobytes())
-                compute = functools.partial(self._scored, part, edit)
-                key = [part, point, numbers.hexdigest()]
-                units.append(_Unit(key, tokens * len(edit.strength), compute))
-                places.append((arms, group))
-        scores = np.zeros((len(directions), len(rows), len(rows[0].candidates)), np.float32)
-        for place, arrays in zip(places, self._run(title, units), strict=True):
-            scores[place] = arrays["scores"]
-        return scores
-
-    def _scored(self, part: list[Encoded], edit: Edit, progress: Progress) -> Arrays:
-        return {"scores": self.subject.score(*_columns(part), edit, progress)}
-
-    @property
-    def _budget(self) -> int:
-        on_cpu = jax.default_backend() == "cpu"
-        return self.checkpoint_tokens or (_CPU_TOKENS if on_cpu else _ACCELERATOR_TOKENS)
-
-    def _by_rows(
-        self,
-        title: str,
-        rows: Sequence[Encoded],
-        groups: list[tuple[list[int], int]],
-        settings: list,
+        settings: Any,
         compute: Callable[[list[Encoded], Progress], Arrays],
+        extra: Sequence[int] | int = 0,
     ) -> Arrays:
-        parts = [([rows[i] for i in group], tokens) for group, tokens in groups]
-        units = [_Unit([p, settings], n, functools.partial(compute, p)) for p, n in parts]
-        results = self._run(title, units)
+        """`compute` on all rows, a group at a time. A row costs `extra` tokens beyond its own."""
+        groups = _groups(rows, self._cut["tokens"], extra)
+        parts = [[rows[i] for i in group] for group, _ in groups]
+        paths = [self.folder / self._name(part, settings) for part in parts]
+        done = [checkpoints.exists(path) for path in paths]
+        total = sum(tokens for (_, tokens), have in zip(groups, done, strict=True) if not have)
+        with progress_bar(title, total) as advance:
+            results = [
+                checkpoints.remembered(path, functools.partial(compute, part, _scaled(advance, n)))
+                for path, part, (_, n) in zip(paths, parts, groups, strict=True)
+            ]
         order = np.argsort(np.concatenate([group for group, _ in groups]))
         return {name: np.concatenate([r[name] for r in results])[order] for name in results[0]}
 
-    def _run(self, title: str, units: list[_Unit]) -> list[Arrays]:
-        paths = [self.folder / files.digest(unit.key)[:24] for unit in units]
-        total = sum(u.tokens for u, path in zip(units, paths, strict=True) if not path.exists())
-        with progress_bar(title, total) as advance:
+    def edited(
+        self, title: str, rows: Sequence[Encoded], edits: Sequence[Edit]
+    ) -> list[Float[np.ndarray, "arms rows K"]]:
+        """Scores under each edit alone. Each has an arm axis on its direction and its strength."""
+        shape, pieces = (len(rows), len(rows[0].candidates)), self.pieces(rows, edits)
+        scores = [np.zeros((len(edit.strength), *shape), np.float32) for edit in edits]
+        waiting = []
+        for piece in pieces:
+            if checkpoints.exists(self.folder / piece.name):
+                stored = checkpoints.restore(self.folder / piece.name)
+                scores[piece.edit][piece.arms, piece.rows] = stored["scores"]
+            else:
+                waiting.append(piece)
+        for piece, values in self.stream(title, rows, edits, waiting):
+            checkpoints.save(self.folder / piece.name, {"scores": values})
+            scores[piece.edit][piece.arms, piece.rows] = values
+        return scores
 
-            def compute(unit: _Unit) -> Arrays:
-                return unit.compute(lambda share: advance(share * unit.tokens))
+    def pieces(self, rows: Sequence[Encoded], edits: Sequence[Edit]) -> list[Piece]:
+        """Few rows and many arms in each: a group of rows goes through the lower layers once."""
+        found, hashes = [], [fingerprint(edit) for edit in edits]
+        for group, tokens in _groups(rows, self._cut["group"]):
+            which = files.digest([rows[i] for i in group])
+            for index, edit in enumerate(edits):
+                count, cost = (
+                    len(edit.strength),
+                    tokens * (1 - edit.layer / self.subject.identity.layers),
+                )
+                parts = np.ceil(count * cost / self._cut["tokens"])
+                step = _ARM_STEP * int(np.ceil(count / parts / _ARM_STEP))
+                for start in range(0, count, step):
+                    arms, name = (
+                        slice(start, start + step),
+                        self._name(which, hashes[index], start, step),
+                    )
+                    found.append(Piece(name, index, arms, group, cost * len(range(count)[arms])))
+        return found
 
-            return [
-                checkpoints.remembered(path, functools.partial(compute, unit))
-                for unit, path in zip(units, paths, strict=True)
-            ]
+    def stream(
+        self, title: str, rows: Sequence[Encoded], edits: Sequence[Edit], pieces: Sequence[Piece]
+    ) -> Iterator[tuple[Piece, Float[np.ndarray, "arms rows K"]]]:
+        """Each piece's scores, as soon as they are known."""
+        with progress_bar(title, sum(piece.cost for piece in pieces)) as advance:
+            for group, members in itertools.groupby(pieces, lambda piece: piece.rows):
+                own = list(members)
+                cut = [_some_arms(edits[piece.edit], piece.arms) for piece in own]
+                progress = _scaled(advance, sum(piece.cost for piece in own))
+                part = columns([rows[i] for i in group])
+                for i, scores in self.subject.score_each(*part, cut, progress):
+                    yield own[i], scores
+
+    @functools.cached_property
+    def _cut(self) -> dict[str, int]:
+        """Kept with the checkpoints, so that a run resumed on other devices finds its pieces."""
+        path = self.folder / "pieces.json"
+        if not store.exists(path):
+            on_cpu = jax.default_backend() == "cpu"
+            tokens = self._asked or (
+                _CPU_TOKENS if on_cpu else _ACCELERATOR_TOKENS * jax.device_count()
+            )
+            group = min(tokens // 12, self.subject.wave_tokens * 4 // 5)
+            files.write_json(path, {"tokens": tokens, "group": group})
+        return files.read_json(path)
+
+    def _name(self, *key: Any) -> str:
+        return files.digest([self._salt, key])[:24]
 
 
-def _columns(rows: list[Encoded]) -> tuple[list, list]:
+def fingerprint(edit: Edit) -> list:
+    numbers = b"".join(np.asarray(x, np.float32).tobytes() for x in (edit.direction, edit.strength))
+    return [edit.op, edit.site, edit.layer, edit.experts, hashlib.sha256(numbers).hexdigest()]
+
+
+def _some_arms(edit: Edit, arms: slice) -> Edit:
+    return dataclasses.replace(edit, direction=edit.direction[arms], strength=edit.strength[arms])
+
+
+def _scaled(advance: Callable[[float], None], size: float) -> Progress:
+    return lambda share: advance(share * size)
+
+
+def columns(rows: Sequence[Encoded]) -> tuple[list, list]:
     return [row.prompt for row in rows], [row.candidates for row in rows]
 
 
 def _groups(
-    rows: Sequence[Encoded], limit: int, unshared: bool = False
+    rows: Sequence[Encoded], limit: int, extra: Sequence[int] | int = 0
 ) -> list[tuple[list[int], int]]:
-    extra = [sum(map(len, row.candidates)) + unshared * len(row.prompt) for row in rows]
-    return tree.partition([np.asarray(row.prompt) for row in rows], extra, limit)
+    beyond = np.add([sum(map(len, row.candidates)) for row in rows], extra).tolist()
+    return tree.partition([np.asarray(row.prompt) for row in rows], beyond, limit)

@@ -1,20 +1,20 @@
 """Freezing, running and verifying any study."""
 
 import json
-import os
 from typing import Any
 
 from sakiko_jax import studies
 from sakiko_jax.engine.compilation import enable_cache
 from sakiko_jax.errors import InputError
-from sakiko_jax.runs import files
+from sakiko_jax.runs import files, store
 from sakiko_jax.runs.folder import RunFolder, differences
+from sakiko_jax.runs.hosts import on_first_host
 from sakiko_jax.studies.configs import Config, resolve
 
 _ROUNDING = 1e-9  # Exact bounds may differ in their last digits between machines.
 
 
-def freeze(config: Config, workdir: str | os.PathLike, model: Any = None) -> str:
+def freeze(config: Config, workdir: store.Location, model: Any = None) -> str:
     """Checks the input and fixes the plan in `workdir`, running nothing. Returns its hash."""
     folder, (_, prepared) = RunFolder(workdir), _prepare(config, model)
     with folder.writing():
@@ -23,7 +23,7 @@ def freeze(config: Config, workdir: str | os.PathLike, model: Any = None) -> str
 
 def run(
     config: Config,
-    workdir: str | os.PathLike,
+    workdir: store.Location,
     model: Any = None,
     *,
     development_only: bool = False,
@@ -38,30 +38,49 @@ def run(
     """
     enable_cache()
     folder, (study, prepared) = RunFolder(workdir), _prepare(config, model)
+    if development_only and not prepared.holds_out:
+        raise InputError("This study seals no rows, so it cannot stop after development.")
     with folder.writing():
-        folder.freeze(prepared.plan)
         ledger = folder.ledger
-        if (folder.checkpoints.exists() or ledger.find("sealed")) and not ledger.find("finished"):
-            ledger.append("resumed")
+        begun = ledger.find("frozen") and (
+            store.exists(folder.checkpoints) or ledger.find("sealed")
+        )
+        folder.freeze(prepared.plan)
+        if begun and not ledger.find("finished"):
+            folder.note("resumed")
         if not ledger.find("sealed"):
             prepared.develop(folder)
         if not ledger.find("finished") and not development_only:
             prepared.test(folder)
-        result = _result(study, folder)
-        files.write_json(folder.result_path, result)
-        for path, content in study.outputs(folder, result).items():
-            files.write(path, content)
+        return _conclude(study, folder)
+
+
+def forecast(config: Config) -> dict[str, Any]:
+    """What a run will cost. It needs no weights and writes nothing."""
+    _, prepared = _prepare(config, None)
+    if not prepared.forecast:
+        raise InputError("A dry run is for a sweep. For an audit, use `sakiko preflight`.")
+    return prepared.forecast()
+
+
+@on_first_host
+def _conclude(study: studies.Study, folder: RunFolder) -> dict[str, Any]:
+    result = _result(study, folder)
+    files.write_json(folder.result_path, result)
+    for path, content in study.outputs(folder, result).items():
+        store.write(path, content)
     return result
 
 
-def verify(workdir: str | os.PathLike) -> list[str]:
+@on_first_host
+def verify(workdir: store.Location) -> list[str]:
     """Rechecks a run's hashes and recomputes its result from the records. Returns mismatches."""
     folder = RunFolder(workdir)
-    if not (folder.root / "ledger").exists():
+    if not store.names(folder.root / "ledger"):
         folder.require_plan()
     if problems := folder.problems():
         return problems
-    if not folder.result_path.exists():
+    if not store.exists(folder.result_path):
         return ["result.json is missing"] if folder.ledger.find("finished") else []
     if not folder.ledger.find("sealed"):
         return ["there is a result.json, but the ledger has no seal"]

@@ -2,25 +2,29 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from jaxtyping import Float
 from ml_collections import FrozenConfigDict
 
 from sakiko_jax.data.chat import Chat, Message, Tool
-from sakiko_jax.engine import generation, gradients, scoring
-from sakiko_jax.engine.batching import Batching
+from sakiko_jax.engine import cost, generation, gradients, scoring
+from sakiko_jax.engine.batching import Batching, Sizes
 from sakiko_jax.engine.request import Candidates, Prompts
 from sakiko_jax.engine.scoring import Captures, Point, Progress
 from sakiko_jax.interventions import Edit
 from sakiko_jax.models import loading
+from sakiko_jax.models.mesh import DATA, MODEL, make_mesh, weight_bytes
 from sakiko_jax.models.model import Model, load_tokenizer
+
+T = TypeVar("T")
 
 DEFAULT_MODEL = "ibm-granite/granite-4.0-350m"
 LOCAL = "local folder"
+_EFFICIENCY = 0.65  # About what the engine reaches of the rate of one large matmul.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,8 +48,12 @@ class Encoder(Protocol):
     def text_ids(self, text: str) -> list[int]: ...
     def reply_text(self, ids: Sequence[int]) -> str: ...
     def call_text(self, name: str, arguments: Any) -> str: ...
-    @property
-    def call_opener(self) -> str: ...
+
+
+class Forecast(NamedTuple):
+    tokens: int  # Once prefixes are shared.
+    seconds: float
+    peak_bytes: int  # On each device.
 
 
 class Scorer(Protocol):
@@ -57,12 +65,21 @@ class Scorer(Protocol):
     @property
     def encoder(self) -> Encoder: ...
 
-    def score(
-        self, prompts: Prompts, candidates: Candidates, edit: Edit, progress: Progress
-    ) -> Float[np.ndarray, "arms rows K"]: ...
+    @property
+    def wave_tokens(self) -> int:
+        """How many tokens of rows keep every device busy."""
+
+    def score_each(
+        self, prompts: Prompts, candidates: Candidates, edits: Sequence[Edit], progress: Progress
+    ) -> Iterator[tuple[int, Float[np.ndarray, "arms rows K"]]]: ...
 
     def score_and_capture(
-        self, prompts: Prompts, candidates: Candidates, points: Sequence[Point], progress: Progress
+        self,
+        prompts: Prompts,
+        candidates: Candidates,
+        points: Sequence[Point],
+        last: int,
+        progress: Progress,
     ) -> tuple[Float[np.ndarray, "rows K"], Captures]: ...
 
     def gradient(
@@ -76,24 +93,25 @@ class Scorer(Protocol):
 
 
 class Subject(Scorer, Protocol):
-    def capture(self, prompts: Prompts, points: Sequence[Point]) -> Captures: ...
+    def capture(self, prompts: Prompts, points: Sequence[Point], last: int) -> Captures: ...
 
     def generate(
         self, prompts: Prompts, edit: Edit | None, max_tokens: int, progress: Progress
     ) -> list[list[list[int]]]:
-        """By arm, of which there is one with no edit, and by row. End tokens are left off."""
+        """Greedy, by arm, of which there is one with no edit, and by row. No end tokens."""
+
+    def forecast(
+        self, prompts: Prompts, candidates: Candidates, arms: Mapping[int, float]
+    ) -> Forecast | None:
+        """Of one unedited pass, and so many arms from each layer on. None if it cannot be told."""
 
 
 def model_keys() -> dict[str, Any]:
     """The config sections that every study of a model has."""
     return {
         "model": {"name": DEFAULT_MODEL, "revision": "", "dtype": "auto"},
-        "execution": {"block": 0, "tree": 0, "arms": 0, "checkpoint_tokens": 0},
+        "execution": {"mesh": (), "block": 0, "tree": 0, "arms": 0, "checkpoint_tokens": 0},
     }
-
-
-def subject_for(config: FrozenConfigDict, model: Model | Subject | None, date: str) -> Subject:
-    return Ported(config, model, date) if model is None or isinstance(model, Model) else model
 
 
 class Ported:
@@ -108,8 +126,12 @@ class Ported:
             name, dtype = wanted.name, loading.resolve_dtype(wanted.dtype)
             folder = loading.locate(name, wanted.revision or None)
             spec, _ = loading.read_architecture(folder)
-        revision = loading.revision_of(folder)
-        self._load = functools.cache(lambda: model or loading.load(name, dtype.name, revision))
+        revision, self._spec, self._dtype = loading.revision_of(folder), spec, dtype
+        self._load = functools.cache(
+            lambda: model or loading.load(name, dtype.name, revision, execution.mesh)
+        )
+        # Late, so that a plan can be frozen on a laptop for a model that needs a pod.
+        self._mesh = lambda: model.mesh if model else make_mesh(spec, dtype, execution.mesh)
         # A path is no part of a plan; the revision then holds a hash of the files.
         shown = LOCAL if Path(name).is_dir() else name
         self.identity = Identity(
@@ -125,19 +147,31 @@ class Ported:
         )
         self.encoder = Chat(load_tokenizer(str(folder)), date)
 
-    def score(
-        self, prompts: Prompts, candidates: Candidates, edit: Edit, progress: Progress
-    ) -> Float[np.ndarray, "arms rows K"]:
-        return scoring.score(
-            self._load(), prompts, candidates, edit, batching=self._batching, progress=progress
-        )
+    @property
+    def wave_tokens(self) -> int:
+        return self._sizes().tree * self._mesh().shape[DATA]
+
+    def _sizes(self) -> Sizes:
+        return Sizes(self._batching, self._spec, self._dtype, self._mesh())
+
+    def _call(self, function: Callable[..., T], *args: Any, **options: Any) -> T:
+        return function(self._load(), *args, batching=self._batching, **options)
+
+    def score_each(
+        self, prompts: Prompts, candidates: Candidates, edits: Sequence[Edit], progress: Progress
+    ) -> Iterator[tuple[int, Float[np.ndarray, "arms rows K"]]]:
+        return self._call(scoring.score_each, prompts, candidates, edits, progress=progress)
 
     def score_and_capture(
-        self, prompts: Prompts, candidates: Candidates, points: Sequence[Point], progress: Progress
+        self,
+        prompts: Prompts,
+        candidates: Candidates,
+        points: Sequence[Point],
+        last: int,
+        progress: Progress,
     ) -> tuple[Float[np.ndarray, "rows K"], Captures]:
-        return scoring.score_and_capture(
-            self._load(), prompts, candidates, points, batching=self._batching, progress=progress
-        )
+        arguments = prompts, candidates, points, last
+        return self._call(scoring.score_and_capture, *arguments, progress=progress)
 
     def gradient(
         self,
@@ -147,20 +181,28 @@ class Ported:
         point: Point,
         progress: Progress,
     ) -> Float[np.ndarray, "rows D"]:
-        model, batching = self._load(), self._batching
-        return gradients.gradient(
-            model, prompts, candidates, weights, *point, batching=batching, progress=progress
-        )
+        arguments = prompts, candidates, weights, *point
+        return self._call(gradients.gradient, *arguments, progress=progress)
 
-    def capture(self, prompts: Prompts, points: Sequence[Point]) -> Captures:
-        return scoring.capture(self._load(), prompts, points, batching=self._batching)
+    def capture(self, prompts: Prompts, points: Sequence[Point], last: int) -> Captures:
+        return self._call(scoring.capture, prompts, points, last)
 
     def generate(
         self, prompts: Prompts, edit: Edit | None, max_tokens: int, progress: Progress
     ) -> list[list[list[int]]]:
-        model, batching = self._load(), self._batching
-        replies = generation.generate(
-            model, prompts, edit, max_tokens=max_tokens, batching=batching, progress=progress
-        )
-        ends, arms = model.end_tokens, replies if edit else [replies]
+        options = {"max_tokens": max_tokens, "progress": progress}
+        replies = self._call(generation.generate, prompts, edit, **options)
+        ends, arms = self._load().end_tokens, replies if edit else [replies]
         return [[[token for token in reply if token not in ends] for reply in arm] for arm in arms]
+
+    def forecast(
+        self, prompts: Prompts, candidates: Candidates, arms: Mapping[int, float]
+    ) -> Forecast:
+        spec, sizes, mesh = self._spec, self._sizes(), self._mesh()
+        size = cost.tally(spec, sizes, prompts, candidates)
+        work = cost.flops(spec, size)
+        work += sum(count * cost.flops(spec, size, layer + 1) for layer, count in arms.items())
+        rate = _EFFICIENCY * cost.matmul_rate(self._dtype) * mesh.size
+        working = sizes.arms(size.capacity) * sizes.bytes_per_arm(size.capacity)
+        weights = weight_bytes(spec, self._dtype, mesh.shape[MODEL])
+        return Forecast(size.nodes, work / rate, weights + working)

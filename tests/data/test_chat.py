@@ -4,7 +4,7 @@ import pytest
 import transformers
 
 from sakiko_jax import InputError
-from sakiko_jax.data.chat import Chat
+from sakiko_jax.data.chat import Chat, call_opener
 
 TOOL = {"name": "météo.get", "description": "Weather", "parameters": {"type": "object"}}
 ASK = [{"role": "user", "content": "Weather in Oslo?"}]
@@ -32,7 +32,7 @@ def test_ids_equal_the_templates_own(granite):
     chat = Chat(granite)
     assert chat.prompt_ids(ASK, [TOOL]) == chat.prompt_ids(ASK, tools) == own
     assert chat.describe() == dict.fromkeys(("tools", "calls", "system"), "template")
-    assert chat.call_opener == "<tool_call>"
+    assert call_opener(chat.call_text) == "<tool_call>"
     expected = '<tool_call>\n{"name": "f", "arguments": {"a": 1}}\n</tool_call>'
     assert chat.call_text("f", {"a": 1}) == expected
 

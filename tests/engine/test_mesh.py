@@ -62,7 +62,7 @@ def test_a_model_that_will_not_fit_is_refused_before_its_weights_are_fetched(tin
     folder, asked, locate = tiny("llama")[0].folder, [], loading.locate
     monkeypatch.setattr(mesh, "device_memory", lambda: 1000)
     monkeypatch.setattr(loading, "locate", lambda *a, **k: asked.append(k) or locate(*a, **k))
-    with pytest.raises(sj.InputError, match="on each device.*bfloat16"):
+    with pytest.raises(sj.InputError, match=r"on each device.*bfloat16"):
         sj.load(folder)
     assert asked == [{}]
 

@@ -180,8 +180,8 @@ def test_several_channels_each_repair_their_own_rows(config, tmp_path):
 )
 def test_a_faulty_steering_path_voids_the_run(config, tmp_path, fault, failed):
     class Faulty(Altered):
-        def score(self, *args):
-            return super().score(*args) + fault
+        def score_each(self, *args):
+            return ((i, scores + fault) for i, scores in super().score_each(*args))
 
     config.arms.random = 0
     sj.run(config, tmp_path, development_only=True)

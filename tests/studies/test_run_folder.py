@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import sakiko_jax as sj
+from sakiko_jax import studies
 from sakiko_jax.cli import main
 from sakiko_jax.runs import files, looks
 from sakiko_jax.runs.folder import RunFolder
@@ -163,7 +164,7 @@ def test_an_unknown_gold_label_is_named(config, tmp_path):
 
 @pytest.mark.parametrize("name", configs.bundled())
 def test_bundled_configs_resolve_and_give_their_command(name):
-    assert configs.resolve(name).study in ("repair", "slices")
+    assert configs.resolve(name).study in studies.NAMES
     assert f" {name} --workdir" in configs.bundled()[name].read_text()
 
 

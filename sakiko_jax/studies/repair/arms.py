@@ -13,7 +13,8 @@ from sakiko_jax.engine.scoring import Point
 from sakiko_jax.probes import Probe
 from sakiko_jax.runs.checkpoints import Arrays
 from sakiko_jax.studies.passes import Passes
-from sakiko_jax.studies.repair.baseline import Baseline, Mask, Sites
+from sakiko_jax.studies.repair.baseline import Baseline, Mask, Sites, added
+from sakiko_jax.studies.repair.config import CONTROLS
 from sakiko_jax.studies.repair.dose import with_ties_held
 from sakiko_jax.studies.repair.router import NOBODY, Router, winners
 
@@ -31,12 +32,12 @@ class Treatment:
     margin_shift: float | None  # None for generated decisions, which have no scores to shift.
 
 
-def arm_names(choices: dict[str, Any]) -> list[str]:
+def arm_names(choices: dict[str, Any], controls: Sequence[str]) -> list[str]:
     """The arms of a sealed plan. All but `score_shift` run the model."""
-    fixed = ["zero", "real", "reversed", "wrong_layer", "ungated"]
-    if choices["channels"][0]["margin_shift"] is not None:
-        fixed.append("score_shift")
-    return list(dict.fromkeys(fixed + choices["channels"][0]["directions"]))
+    primary = choices["channels"][0]
+    shift = ["score_shift"] * (primary["margin_shift"] is not None)
+    names = ["zero", "real", "reversed", "wrong_layer", "ungated", *shift, *primary["directions"]]
+    return [name for name in dict.fromkeys(names) if name in controls or name not in CONTROLS]
 
 
 def unseal(choices: dict[str, Any], arrays: Arrays, actions: Sequence[str]) -> list[Treatment]:
@@ -68,9 +69,9 @@ def run_arms(
 
     def add(title: str, rows: Mask, point: Point, arms: dict[str, tuple[Any, float]]) -> None:
         arms = {name: arm for name, arm in arms.items() if name in scores}
-        if rows.any():
-            vectors, strengths = (np.array(x, np.float32) for x in zip(*arms.values(), strict=True))
-            edited = passes.added(title, test.encoded(rows), point, vectors, strengths)
+        if arms and rows.any():
+            title = title or f"{len(arms)} arms on {rows.sum()} rows"
+            edited = added(title, test.encoded(rows), point, [*arms.values()], config, passes)
             for name, values in zip(arms, edited, strict=True):
                 scores[name][rows] = values
 
@@ -78,11 +79,12 @@ def run_arms(
         fired, real, budget = gated == i, treatment.directions["real"], treatment.budget
         arms = {name: (direction, budget) for name, direction in treatment.directions.items()}
         arms |= {"zero": (real, 0.0), "reversed": (-real, budget)}
-        add(f"{len(arms)} arms on {fired.sum()} rows", fired, sites.inject, arms)
+        add("", fired, sites.inject, arms)
         add("Wrong-layer arm", fired, sites.observe, {"wrong_layer": (real, budget)})
         add("Ungated arm", (ungated == i) & ~fired, sites.inject, {"ungated": (real, budget)})
-        scores["ungated"][fired & (ungated == i)] = scores["real"][fired & (ungated == i)]
-        if treatment.margin_shift is not None:
+        if "ungated" in scores:
+            scores["ungated"][fired & (ungated == i)] = scores["real"][fired & (ungated == i)]
+        if "score_shift" in scores and treatment.margin_shift is not None:
             scores["score_shift"][fired, treatment.gold] += treatment.margin_shift / 2
             scores["score_shift"][fired, treatment.router.source] -= treatment.margin_shift / 2
 

@@ -12,9 +12,10 @@ from ml_collections import FrozenConfigDict
 
 from sakiko_jax.engine.scoring import Point
 from sakiko_jax.errors import InputError
+from sakiko_jax.interventions import Edit
 from sakiko_jax.models.model import check_layer
+from sakiko_jax.studies.examples import Example
 from sakiko_jax.studies.passes import Encoded, Passes
-from sakiko_jax.studies.repair.examples import Example
 from sakiko_jax.studies.repair.terms import Channel
 
 Mask = Bool[np.ndarray, " rows"]
@@ -54,6 +55,14 @@ class Baseline:
         scores, activations = passes.baseline(title, [e.encoded for e in examples], sites)
         return cls(examples, np.array([e.gold for e in examples]), scores, *activations)
 
+    @classmethod
+    def joined(cls, parts: Sequence["Baseline"]) -> "Baseline":
+        arrays = (np.concatenate(x) for x in zip(*(part._arrays() for part in parts), strict=True))
+        return cls([example for part in parts for example in part.examples], *arrays)
+
+    def _arrays(self) -> tuple[np.ndarray, ...]:
+        return self.gold, self.scores, self.observed, self.injected
+
     @property
     def prediction(self) -> Int[np.ndarray, " rows"]:
         return self.scores.argmax(axis=-1)
@@ -71,10 +80,10 @@ class Baseline:
     def encoded(self, rows: Mask) -> list[Encoded]:
         return [self.examples[i].encoded for i in np.flatnonzero(rows)]
 
-    def part(self, rows: slice) -> "Baseline":
-        return Baseline(*(getattr(self, field.name)[rows] for field in dataclasses.fields(self)))
+    def part(self, rows: Int[np.ndarray, " some"]) -> "Baseline":
+        return Baseline([self.examples[i] for i in rows], *(x[rows] for x in self._arrays()))
 
-    def table(self, split: str, actions: Sequence[str]) -> pd.DataFrame:
+    def table(self, split: str | list[str], actions: Sequence[str]) -> pd.DataFrame:
         """What a report needs to know of each row."""
         decisions = [example.decision for example in self.examples]
         return pd.DataFrame(
@@ -90,3 +99,17 @@ class Baseline:
                 "metadata": [json.dumps(d.metadata) for d in decisions],
             }
         )
+
+
+def added(
+    title: str,
+    rows: list[Encoded],
+    point: Point,
+    arms: Sequence[tuple[Float[np.ndarray, " D"], float]],
+    config: FrozenConfigDict,
+    passes: Passes,
+) -> Float[np.ndarray, "arms rows K"]:
+    """Scores with each arm's direction added, at its strength, at every position."""
+    vectors, strengths = (np.array(x, np.float32) for x in zip(*arms, strict=True))
+    edit = Edit("add", *point, vectors, strengths, experts=config.sites.experts)
+    return passes.edited(title, rows, [edit])[0]

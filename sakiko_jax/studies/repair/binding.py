@@ -33,7 +33,7 @@ class Binding:
         with self.folder.writing():
             seen = {entry["log"] for entry in ledger.entries() if entry["event"] == "adjudicated"}
             if digest not in seen:
-                ledger.append("adjudicated", log=digest)
+                self.folder.note("adjudicated", log=digest)
         return len(seen | {digest})
 
 

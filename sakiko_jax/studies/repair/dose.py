@@ -10,7 +10,7 @@ from ml_collections import FrozenConfigDict
 from sakiko_jax import stats
 from sakiko_jax.engine.scoring import Point
 from sakiko_jax.studies.passes import Passes
-from sakiko_jax.studies.repair.baseline import Baseline, Mask
+from sakiko_jax.studies.repair.baseline import Baseline, Mask, added
 from sakiko_jax.studies.repair.terms import Channel, rules_of
 
 _CONDITIONS = ("gain", "gain_interval", "hit", "hit_interval", "collateral", "collateral_interval")
@@ -38,8 +38,8 @@ def choose(
     strengths = np.array([0, *grid], np.float32) * np.float32(scale)
     scores = np.repeat(dev.scores[None], len(strengths), axis=0)
     if fired.any():
-        vectors = np.tile(direction, (len(strengths), 1))
-        scores[:, fired] = passes.added("Dose", dev.encoded(fired), point, vectors, strengths)
+        arms = [(direction, strength) for strength in strengths]
+        scores[:, fired] = added("Dose", dev.encoded(fired), point, arms, config, passes)
     ties = scores[0].argmax(axis=-1) != dev.prediction
     curve = []
     for dose, decided in zip(grid, with_ties_held(scores[1:].argmax(-1), dev, ties), strict=True):

@@ -2,7 +2,7 @@
 
 import hashlib
 import inspect
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NoReturn
 
 import numpy as np
@@ -22,7 +22,7 @@ class Generated:
 
     def __init__(self, subject: Subject, readout: FrozenConfigDict) -> None:
         self.identity, self.encoder = subject.identity, subject.encoder
-        self.capture, self.generate = subject.capture, subject.generate
+        self._subject = subject
         self._readout, self._read = readout, readers.find(readout.parser)
 
     def parser_hash(self) -> str | None:
@@ -37,17 +37,29 @@ class Generated:
             ) from error
         return hashlib.sha256(source.encode()).hexdigest()
 
-    def score(
-        self, prompts: Prompts, candidates: Candidates, edit: Edit, progress: Progress
-    ) -> Float[np.ndarray, "arms rows K"]:
-        replies = self.generate(prompts, edit, self._readout.max_tokens, progress)
-        return np.array([self._scores(arm) for arm in replies])
+    @property
+    def wave_tokens(self) -> int:
+        return self._subject.wave_tokens
+
+    def score_each(
+        self, prompts: Prompts, candidates: Candidates, edits: Sequence[Edit], progress: Progress
+    ) -> Iterator[tuple[int, Float[np.ndarray, "arms rows K"]]]:
+        for i, edit in enumerate(edits):
+            replies = self._subject.generate(
+                prompts, edit, self._readout.max_tokens, lambda share: progress(share / len(edits))
+            )
+            yield i, np.array([self._scores(arm) for arm in replies])
 
     def score_and_capture(
-        self, prompts: Prompts, candidates: Candidates, points: Sequence[Point], progress: Progress
+        self,
+        prompts: Prompts,
+        candidates: Candidates,
+        points: Sequence[Point],
+        last: int,
+        progress: Progress,
     ) -> tuple[Float[np.ndarray, "rows K"], Captures]:
-        (replies,) = self.generate(prompts, None, self._readout.max_tokens, progress)
-        return self._scores(replies), self.capture(prompts, points)
+        (replies,) = self._subject.generate(prompts, None, self._readout.max_tokens, progress)
+        return self._scores(replies), self._subject.capture(prompts, points, last)
 
     def gradient(self, *_: object) -> NoReturn:
         raise InputError("A generated decision has no gradient.")

@@ -23,6 +23,7 @@ def result(folder: RunFolder) -> dict[str, Any]:
     return judged | {
         "failure_slices": failure_slices(folder.rows(), real, plan["config"]["seed"]),
         "preregistered": True,
+        "folds": plan["config"]["data"]["folds"],
         "looks": folder.looks(),
         "model": plan["model"],
         "sites": plan["sites"],
@@ -54,8 +55,9 @@ def _untested(plan: dict[str, Any], choices: dict[str, Any]) -> dict[str, Any]:
 def _tested(plan: dict[str, Any], choices: dict[str, Any], records: pd.DataFrame) -> dict[str, Any]:
     config, steered = plan["config"], [c for c in choices["channels"] if c["steered"]]
     actions = config["readout"]["actions"]
-    log = logs.code(records, actions, arm_names(choices))
-    gaps = _gaps(records, log.arms, plan["splits"]["test"], [c["source"] for c in steered])
+    log = logs.code(records, actions, arm_names(choices, config["arms"]["controls"]))
+    tested = plan["splits"].get("test") or [row for ids in plan["splits"].values() for row in ids]
+    gaps = _gaps(records, log.arms, tested, [c["source"] for c in steered])
     log = dataclasses.replace(log, problems=log.problems + gaps)
 
     zero = records[records["arm"] == "zero"]
@@ -65,7 +67,9 @@ def _tested(plan: dict[str, Any], choices: dict[str, Any], records: pd.DataFrame
     terms = Terms(
         rules_of(config), config["licence"]["binding"], choices["exploratory"], drift <= tolerance
     )
-    channels = [(actions.index(c["gold"]), actions.index(c["source"])) for c in steered]
+    channels = [
+        *dict.fromkeys((actions.index(c["gold"]), actions.index(c["source"])) for c in steered)
+    ]
     zero_arm = {
         "drift": drift if np.isfinite(drift) else None,
         "tolerance": tolerance,

@@ -2,10 +2,10 @@
 
 import dataclasses
 import functools
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from etils.epath import Path
 from ml_collections import ConfigDict, FrozenConfigDict
 
 from sakiko_jax.data import columns
@@ -16,14 +16,15 @@ from sakiko_jax.report import slices_page, slices_summary
 from sakiko_jax.runs.files import digest
 from sakiko_jax.runs.folder import RunFolder
 from sakiko_jax.studies import Prepared, configs
+from sakiko_jax.studies.own_model import subject_for
 from sakiko_jax.studies.passes import Passes
 from sakiko_jax.studies.slices import janus, lookups
 from sakiko_jax.studies.slices.settings import Settings
-from sakiko_jax.studies.subject import model_keys, subject_for
+from sakiko_jax.studies.subject import model_keys
 
-__all__ = ["default_config", "outputs", "prepare", "result", "show"]
+__all__ = ["default_config", "figures", "outputs", "prepare", "result", "show"]
 
-show = slices_summary.show
+figures, show = slices_summary.figures, slices_summary.show
 
 
 def default_config() -> ConfigDict:
@@ -50,7 +51,7 @@ def prepare(config: FrozenConfigDict, model: Any) -> Prepared:
         plan["model"] = dataclasses.asdict(subject.identity)
 
         def table(folder: RunFolder) -> pd.DataFrame:
-            passes = Passes(subject, folder.checkpoints, config.execution.checkpoint_tokens)
+            passes = Passes(subject, folder, config)
             return lookups.answer(tasks, passes)
 
     else:

@@ -1,0 +1,64 @@
+"""Figures that several studies draw."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from sakiko_jax.report.page import ACCENT, NEUTRAL
+
+_MOST_LABELS = 14
+
+
+def heat_map(
+    axes: Axes,
+    values: Any,
+    layers: Sequence[int],
+    strengths: Sequence[float],
+    label: str,
+    colours: str = "RdBu",
+    reach: float = 0.0,
+) -> None:
+    """`values` is by layer, then by strength. Red and blue are centred on zero."""
+    table = np.array(values, float).T
+    reach = reach or np.nanmax(np.abs(table), initial=0) or 1
+    low = -reach if colours == "RdBu" else 0
+    image = axes.imshow(table, colours, aspect="auto", origin="lower", vmin=low, vmax=reach)
+    for axis, names in ((axes.xaxis, layers), (axes.yaxis, strengths)):
+        step = -(-len(names) // _MOST_LABELS)
+        axis.set_ticks(range(len(names))[::step], [f"{name:g}" for name in names[::step]])
+    axes.set(xlabel="Layer", ylabel="Strength")
+    axes.figure.colorbar(image, label=label)
+
+
+def curve(
+    axes: Axes, xs: Sequence[float], estimates: Sequence[dict], label: str, colour: str = ACCENT
+) -> None:
+    value, low, high = (
+        np.array([e[k] for e in estimates], float) for k in ("value", "low", "high")
+    )
+    axes.plot(xs, value, "o-", color=colour, label=label, markersize=3.5)
+    axes.fill_between(xs, low, high, color=colour, alpha=0.15, linewidth=0)
+
+
+def band(axes: Axes, xs: Sequence[float], ranges: Sequence[Sequence[float] | None]) -> None:
+    """From the lowest random direction to the highest, where there were any."""
+    if all(ranges):
+        low, high = np.transpose(ranges)
+        axes.fill_between(xs, low, high, color=NEUTRAL, alpha=0.5, label="random directions")
+
+
+def against_nulls(axes: Axes, real: float, nulls: Sequence[float], label: str) -> None:
+    spread = 0.05 * (max(real, *nulls) - min(real, *nulls)) or 0.05
+    edges = np.linspace(min(real, *nulls) - spread, max(real, *nulls) + spread, 36).tolist()
+    axes.hist(nulls, edges, color=NEUTRAL, label=f"{len(nulls)} random")
+    axes.axvline(real, color=ACCENT, linewidth=2.5, label="real")
+    axes.set(xlabel=label, ylabel="Directions")
+    axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
+    legend(axes)
+
+
+def legend(axes: Axes) -> None:
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3)

@@ -1,0 +1,171 @@
+"""From a config's labelled requests to split, encoded rows. All are checked before a model runs."""
+
+import datetime
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from ml_collections import FrozenConfigDict
+
+from sakiko_jax.data import benchmarks, splits, toolbox
+from sakiko_jax.data.chat import DATE
+from sakiko_jax.data.decisions import Decision, read_decisions
+from sakiko_jax.engine.generation import no_room
+from sakiko_jax.errors import InputError
+from sakiko_jax.runs.files import digest
+from sakiko_jax.studies import candidates, configs
+from sakiko_jax.studies.passes import Encoded
+from sakiko_jax.studies.subject import Identity, Subject
+
+SOURCES = ("jsonl", "toolbox", *benchmarks.NAMES)
+
+
+class Example(NamedTuple):
+    decision: Decision
+    gold: int
+    encoded: Encoded
+
+    @property
+    def key(self) -> str:
+        """For the count of looks. With the id alone, files that number their rows would clash."""
+        return digest([self.decision.id, self.decision.messages])[:24]
+
+
+Splits = dict[str, list[Example]]
+
+
+def keys(shares: tuple[float, ...]) -> dict[str, Any]:
+    """The config's `data` and `readout` sections."""
+    return {
+        "data": {"source": "jsonl", "path": "", "splits": shares, "max_tokens": 8192, "sample": 0},
+        "readout": {
+            "actions": candidates.STANDARD,
+            "candidates": {},
+            "call_syntax": "dataset",
+            "system": "You are a helpful assistant.",
+            "date": DATE,
+        },
+    }
+
+
+def _is_date(text: str) -> bool:
+    try:
+        return bool(datetime.date.fromisoformat(text))
+    except ValueError:
+        return False
+
+
+RULES: dict[str, configs.Rule] = {
+    "data.source": configs.one_of(*SOURCES),
+    "data.sample": configs.NOT_NEGATIVE,
+    "data.max_tokens": configs.POSITIVE,
+    "readout.actions": (lambda x: len(set(x)) == len(x) != 1, "two or more distinct names"),
+    "readout.call_syntax": configs.one_of("dataset", "native"),
+    "readout.date": (_is_date, "a date such as 2026-01-01"),
+}
+
+
+def read(config: FrozenConfigDict, labelled: bool = True) -> list[Decision]:
+    """Sorted by id, so that nothing depends on the order of a file."""
+    data = config.data
+    if data.source in benchmarks.NAMES:
+        decisions = benchmarks.load(data.source, data.path)
+    elif data.source == "toolbox":
+        if data.path:
+            raise InputError("This config generates its rows. For data.path, use own_data.")
+        decisions = toolbox.generate(config.seed)
+    elif data.path:
+        decisions = read_decisions(data.path, dict if labelled else lambda row: row | {"gold": "-"})
+    else:
+        raise InputError("Name your JSON Lines file with --config.data.path=FILE.")
+    return sorted(splits.sample(decisions, data.sample, config.seed), key=lambda d: d.id)
+
+
+def with_actions(config: FrozenConfigDict, decisions: Sequence[Decision]) -> FrozenConfigDict:
+    """The config with its actions taken from the rows, if it names none. Checks every label."""
+    actions = config.readout.actions or candidates.actions_of(decisions, config.readout)
+    if len(actions) < 2:
+        raise InputError(f"Every row has the action {actions[0]!r}. Set readout.actions.")
+    if unknown := sorted(set(config.readout.candidates) - set(actions)):
+        raise InputError(
+            f"readout.candidates names {unknown[0]!r}, which is not in readout.actions."
+        )
+    for decision in decisions:
+        labels = [("gold label", decision.gold), ("logged action", decision.logged)]
+        for what, label in labels + [("candidate", name) for name in decision.candidates]:
+            if label is not None and label not in actions:
+                raise InputError(
+                    f"{decision.origin}: the {what} {label!r} is not one of readout.actions "
+                    f"({', '.join(actions)})."
+                )
+    values = config.to_dict()
+    return FrozenConfigDict(values | {"readout": values["readout"] | {"actions": actions}})
+
+
+def assign(decisions: Sequence[Decision], shares: dict[str, float], seed: int) -> list[str]:
+    """Each row's split, with groups whole and gold actions balanced."""
+    return splits.assign([d.unit for d in decisions], [d.gold for d in decisions], shares, seed)
+
+
+def split_and_encode(
+    decisions: list[Decision],
+    names: Sequence[str],
+    config: FrozenConfigDict,
+    subject: Subject,
+    replies: Callable[[Decision], list[list[int]]],
+    written: int = 0,
+) -> Splits:
+    """`replies` gives a row's candidates. If replies are generated, `written` is the longest."""
+    assigned = assign(decisions, dict(zip(names, config.data.splits, strict=True)), config.seed)
+    readout, found = config.readout, Splits({name: [] for name in names})
+    for decision, name in zip(decisions, assigned, strict=True):
+        messages = decision.messages
+        if readout.system and messages[0]["role"] != "system":
+            messages = [{"role": "system", "content": readout.system}, *messages]
+        try:
+            row = Encoded(subject.encoder.prompt_ids(messages, decision.tools), replies(decision))
+            check_length(decision.id, row, written, config.data.max_tokens, subject.identity)
+        except InputError as error:
+            raise InputError(f"{decision.origin}: {error}.") from error
+        gold = readout.actions.index(decision.gold) if decision.gold in readout.actions else -1
+        found[name].append(Example(decision, gold, row))
+    return found
+
+
+def candidate_ids(
+    readout: FrozenConfigDict, subject: Subject, shared: dict[str, str], decision: Decision
+) -> list[list[int]]:
+    encoder, native = subject.encoder, readout.call_syntax == "native"
+    ids = {
+        action: encoder.text_ids(candidates.text_for(decision, action, shared, native, encoder))
+        for action in readout.actions
+    }
+    options = list(ids.values())
+    if empty := [action for action, own in ids.items() if not own]:
+        raise InputError(f"the candidate for {empty[0]!r} is empty")
+    if twins := [action for action, own in ids.items() if options.count(own) > 1]:
+        raise InputError(f"the candidates for {' and '.join(twins)} are the same")
+    return options
+
+
+def check_length(name: str, row: Encoded, written: int, most: int, model: Identity) -> None:
+    length = len(row.prompt) + max([written, *map(len, row.candidates)])
+    for whose, limit in (("data.max_tokens", most), ("the model", model.max_length)):
+        if length > limit:
+            raise InputError(
+                f"the row {name!r} has {length:,} tokens and {whose} allows {limit:,}. "
+                "Rows are never cut short"
+            )
+    if written and (why := no_room(len(row.prompt), written, model.short_length, model.max_length)):
+        raise InputError(f"the row {name!r} {why}")
+
+
+def planned(config: FrozenConfigDict, subject: Subject, rows: Splits) -> dict[str, Any]:
+    """What a plan records of the settings, the model and the rows."""
+    every = sorted((row for split in rows.values() for row in split), key=lambda r: r.decision.id)
+    return configs.plan_for(config, subject) | {
+        "data": {
+            "rows": digest([digest(row.decision.content()) for row in every]),
+            "tokens": digest([digest(row.encoded) for row in every]),
+        },
+        "splits": {name: [row.decision.id for row in split] for name, split in rows.items()},
+    }

@@ -1,0 +1,99 @@
+"""Is an audit worth running on these rows? Only the baseline runs, and only on train and dev."""
+
+import math
+from typing import Any
+
+from sakiko_jax import stats
+from sakiko_jax.engine.compilation import enable_cache
+from sakiko_jax.errors import InputError
+from sakiko_jax.runs import files, store
+from sakiko_jax.runs.folder import RunFolder
+from sakiko_jax.studies import configs
+from sakiko_jax.studies.passes import columns
+from sakiko_jax.studies.repair import development
+from sakiko_jax.studies.repair.audit import Audit
+from sakiko_jax.studies.repair.baseline import Baseline
+from sakiko_jax.studies.repair.config import check
+from sakiko_jax.studies.repair.terms import Channel, rules_of
+
+# A good edit. What the real one does is unknown until it has been fitted.
+_ASSUMED = {"hit": 0.8, "exit": 0.6, "exposure": 0.3, "harm": 0.01}
+_GRADIENT_PASSES = 2.2  # What a row's gradient costs, against scoring it.
+
+
+def preflight(config: configs.Config, workdir: store.Location, model: Any = None) -> dict[str, Any]:
+    """Which channels have support, how many rows a verdict needs, and how long an audit takes.
+
+    It freezes nothing, so the config may still change. A run in the same `workdir` reuses its work.
+    """
+    resolved, folder = configs.resolve(config), RunFolder(workdir)
+    if resolved.study != "repair" or resolved.data.source == "log":
+        raise InputError("A preflight is for a repair audit of a model.")
+    check(resolved)
+    enable_cache()
+    audit = Audit.read(resolved, model)
+    with folder.writing():
+        files.write_json(folder.preflight_path, {})  # Marks the checkpoints as ours.
+        train, dev = audit.development_baseline(audit.passes(folder))
+        both = Baseline.joined([train, dev])
+        discovered = development.discover(train, dev, audit.config)
+        channel = development.to_steer(discovered, audit.config)[0]
+        found = development.baseline_summary(both, discovered, audit.config) | {
+            "actions": list(audit.config.readout.actions),
+            "candidates": audit.shared,
+            "split_sizes": {name: len(rows) for name, rows in audit.rows.items()},
+            "accuracy": float(both.correct.mean()),
+            "channel": discovered[channel],
+            "rows_needed": _rows_needed(audit, both, channel, discovered[channel]),
+            "assumed": _ASSUMED,
+            "seconds": _seconds(audit, train, both, channel),
+        }
+        files.write_json(folder.preflight_path, found)
+    return found
+
+
+def _rows_needed(
+    audit: Audit, both: Baseline, channel: Channel, seen: dict
+) -> dict[str, int | None]:
+    """Rows in all, at the config's shares. None where no number of such rows would do."""
+    config, total = audit.config, sum(map(len, audit.rows.values()))
+    share, rules = float(both.cell(channel).mean()), rules_of(config)
+    wanted = {key: least for key, least in config.support.items() if least}
+    support = None
+    if all(seen[key] for key in wanted):
+        support = math.ceil(total * max(least / seen[key] for key, least in wanted.items()))
+    scenario = stats.Scenario(
+        **_ASSUMED, channel_share=share, correct_share=float(both.correct.mean())
+    )
+    in_test = {
+        "verdict": share and rules.min_errors / share,
+        "admit": share and stats.rows_needed(scenario, config.licence.binding, rules),
+    }
+    in_all = {
+        key: math.ceil(n / config.data.splits[2]) if n else None for key, n in in_test.items()
+    }
+    return {"support": support} | in_all
+
+
+def _seconds(audit: Audit, train: Baseline, both: Baseline, channel: Channel) -> float | None:
+    """For the rest of the audit, if its router fires on just the channel's errors."""
+    config, errors, layer = audit.config, both.cell(channel), audit.sites.inject[1]
+    if audit.generated or not errors.any():
+        return None
+    tested = len(audit.rows["test"]) / len(both.examples)
+    dosed = len(audit.rows["dev"]) / len(both.examples)
+    nulls = config.arms.random + config.arms.covariance + config.arms.shuffled
+    fitted = train.cell(channel).sum() / errors.sum() * (config.direction.estimator == "gradient")
+    jobs = [
+        (both.gold >= 0, {}, tested),
+        (errors, {}, fitted * _GRADIENT_PASSES),
+        (errors, {layer: len(config.dose.grid)}, dosed),
+        (errors, {layer: nulls + len(config.arms.controls)}, tested),
+        (both.prediction == channel[1], {}, tested * ("ungated" in config.arms.controls)),
+    ]
+    total = 0.0
+    for rows, arms, scale in jobs:
+        if not (forecast := audit.subject.forecast(*columns(both.encoded(rows)), arms)):
+            return None
+        total += float(scale * forecast.seconds)
+    return total

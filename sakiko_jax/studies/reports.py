@@ -1,0 +1,84 @@
+"""Finished runs to look at: one run's own report, or several side by side."""
+
+import dataclasses
+import html
+from collections.abc import Callable
+from typing import Any
+
+import pandas as pd
+
+from sakiko_jax import studies
+from sakiko_jax.errors import InputError
+from sakiko_jax.report import page
+from sakiko_jax.report.document import Document, Section
+from sakiko_jax.report.formats import Table
+from sakiko_jax.runs import files, store
+from sakiko_jax.runs.folder import RunFolder
+
+_MOST_SETTINGS = 30
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Report:
+    """A notebook displays it as a page. `table` has a column of headline figures for each run."""
+
+    table: pd.DataFrame
+    show: Callable[[], None]
+    _html: Callable[[], bytes]
+
+    def save(self, path: store.Location) -> None:
+        page.save(path, self._html().decode())
+
+    def __repr__(self) -> str:
+        return self.table.to_string()
+
+    def _repr_html_(self) -> str:
+        # In a frame, so that the page's styles leave the notebook alone.
+        content = html.escape(self._html().decode())
+        return (
+            f'<iframe sandbox srcdoc="{content}" style="width:100%;height:44rem;border:0"></iframe>'
+        )
+
+
+def view(*workdirs: store.Location) -> Report:
+    """One run's report, or several runs of one study side by side."""
+    folders = {str(workdir): RunFolder(workdir) for workdir in workdirs}
+    results = {name: _result(folder) for name, folder in folders.items()}
+    if len(kinds := {result["study"] for result in results.values()}) != 1:
+        raise InputError(f"Give runs of one study, not of {' and '.join(sorted(kinds)) or 'none'}.")
+    study = studies.find(*kinds)
+    table = pd.DataFrame([study.figures(r) for r in results.values()], list(results)).T.fillna("-")
+    if len(folders) == 1:
+        (folder,), (result,) = folders.values(), results.values()
+        return Report(
+            table,
+            lambda: study.show(result),
+            lambda: study.outputs(folder, result)[folder.report_path],
+        )
+    plans = [folder.plan() for folder in folders.values()]
+    settings = pd.json_normalize([{"model": p.get("model", {})} | p["config"] for p in plans])
+    settings = settings.map(str).set_axis(list(folders)).T
+    differing = settings[settings.nunique(axis=1) > 1].head(_MOST_SETTINGS)
+    same = len({files.digest([p.get("data", {}).get("rows"), p.get("splits")]) for p in plans}) == 1
+    lines = ["They have the same rows and splits." if same else "Their rows or splits differ."]
+    sections = [
+        Section(title, tables=[_as_table(title, frame)], brief=True)
+        for title, frame in (("Results", table), ("What differs", differing))
+        if len(frame)
+    ]
+    document = Document(
+        "Runs side by side", "", f"{len(folders)} runs of {min(kinds)}", lines, sections
+    )
+    return Report(table, document.show, document.html)
+
+
+def _result(folder: RunFolder) -> dict[str, Any]:
+    folder.require_plan()
+    if not store.exists(folder.result_path):
+        raise InputError(f"{folder.root} has no result yet. Run it first.")
+    return files.read_json(folder.result_path)
+
+
+def _as_table(title: str, frame: pd.DataFrame) -> Table:
+    rows = frame.reset_index().to_numpy().tolist()
+    return Table([title, *frame.columns], rows, 1 + len(frame.columns))

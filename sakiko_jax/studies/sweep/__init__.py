@@ -1,0 +1,1 @@
+"""Any direction over layers, ops and strengths, with the best cell confirmed on sealed rows."""
