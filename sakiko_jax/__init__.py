@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from sakiko_jax.steering.adapter import adapt
     from sakiko_jax.steering.direction import Direction
     from sakiko_jax.steering.exchange import load_direction, save_direction
+    from sakiko_jax.steering.monitor import load_monitor
     from sakiko_jax.steering.sweeping import sweep
     from sakiko_jax.studies.configs import default_config, load_config
     from sakiko_jax.studies.own_model import Auditable
@@ -52,6 +53,7 @@ __all__ = [
     "load",
     "load_config",
     "load_direction",
+    "load_monitor",
     "pair_logs",
     "parse_calls",
     "plan",
@@ -85,6 +87,7 @@ _HOMES = {
     "load": "models.loading",
     "load_config": "studies.configs",
     "load_direction": "steering.exchange",
+    "load_monitor": "steering.monitor",
     "pair_logs": "data.logs",
     "parse_calls": "data.calls",
     "plan": "studies.repair.planner",

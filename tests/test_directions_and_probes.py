@@ -7,7 +7,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from sakiko_jax import InputError, directions
-from sakiko_jax.probes import fit_logistic
+from sakiko_jax.probes import fit_logistic, fit_softmax
 
 
 @pytest.mark.parametrize(("rows", "width", "c"), [(200, 10, 1.0), (60, 300, 0.1)])
@@ -59,3 +59,21 @@ def test_null_directions_have_the_right_spread():
 def test_a_zero_direction_is_refused():
     with pytest.raises(InputError, match="zero"):
         directions.difference_of_means([[1, 2]], [[1, 2]])
+
+
+@pytest.mark.parametrize("l1_ratio", [0.0, 0.5, 1.0])
+@pytest.mark.parametrize("classes", [2, 3])
+def test_each_penalty_agrees_with_scikit_learn(classes, l1_ratio):
+    rng = np.random.default_rng(1)
+    x = rng.normal(3, 2, size=(150, 8))
+    labels = (x[:, :classes] + rng.normal(size=(150, classes))).argmax(axis=1)
+    probe = (fit_logistic if classes == 2 else fit_softmax)(x, labels, 0.1, l1_ratio)
+    scaled = (x - x.mean(axis=0)) / x.std(axis=0)
+    theirs = LogisticRegression(
+        C=0.1, l1_ratio=l1_ratio, solver="saga", tol=1e-10, max_iter=10**5
+    ).fit(scaled, labels)
+    expected = theirs.predict_proba(scaled)
+    np.testing.assert_allclose(
+        probe.probability(x), expected[:, 1] if classes == 2 else expected, atol=1e-5
+    )
+    assert (probe.weight == 0).sum() == (theirs.coef_ == 0).sum()

@@ -3,12 +3,13 @@
 import dataclasses
 import os
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, TypeVar
 
 from sakiko_jax.data.chat import Message, Tool, as_function_tool
-from sakiko_jax.data.text import json_lines, parse_json
+from sakiko_jax.data.text import json_file, located_lines, parse_json
 from sakiko_jax.errors import InputError
 
+T = TypeVar("T")
 Reshape = Callable[[Any], dict[str, Any]]
 
 MAX_ROWS = 1_000_000
@@ -42,26 +43,44 @@ class Decision:
 
 def read_decisions(path: str | os.PathLike, reshape: Reshape = dict) -> list[Decision]:
     """Reads JSON Lines. `reshape` puts each object of another schema into ours."""
-    lines = ((f"{path}, line {number}", value) for number, value in json_lines(path))
-    if not (decisions := parse_all(lines, reshape)):
-        raise InputError(f"{path} has no rows.")
+    return parse_all(located_lines(path), reshape, path)
+
+
+def parse_all(
+    rows: Iterable[tuple[str, Any]], reshape: Reshape, path: str | os.PathLike = "The file"
+) -> list[Decision]:
+    decisions = parse_rows(path, rows, lambda value, *where: parse(reshape(value), *where))
+    check_unique(decisions)
     return decisions
 
 
-def parse_all(rows: Iterable[tuple[str, Any]], reshape: Reshape) -> list[Decision]:
-    """From objects, each with where it was read."""
-    decisions = []
+def parse_rows(
+    path: str | os.PathLike, rows: Iterable[tuple[str, Any]], one: Callable[[Any, int, str], T]
+) -> list[T]:
+    """Each row comes after where it was read, which any error names. `one` also gets its number."""
+    parsed = []
     for number, (origin, value) in enumerate(rows, start=1):
         if number > MAX_ROWS:
             raise InputError(f"{origin}: the limit is {MAX_ROWS:,} rows.")
         try:
-            decisions.append(parse(reshape(value), default_id=number, origin=origin))
+            parsed.append(one(value, number, origin))
         except KeyError as error:
             raise InputError(f"{origin}: the field {error} is missing.") from error
         except InputError as error:
             raise InputError(f"{origin}: {error}.") from error
-    check_unique(decisions)
-    return decisions
+        except (TypeError, AttributeError, LookupError, ValueError) as error:
+            raise InputError(f"{origin}: a field is not of the expected form ({error}).") from error
+    if not parsed:
+        raise InputError(f"{path} has no rows.")
+    return parsed
+
+
+def read_tools(path: str | os.PathLike) -> list[Tool]:
+    """From a JSON array of schemas."""
+    if not isinstance(listed := json_file(path), list):
+        raise InputError(f"{path} must hold a JSON array of tools.")
+    rows = ((f"{path}, tool {number}", tool) for number, tool in enumerate(listed, start=1))
+    return parse_rows(path, rows, lambda tool, *_: as_function_tool(tool))
 
 
 def parse(value: dict[str, Any], default_id: int, origin: str) -> Decision:
@@ -71,25 +90,25 @@ def parse(value: dict[str, Any], default_id: int, origin: str) -> Decision:
             row["tools"] = row.pop(alias)
     if missing := [name for name in ("messages", "gold") if name not in row]:
         raise InputError(f"the field {missing[0]!r} is missing (found {', '.join(row) or 'none'})")
-    messages = [_message(message) for message in _typed(row, "messages", list)]
+    messages = [chat_message(message) for message in _typed(row, "messages", list)]
     if not messages or messages[-1]["role"] == "assistant":
         raise InputError("the messages must end just before the assistant's turn")
     if row.get("system") and messages[0]["role"] != "system":
-        messages.insert(0, _message({"role": "system", "content": row.pop("system")}))
+        messages.insert(0, chat_message({"role": "system", "content": row.pop("system")}))
     candidates = {k.strip(): text for k, text in _typed(row, "candidates", dict).items()}
     if bad := [k for k, text in candidates.items() if not (isinstance(text, str) and text.strip())]:
         raise InputError(f"the candidate for {bad[0]!r} must be text, and not empty")
     extras = {key: item for key, item in row.items() if key not in _FIELDS}
     metadata = extras | _typed(row, "metadata", dict)
     return Decision(
-        id=_label(row.get("id", default_id), "id"),
+        id=label(row.get("id", default_id), "id"),
         messages=messages,
         tools=[as_function_tool(_decoded(t, "a tool")) for t in _typed(row, "tools", list)],
-        gold=_label(row["gold"], "gold"),
+        gold=label(row["gold"], "gold"),
         candidates=candidates,
-        group=_label(row["group"], "group") if row.get("group", "") != "" else None,
+        group=label(row["group"], "group") if row.get("group", "") != "" else None,
         metadata={k: v for k, v in metadata.items() if isinstance(v, str | int | float)},
-        logged=_label(row["logged"], "logged") if row.get("logged", "") != "" else None,
+        logged=label(row["logged"], "logged") if row.get("logged", "") != "" else None,
         origin=origin,
     )
 
@@ -101,7 +120,7 @@ def _typed(row: dict[str, Any], name: str, kind: type) -> Any:
     return value
 
 
-def _label(value: Any, name: str) -> str:
+def label(value: Any, name: str) -> str:
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     if not isinstance(value, str | int) or not str(value).strip():
@@ -116,7 +135,7 @@ def _decoded(value: Any, what: str) -> Any:
         raise InputError(f"{what} is text but not valid JSON ({error})") from error
 
 
-def _message(message: Any) -> Message:
+def chat_message(message: Any) -> Message:
     """An OpenAI chat message in the form that templates take: text content, parsed arguments."""
     if not isinstance(message, dict):
         raise InputError("each message must be an object with a role and content")
@@ -144,8 +163,9 @@ def _call(call: Any) -> dict[str, Any]:
     return parsed | ({"id": call["id"]} if "id" in call else {})
 
 
-def check_unique(decisions: Iterable[Decision]) -> None:
-    first: dict[str, Decision] = {}
+def check_unique(decisions: Iterable[Any]) -> None:
+    """Of any rows with an id and an origin."""
+    first: dict[str, Any] = {}
     for decision in decisions:
         if (earlier := first.setdefault(decision.id, decision)) is not decision:
             raise InputError(

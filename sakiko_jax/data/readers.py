@@ -37,13 +37,15 @@ def find(name: str) -> Reader:
     """One of ours, or the user's own as "module:function"."""
     if ours := {"calls": calls, "acebench": acebench}.get(name):
         return ours
+    return own_function(name, "readout.parser, unless it is calls or acebench,")
+
+
+def own_function(name: str, key: str) -> Callable[[str], str]:
     module, _, function = name.partition(":")
     try:
         theirs = getattr(importlib.import_module(module), function)
     except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(
-            f"readout.parser must be calls, acebench or module:function, not {name!r} ({error})."
-        ) from error
+        raise InputError(f"{key} must be module:function, not {name!r} ({error}).") from error
     if not callable(theirs):
-        raise InputError(f"readout.parser names {name!r}, which is not a function.")
+        raise InputError(f"{key} must name a function, which {name!r} is not.")
     return theirs

@@ -49,6 +49,41 @@ def json_lines(path: str | os.PathLike) -> Iterator[tuple[int, dict[str, Any]]]:
         raise not_utf8(path) from error
 
 
+def located_lines(path: str | os.PathLike) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each object of a JSON Lines file, after where it was read."""
+    return ((f"{path}, line {number}", value) for number, value in json_lines(path))
+
+
+def read_text(path: str | os.PathLike, letters: int = -1) -> str:
+    try:
+        with existing_file(path).open(encoding="utf-8-sig") as file:
+            return file.read(letters)
+    except UnicodeDecodeError as error:
+        raise not_utf8(path) from error
+
+
+def json_file(path: str | os.PathLike) -> Any:
+    text = read_text(path)
+    try:
+        return parse_json(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON ({error}).") from error
+
+
+def read_passages(path: str | os.PathLike) -> list[str]:
+    """The `text` of each object in a .jsonl file; each line of any other file."""
+    if Path(path).suffix.lower() != ".jsonl":
+        passages = read_text(path).split("\n")
+    else:
+        found = {origin: row.get("text") for origin, row in located_lines(path)}
+        if bad := [origin for origin, text in found.items() if not isinstance(text, str)]:
+            raise InputError(f"{bad[0]}: the field 'text' is missing.")
+        passages = list(map(str, found.values()))
+    if not (kept := [passage.strip() for passage in passages if passage.strip()]):
+        raise InputError(f"{path} has no passages.")
+    return kept
+
+
 def _json_object(line: str, path: str | os.PathLike, number: int) -> dict[str, Any]:
     try:
         value = parse_json(line)

@@ -12,7 +12,7 @@ from sakiko_jax.engine.packing import Pack
 from sakiko_jax.engine.request import Arms, Candidates, Prompts, Row
 from sakiko_jax.engine.wave import waves
 from sakiko_jax.errors import InputError
-from sakiko_jax.interventions import Edit, Edits, check_site
+from sakiko_jax.interventions import Edits, as_edits, check_site
 from sakiko_jax.models.model import Model, check_layer
 
 Point = tuple[str, int]
@@ -58,17 +58,17 @@ def score_each(
     model: Model,
     prompts: Prompts,
     candidates: Candidates,
-    edits: Sequence[Edit],
+    edits: Sequence[Edits],
     *,
     batching: Batching = Batching(),
     progress: Progress | None = None,
 ) -> Iterator[tuple[int, Float[np.ndarray, "arms rows K"]]]:
     """`score` under each edit alone, with its index, as it finishes. Lower layers run once for all.
 
-    The edits must have the same positions.
+    All must have the same positions and, if they are lists, the same length.
     """
-    rows = request.check_rows(model.spec, prompts, candidates, edits[:1])
-    branches = [request.check_arms(model.spec, [edit]) for edit in edits]
+    rows = request.check_rows(model.spec, prompts, candidates, as_edits(edits[0]))
+    branches = [request.check_arms(model.spec, as_edits(edit)) for edit in edits]
     shape, total = (len(prompts), len(candidates[0])), sum(arms.count for arms in branches)
     unfinished: dict[int, np.ndarray] = {}
     left = [arms.count * len(prompts) for arms in branches]

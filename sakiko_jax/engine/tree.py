@@ -8,6 +8,9 @@ from jaxtyping import Int
 
 Ids = Int[np.ndarray, " length"]
 
+_PREFIX_SHARE = 4  # A prefix is computed again only when that costs under a quarter of a tree.
+_TURN_OPENING = 6  # A template may end a prompt with a few tokens that the next turn's lacks.
+
 
 @dataclasses.dataclass(frozen=True)
 class Tree:
@@ -47,21 +50,24 @@ def partition(
 ) -> list[tuple[list[int], int]]:
     """Groups of rows whose trees have at most `limit` nodes, each with a bound on its size.
 
-    Rows that share most stay together. `extra` counts each row's nodes after its prompt. A row
-    over the limit starts a group that may grow to twice its size, so that a long shared prefix
-    is still shared.
+    Rows that share most stay together. `extra` counts each row's nodes after its prompt. A group
+    may pass the limit to go on sharing a long prefix, or to keep a conversation's turns together.
     """
     groups: list[tuple[list[int], int]] = []
-    room = 0
+    before = 0
     for i, shared in _in_order(prompts):
-        cost = len(prompts[i]) - shared + extra[i]
-        if groups and groups[-1][1] + cost <= room:
+        cost, continues = (
+            len(prompts[i]) - shared + extra[i],
+            before - shared <= _TURN_OPENING < len(prompts[i]) - before,
+        )
+        room = max(limit, _PREFIX_SHARE * shared)
+        if groups and groups[-1][1] + cost <= room * (2 if continues else 1):
             rows, size = groups[-1]
             rows.append(i)
             groups[-1] = rows, size + cost
         else:
             groups.append(([i], cost + shared))
-            room = max(limit, 2 * (cost + shared))
+        before = len(prompts[i])
     return groups
 
 

@@ -43,9 +43,9 @@ def curve(
     axes.fill_between(xs, low, high, color=colour, alpha=0.15, linewidth=0)
 
 
-def band(axes: Axes, xs: Sequence[float], ranges: Sequence[Sequence[float] | None]) -> None:
+def band(axes: Axes, xs: Sequence[float], ranges: Sequence[Sequence[float]]) -> None:
     """From the lowest random direction to the highest, where there were any."""
-    if all(ranges):
+    if ranges:
         low, high = np.transpose(ranges)
         axes.fill_between(xs, low, high, color=NEUTRAL, alpha=0.5, label="random directions")
 

@@ -44,8 +44,11 @@ class Document(NamedTuple):
         say()
         for line in self.lines:
             say(line)
-        for table in (t for section in self.sections if section.brief for t in section.tables):
-            tabulate(table, most=40)
+        for section in (section for section in self.sections if section.brief):
+            say()
+            say(section.title, "bold")
+            for table in section.tables:
+                tabulate(table, most=40)
 
 
 def about(result: dict) -> str:

@@ -5,6 +5,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -19,12 +20,20 @@ _FORMAT_KEY = b"sakiko_format"
 
 
 def canonical(value: Any) -> bytes:
-    return json.dumps(value, sort_keys=True, separators=(",", ":"), allow_nan=False).encode()
+    options: Any = {"separators": (",", ":"), "default": lambda array: array.tolist()}
+    return json.dumps(value, sort_keys=True, allow_nan=False, **options).encode()
 
 
 def digest(value: Any) -> str:
     """The SHA-256 of a value's canonical JSON."""
     return hashlib.sha256(canonical(value)).hexdigest()
+
+
+def array_digest(*arrays: Any) -> str:
+    hashed = hashlib.sha256()
+    for array in arrays:
+        hashed.update(np.ascontiguousarray(array, np.float32).data)
+    return hashed.hexdigest()
 
 
 @on_first_host

@@ -72,7 +72,7 @@ class Adapter:
         self.revision = f"sha256:{digest.hexdigest()}"
         self.dtype = _dtype(max(arrays, key=np.size, default=0.0)).name
 
-    def score(self, prompts: Prompts, candidates: Candidates, edit: Edit | None) -> np.ndarray:
+    def score(self, prompts: Prompts, candidates: Candidates, edit: Edits) -> np.ndarray:
         function = _by_arm if edit else _scores
         rows = (self._row(*pair) for pair in zip(prompts, candidates, strict=True))
         return np.stack([function(self._forward, self._params, edit, *row) for row in rows], -2)
@@ -152,8 +152,8 @@ def _scores(
 
 
 @_compiled
-def _by_arm(forward: Forward, params: Any, edit: Edit, *row: Array) -> Float[Array, "arms K"]:
-    size = min(_ARMS_AT_ONCE, len(edit.strength))
+def _by_arm(forward: Forward, params: Any, edit: Edits, *row: Array) -> Float[Array, "arms K"]:
+    size = min(_ARMS_AT_ONCE, len(jax.tree.leaves(edit)[0]))
     return jax.lax.map(lambda one: _scores(forward, params, one, *row), edit, batch_size=size)
 
 

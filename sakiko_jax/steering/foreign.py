@@ -1,16 +1,14 @@
 """Other tools' vector files. They add to a block's output, and none can carry a router."""
 
-import importlib
 import io
 import json
 import tempfile
 from pathlib import Path
-from types import ModuleType
 
 import numpy as np
 from jaxtyping import Float
 
-from sakiko_jax.errors import InputError
+from sakiko_jax.errors import InputError, optional
 from sakiko_jax.models.model import check_layer
 from sakiko_jax.models.spec import Spec
 from sakiko_jax.steering.direction import Direction
@@ -48,7 +46,7 @@ def shifts(direction: Direction, spec: Spec) -> Shifts:
 
 
 def read_gguf(path: Path) -> Direction:
-    reader = _optional("gguf").GGUFReader(path)
+    reader = optional("gguf", "gguf").GGUFReader(path)
     if (kind := reader.fields["general.architecture"].contents()) != _ARCHITECTURE:
         raise InputError(f"it holds a {kind} model, not a control vector")
     vectors = {int(t.name.removeprefix("direction.")): np.array(t.data) for t in reader.tensors}
@@ -60,7 +58,7 @@ def gguf_bytes(added: Shifts, model_type: str) -> bytes:
         raise InputError("llama.cpp has no slot for a control vector after block 0.")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "vector.gguf"
-        writer = _optional("gguf").GGUFWriter(path, _ARCHITECTURE)
+        writer = optional("gguf", "gguf").GGUFWriter(path, _ARCHITECTURE)
         writer.add_string(f"{_ARCHITECTURE}.model_hint", model_type)
         writer.add_uint32(f"{_ARCHITECTURE}.layer_count", len(added))
         for layer, shift in sorted(added.items()):
@@ -82,7 +80,7 @@ def read_svec(path: Path, site: str | None) -> Direction:
 
 def lm_eval_bytes(added: Shifts) -> bytes:
     """For lm-evaluation-harness's `steered` model, which reads it with PyTorch."""
-    torch, buffer = _optional("torch"), io.BytesIO()
+    torch, buffer = optional("torch", "torch"), io.BytesIO()
     fixed = {"steering_coefficient": 1.0, "action": "add", "head_index": None, "bias": None}
     hooks = {
         f"layers.{layer}": fixed | {"steering_vector": torch.tensor(shift[None])}
@@ -95,12 +93,3 @@ def lm_eval_bytes(added: Shifts) -> bytes:
 def _without_zeros(vectors: Shifts) -> Shifts:
     """Some tools list every layer, with zeros for those that they leave alone."""
     return {layer: vector for layer, vector in vectors.items() if vector.any()} or vectors
-
-
-def _optional(package: str) -> ModuleType:
-    try:
-        return importlib.import_module(package)
-    except ImportError as error:
-        raise InputError(
-            f"This format needs the {package} package: pip install {package}"
-        ) from error

@@ -10,7 +10,7 @@ from ml_collections import ConfigDict, FrozenConfigDict
 from sakiko_jax.errors import InputError
 from sakiko_jax.runs.folder import RunFolder
 
-NAMES = ("repair", "sweep", "slices")
+NAMES = ("repair", "sweep", "propensity", "monitor", "backtrace", "slices")
 
 
 class Prepared(NamedTuple):

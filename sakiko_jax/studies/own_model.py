@@ -12,7 +12,7 @@ from sakiko_jax.data.chat import Message, Tool
 from sakiko_jax.engine.request import Candidates, Prompts
 from sakiko_jax.engine.scoring import Captures, Point, Progress
 from sakiko_jax.errors import InputError
-from sakiko_jax.interventions import Edit
+from sakiko_jax.interventions import Edit, Edits, as_edits
 from sakiko_jax.models.model import Model
 from sakiko_jax.studies.subject import Identity, Ported, Subject
 
@@ -36,8 +36,8 @@ class Auditable(Protocol):
 
     def decode(self, ids: Sequence[int]) -> str: ...
 
-    def score(self, prompts: Prompts, candidates: Candidates, edit: Edit | None) -> ArrayLike:
-        """`[rows, K]` with no edit. An edit always has an arm axis: `[arms, rows, K]`."""
+    def score(self, prompts: Prompts, candidates: Candidates, edit: Edits) -> ArrayLike:
+        """`[rows, K]` with no edit. Edits always have an arm axis: `[arms, rows, K]`."""
 
     def capture(self, prompts: Prompts, points: Sequence[Point], last: int) -> Captures: ...
 
@@ -97,10 +97,10 @@ class Guest:
         self.identity = Identity(*names, *sizes, experts=(0,) * model.layers)
 
     def score_each(
-        self, prompts: Prompts, candidates: Candidates, edits: Sequence[Edit], progress: Progress
+        self, prompts: Prompts, candidates: Candidates, edits: Sequence[Edits], progress: Progress
     ) -> Iterator[tuple[int, Float[np.ndarray, "arms rows K"]]]:
         for i, edit in enumerate(edits):
-            shape = len(edit.strength), len(prompts), len(candidates[0])
+            shape = len(as_edits(edit)[0].strength), len(prompts), len(candidates[0])
             yield i, _shaped("score", self._model.score(prompts, candidates, edit), shape)
             progress(1 / len(edits))
 

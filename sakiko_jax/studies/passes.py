@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import hashlib
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -19,7 +18,7 @@ from sakiko_jax.report.progress import progress_bar
 from sakiko_jax.runs import checkpoints, files, store
 from sakiko_jax.runs.checkpoints import Arrays
 from sakiko_jax.runs.folder import RunFolder
-from sakiko_jax.studies.subject import Scorer
+from sakiko_jax.studies.subject import Scorer, Subject
 
 # Tokens through the whole model between checkpoints: a few minutes for a small model on a CPU, or
 # for a large one on each accelerator.
@@ -83,6 +82,32 @@ class Passes:
             self._pulls.update(zip(new, found["gradients"], strict=True))
         return np.stack([self._pulls[key] for key in keys])
 
+    def generated(
+        self,
+        title: str,
+        subject: Subject,
+        prompts: Sequence[list[int]],
+        edit: Edit | None,
+        max_tokens: int,
+    ) -> list[list[list[int]]]:
+        """Greedy replies, by arm and row. Those with `max_tokens` tokens were cut off."""
+
+        def compute(part: list[Encoded], progress: Progress) -> Arrays:
+            arms = subject.generate(columns(part)[0], edit, max_tokens, progress)
+            padded = [[reply + [-1] * (max_tokens - len(reply)) for reply in arm] for arm in arms]
+            return {"tokens": np.array(padded, np.int32).swapaxes(0, 1)}
+
+        rows, cost = (
+            [Encoded(p, []) for p in prompts],
+            max_tokens * (len(edit.strength) if edit else 1),
+        )
+        found = self.by_rows(
+            title, rows, [title, edit and fingerprint(edit), max_tokens], compute, cost
+        )
+        return [
+            [reply[reply >= 0].tolist() for reply in arm] for arm in found["tokens"].swapaxes(0, 1)
+        ]
+
     def by_rows(
         self,
         title: str,
@@ -90,9 +115,10 @@ class Passes:
         settings: Any,
         compute: Callable[[list[Encoded], Progress], Arrays],
         extra: Sequence[int] | int = 0,
+        times: int = 1,
     ) -> Arrays:
-        """`compute` on all rows, a group at a time. A row costs `extra` tokens beyond its own."""
-        groups = _groups(rows, self._cut["tokens"], extra)
+        """`compute` on all rows, in groups. A row costs its tokens and `extra`, so many `times`."""
+        groups = _groups(rows, self._cut["tokens"] // times, extra)
         parts = [[rows[i] for i in group] for group, _ in groups]
         paths = [self.folder / self._name(part, settings) for part in parts]
         done = [checkpoints.exists(path) for path in paths]
@@ -174,8 +200,13 @@ class Passes:
 
 
 def fingerprint(edit: Edit) -> list:
-    numbers = b"".join(np.asarray(x, np.float32).tobytes() for x in (edit.direction, edit.strength))
-    return [edit.op, edit.site, edit.layer, edit.experts, hashlib.sha256(numbers).hexdigest()]
+    return [
+        edit.op,
+        edit.site,
+        edit.layer,
+        edit.experts,
+        files.array_digest(edit.direction, edit.strength),
+    ]
 
 
 def _some_arms(edit: Edit, arms: slice) -> Edit:

@@ -15,7 +15,7 @@ from sakiko_jax.engine import cost, generation, gradients, scoring
 from sakiko_jax.engine.batching import Batching, Sizes
 from sakiko_jax.engine.request import Candidates, Prompts
 from sakiko_jax.engine.scoring import Captures, Point, Progress
-from sakiko_jax.interventions import Edit
+from sakiko_jax.interventions import Edit, Edits
 from sakiko_jax.models import loading
 from sakiko_jax.models.mesh import DATA, MODEL, make_mesh, weight_bytes
 from sakiko_jax.models.model import Model, load_tokenizer
@@ -70,7 +70,7 @@ class Scorer(Protocol):
         """How many tokens of rows keep every device busy."""
 
     def score_each(
-        self, prompts: Prompts, candidates: Candidates, edits: Sequence[Edit], progress: Progress
+        self, prompts: Prompts, candidates: Candidates, edits: Sequence[Edits], progress: Progress
     ) -> Iterator[tuple[int, Float[np.ndarray, "arms rows K"]]]: ...
 
     def score_and_capture(
@@ -104,6 +104,11 @@ class Subject(Scorer, Protocol):
         self, prompts: Prompts, candidates: Candidates, arms: Mapping[int, float]
     ) -> Forecast | None:
         """Of one unedited pass, and so many arms from each layer on. None if it cannot be told."""
+
+
+def portable_name(model: dict[str, Any]) -> str:
+    """A planned model's hub name, for a file that travels. Empty if it has none."""
+    return model["name"] if "/" in model["name"] else ""
 
 
 def model_keys() -> dict[str, Any]:
@@ -158,7 +163,7 @@ class Ported:
         return function(self._load(), *args, batching=self._batching, **options)
 
     def score_each(
-        self, prompts: Prompts, candidates: Candidates, edits: Sequence[Edit], progress: Progress
+        self, prompts: Prompts, candidates: Candidates, edits: Sequence[Edits], progress: Progress
     ) -> Iterator[tuple[int, Float[np.ndarray, "arms rows K"]]]:
         return self._call(scoring.score_each, prompts, candidates, edits, progress=progress)
 

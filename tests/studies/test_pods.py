@@ -1,5 +1,6 @@
 """Whole studies on several devices, on several processes, and in a bucket."""
 
+import contextlib
 import copy
 import io
 import os
@@ -103,9 +104,12 @@ class Bucket(backend.Backend):
                 raise FileNotFoundError(path)
             return io.BytesIO(self.objects[path])
         assert mode == "wb"
-        upload = io.BytesIO()
-        upload.close = lambda: self.objects.update({path: upload.getvalue()})
-        return upload
+        return self._upload(path)
+
+    @contextlib.contextmanager
+    def _upload(self, path):
+        yield (content := io.BytesIO())
+        self.objects[path] = content.getvalue()
 
     def exists(self, path):
         return path in self.objects or self.isdir(path)

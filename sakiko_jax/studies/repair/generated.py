@@ -3,7 +3,7 @@
 import hashlib
 import inspect
 from collections.abc import Iterator, Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 from jaxtyping import Float
@@ -13,7 +13,6 @@ from sakiko_jax.data import readers
 from sakiko_jax.engine.request import Candidates, Prompts
 from sakiko_jax.engine.scoring import Captures, Point, Progress
 from sakiko_jax.errors import InputError
-from sakiko_jax.interventions import Edit
 from sakiko_jax.studies.subject import Subject
 
 
@@ -42,7 +41,7 @@ class Generated:
         return self._subject.wave_tokens
 
     def score_each(
-        self, prompts: Prompts, candidates: Candidates, edits: Sequence[Edit], progress: Progress
+        self, prompts: Prompts, candidates: Candidates, edits: Sequence[Any], progress: Progress
     ) -> Iterator[tuple[int, Float[np.ndarray, "arms rows K"]]]:
         for i, edit in enumerate(edits):
             replies = self._subject.generate(

@@ -14,7 +14,7 @@ from sakiko_jax.steering.direction import Direction, Gate
 from sakiko_jax.steering.exchange import load_direction
 from sakiko_jax.studies.repair import arms
 from sakiko_jax.studies.repair.baseline import Sites
-from sakiko_jax.studies.subject import LOCAL, Identity
+from sakiko_jax.studies.subject import Identity, portable_name
 
 
 def imported(
@@ -55,7 +55,7 @@ def audited(folder: RunFolder, result: dict[str, Any]) -> Direction:
         gate = Gate(
             router.probe, router.threshold or 0.0, point, source, candidates, plan["model"]["vocab"]
         )
-    name = "" if plan["model"]["name"] == LOCAL else plan["model"]["name"]
+    name = portable_name(plan["model"])
     # The verdict travels only with the very gate that was tested.
     verdict = result["verdict"] if gate and not plan["own_candidates"] else ""
     experts = tuple(plan["config"]["sites"]["experts"])

@@ -1,0 +1,18 @@
+"""The tool-call paper's setting for gemma-4-E4B-it. It has not been run.
+
+    sakiko run propensity_gemma4_e4b --workdir out/dial --config.popqa.path=popQA.tsv \
+        --config.gsm8k.path=test.jsonl --config.bbh.path=bbh --config.corpus.path=wikipedia.jsonl
+"""
+
+from ml_collections import ConfigDict
+
+import sakiko_jax as sj
+
+
+def get_config() -> ConfigDict:
+    config = sj.load_config("own_dial")
+    config.model.name = "google/gemma-4-E4B-it"
+    config.data.sample = 1300
+    config.dial.strengths = (-4.0, -3.0, -2.0, -1.0, -0.5, 0.5, 1.0, 2.0, 3.0, 4.0)
+    config.readout.opener = "<|tool_call>"
+    return config

@@ -1,0 +1,126 @@
+"""Reads the files of Gemma Scope 1 and 2, SAELens, sparsify and dictionary_learning."""
+
+import json
+import os
+import pickle
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+
+from sakiko_jax.errors import InputError, optional
+from sakiko_jax.sae.autoencoder import Autoencoder
+
+Tensors = dict[str, np.ndarray]
+
+
+def load(path: str | os.PathLike) -> Autoencoder:
+    """From a weights file, under the name that its library gave it, or from that file's folder."""
+    readers = {
+        "params.npz": _gemma_scope,
+        "params.safetensors": _gemma_scope,
+        "sae_weights.safetensors": _sae_lens,
+        "sae.safetensors": _sparsify,
+        "ae.pt": _dictionary_learning,
+    }
+    given = Path(path).expanduser()
+    file = next(
+        (f for f in (given, *(given / n for n in readers)) if f.is_file() and f.name in readers),
+        None,
+    )
+    if not file:
+        raise InputError(
+            f"{path} is no known kind of SAE: it is not, and has no, {', '.join(readers)}."
+        )
+    try:
+        tensors = {name.lower(): np.asarray(x, np.float32) for name, x in _tensors(file).items()}
+        found = readers[file.name](tensors, file.parent)
+        _check(found, unread=[name for name in tensors if name != "k"])
+    except KeyError as error:
+        raise InputError(f"{file}: {error} is missing.") from error
+    except (
+        OSError,
+        ValueError,
+        EOFError,
+        RuntimeError,
+        zipfile.BadZipFile,
+        pickle.UnpicklingError,
+        safetensors.SafetensorError,
+    ) as error:
+        raise InputError(f"{file}: {str(error).rstrip('.')}.") from error
+    return found
+
+
+def _tensors(file: Path) -> dict[str, Any]:
+    if file.suffix == ".npz":
+        with np.load(file) as arrays:
+            return dict(arrays)
+    if file.suffix == ".pt":
+        stored = optional("torch", "torch").load(file, map_location="cpu", weights_only=True)
+        return {name: tensor.float().numpy() for name, tensor in stored.items()}
+    with safetensors.safe_open(file, "numpy") as opened:
+        return {name: opened.get_tensor(name) for name in opened.keys()}  # noqa: SIM118
+
+
+def _settings(folder: Path, **allowed: tuple) -> dict[str, Any]:
+    """Refuses any value that would change the encoding in a way that is not handled."""
+    settings = json.loads((folder / "cfg.json").read_bytes())
+    for key, values in allowed.items():
+        if settings.get(key, values[0]) not in values:
+            raise InputError(f"{key} = {settings[key]!r} is not supported")
+    return settings
+
+
+def _gemma_scope(tensors: Tensors, _: Path) -> Autoencoder:
+    parts = {name: tensors.pop(name) for name in ("w_enc", "b_enc", "threshold", "w_dec", "b_dec")}
+    return Autoencoder(np.zeros_like(parts["b_dec"]), **parts)
+
+
+def _sae_lens(tensors: Tensors, folder: Path) -> Autoencoder:
+    settings = _settings(
+        folder,
+        architecture=("standard", "jumprelu", "topk"),
+        normalize_activations=("none", None, False),
+        reshape_activations=("none",),
+        activation_fn_str=("relu", "topk"),
+    )
+    w_enc, b_enc, w_dec, b_dec = (tensors.pop(n) for n in ("w_enc", "b_enc", "w_dec", "b_dec"))
+    kind, k = settings.get("architecture"), 0
+    threshold = tensors.pop("threshold") if kind == "jumprelu" else np.zeros_like(b_enc)
+    if "topk" in (kind, settings.get("activation_fn_str")):
+        k = settings.get("k") or settings["activation_fn_kwargs"]["k"]
+    if kind == "topk" and settings.get("rescale_acts_by_decoder_norm"):
+        norms = np.linalg.norm(w_dec, axis=1)
+        w_enc, b_enc, w_dec = w_enc * norms, b_enc * norms, w_dec / norms[:, None]
+    if np.all(tensors.get("scaling_factor", 0) == 1):
+        del tensors["scaling_factor"]
+    centre = b_dec * bool(settings.get("apply_b_dec_to_input", True))
+    return Autoencoder(centre, w_enc, b_enc, threshold, w_dec, b_dec, k)
+
+
+def _sparsify(tensors: Tensors, folder: Path) -> Autoencoder:
+    settings = _settings(folder, activation=("topk",), transcode=(False,), skip_connection=(False,))
+    encoder, b_enc, w_dec, b_dec = (
+        tensors.pop(n) for n in ("encoder.weight", "encoder.bias", "w_dec", "b_dec")
+    )
+    return Autoencoder(b_dec, encoder.T, b_enc, np.zeros_like(b_enc), w_dec, b_dec, settings["k"])
+
+
+def _dictionary_learning(tensors: Tensors, folder: Path) -> Autoencoder:
+    names = "encoder.weight", "encoder.bias", "decoder.weight", "b_dec", "threshold"
+    encoder, b_enc, decoder, b_dec, threshold = (tensors.pop(name) for name in names)
+    kind = json.loads((folder / "config.json").read_bytes())["trainer"]["dict_class"]
+    if kind != "BatchTopKSAE":
+        raise InputError(f"dict_class = {kind!r} is not supported")
+    return Autoencoder(b_dec, encoder.T, b_enc, np.full_like(b_enc, threshold), decoder.T, b_dec)
+
+
+def _check(found: Autoencoder, unread: list[str]) -> None:
+    if unread:
+        raise InputError(f"it is of an unknown kind, with the tensor {unread[0]}")
+    d, m = found.b_dec.size, found.b_enc.size
+    for name, shape in {"w_enc": (d, m), "w_dec": (m, d), "threshold": (m,)}.items():
+        if getattr(found, name).shape != shape:
+            raise InputError(f"{name} has shape {getattr(found, name).shape}, not {shape}")

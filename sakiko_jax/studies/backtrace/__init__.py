@@ -1,0 +1,1 @@
+"""Does the skill that an agent cites change its answer?"""

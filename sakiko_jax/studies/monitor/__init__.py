@@ -1,0 +1,1 @@
+"""Probes on sparse-autoencoder latents, read just before an agent acts."""

@@ -1,0 +1,1 @@
+"""A dial for how often an agent calls tools."""

@@ -1,0 +1,86 @@
+"""Measurements under a set of arms, as records with one row for each arm and query."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+
+from sakiko_jax.data.calls import parse_calls
+from sakiko_jax.data.chat import Tool
+from sakiko_jax.data.queries import Query
+from sakiko_jax.interventions import Edit
+from sakiko_jax.studies.passes import Passes
+from sakiko_jax.studies.propensity.inputs import MALFORMED, NO_CALL, Inputs
+
+SITE = "resid_post"
+
+Arm = tuple[int, float]
+"""The number of a direction, where 0 is the real one, and a strength."""
+
+
+def arms_over(strengths: Sequence[float], random: int) -> list[Arm]:
+    """Adding nothing is the same for every direction, so it runs once."""
+    return [(0, 0.0), *((i, x) for x in sorted(set(strengths) - {0}) for i in range(1 + random))]
+
+
+def propensity(scores: Float[np.ndarray, "... K"], inputs: Inputs) -> Float[np.ndarray, "..."]:
+    """The log-probability of the opener; with a direct route, its share of the two."""
+    totals = scores.astype(float) * [len(ids) for ids in inputs.openers]
+    return totals[..., 0] - (np.logaddexp.reduce(totals, axis=-1) if totals.shape[-1] > 1 else 0)
+
+
+def action_of(reply: str) -> str:
+    calls = parse_calls(reply)
+    return MALFORMED if calls is None else calls[0]["name"] if calls else NO_CALL
+
+
+@dataclasses.dataclass(frozen=True)
+class Dial:
+    inputs: Inputs
+    passes: Passes
+    layer: int
+    vectors: Float[np.ndarray, "directions D"]
+
+    def edit(self, arms: Sequence[Arm], op: str = "add") -> Edit:
+        which, strengths = zip(*arms, strict=True)
+        return Edit(
+            op, SITE, self.layer, self.vectors[list(which)], np.array(strengths, np.float32)
+        )
+
+    def openers(
+        self,
+        name: str,
+        queries: list[Query],
+        ops: dict[str, list[Arm]],
+        tools: list[Tool] | None = None,
+    ) -> pd.DataFrame:
+        edits = [self.edit(arms, op) for op, arms in ops.items()]
+        found = self.passes.edited(f"Openers, {name}", self.inputs.encoded(queries, tools), edits)
+        return pd.concat(
+            records(op, name, arms, queries, opener=propensity(scores, self.inputs).ravel())
+            for (op, arms), scores in zip(ops.items(), found, strict=True)
+        )
+
+    def replies(
+        self, name: str, queries: list[Query], arms: list[Arm], tools: list[Tool] | None = None
+    ) -> pd.DataFrame:
+        prompts = [row.prompt for row in self.inputs.encoded(queries, tools)]
+        texts = [text for arm in self.written(f"Replies, {name}", prompts, arms) for text in arm]
+        return records("replies", name, arms, queries, action=[*map(action_of, texts)], reply=texts)
+
+    def written(self, title: str, prompts: list[list[int]], arms: list[Arm]) -> list[list[str]]:
+        subject, most = self.inputs.subject, self.inputs.config.generation.max_tokens
+        found = self.passes.generated(title, subject, prompts, self.edit(arms), most)
+        return [[subject.encoder.reply_text(ids) for ids in arm] for arm in found]
+
+
+def records(
+    experiment: str, harness: str, arms: Sequence[Arm], queries: Sequence[Query], **columns: Any
+) -> pd.DataFrame:
+    keys = [(experiment, harness, i, float(x), query.id) for i, x in arms for query in queries]
+    return pd.DataFrame(
+        keys, columns=["experiment", "harness", "direction", "strength", "id"]
+    ).assign(**columns)

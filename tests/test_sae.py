@@ -1,0 +1,104 @@
+"""Each format against its own formula. experiments/check_saes.py uses the real libraries."""
+
+import json
+
+import numpy as np
+import pytest
+import safetensors.numpy
+import torch
+
+import sakiko_jax as sj
+from sakiko_jax import sae
+
+rng = np.random.default_rng(0)
+D, M = 6, 10
+X, ENC, DEC, B_ENC, B_DEC = (
+    rng.normal(size=s).astype(np.float32) for s in ((20, D), (D, M), (M, D), M, D)
+)
+THRESHOLD = rng.uniform(0.2, 2, M).astype(np.float32)
+PARTS = {"W_enc": ENC, "W_dec": DEC, "b_enc": B_ENC, "b_dec": B_DEC}
+PLAIN, CENTRED = X @ ENC + B_ENC, (X - B_DEC) @ ENC + B_ENC
+
+
+def top(raw, k):
+    return np.maximum(raw, 0) * (raw >= np.sort(raw)[:, [-k]])
+
+
+def save(folder, name, tensors, **settings):
+    safetensors.numpy.save_file(
+        {k: np.ascontiguousarray(x) for k, x in tensors.items()}, folder / name
+    )
+    (folder / "cfg.json").write_text(json.dumps(settings))
+    return folder
+
+
+def check(path, expected):
+    model = sae.load(path)
+    np.testing.assert_allclose(model.encode(X), expected, atol=1e-5)
+    np.testing.assert_allclose(model.decode(expected), expected @ DEC + B_DEC, atol=1e-4)
+
+
+def test_gemma_scope(tmp_path):
+    np.savez(tmp_path / "params.npz", threshold=THRESHOLD, **PARTS)
+    save(
+        tmp_path,
+        "params.safetensors",
+        {k.lower(): x for k, x in PARTS.items()} | {"threshold": THRESHOLD},
+    )
+    for name in ("params.npz", "params.safetensors"):
+        check(tmp_path / name, PLAIN * (PLAIN > THRESHOLD))
+
+
+def test_sae_lens(tmp_path):
+    name = "sae_weights.safetensors"
+    check(save(tmp_path, name, PARTS, architecture="topk", k=3), top(CENTRED, 3))
+    check(save(tmp_path, name, PARTS, apply_b_dec_to_input=False), np.maximum(PLAIN, 0))
+
+
+def test_sparsify(tmp_path):
+    tensors = {"encoder.weight": ENC.T, "encoder.bias": B_ENC, "W_dec": DEC, "b_dec": B_DEC}
+    check(save(tmp_path, "sae.safetensors", tensors, k=4), top(CENTRED, 4))
+
+
+def test_dictionary_learning(tmp_path):
+    tensors = {
+        "encoder.weight": ENC.T,
+        "encoder.bias": B_ENC,
+        "decoder.weight": DEC.T,
+        "b_dec": B_DEC,
+    }
+    stored = tensors | {"threshold": 0.7, "k": 3}
+    torch.save({name: torch.tensor(x) for name, x in stored.items()}, tmp_path / "ae.pt")
+    (tmp_path / "config.json").write_text('{"trainer": {"dict_class": "BatchTopKSAE"}}')
+    check(tmp_path, CENTRED * (CENTRED > 0.7))
+
+
+@pytest.mark.parametrize(
+    ("tensors", "settings", "message"),
+    [
+        (PARTS, {"architecture": "gated"}, "architecture = 'gated'"),
+        (PARTS, {"normalize_activations": "layer_norm"}, "normalize_activations"),
+        (PARTS | {"scaling_factor": THRESHOLD}, {}, "unknown kind, with the tensor scaling_factor"),
+        (PARTS | {"W_dec": ENC}, {}, "w_dec has shape"),
+        (PARTS, {"architecture": "jumprelu"}, "'threshold' is missing"),
+    ],
+)
+def test_what_cannot_be_honoured_is_refused_by_name(tmp_path, tensors, settings, message):
+    with pytest.raises(sj.InputError, match="no known kind"):
+        sae.load(tmp_path)
+    with pytest.raises(sj.InputError, match=message):
+        sae.load(save(tmp_path, "sae_weights.safetensors", tensors, **settings))
+
+
+def test_training_recovers_planted_atoms_in_their_own_units_and_resumes():
+    atoms = np.linalg.qr(rng.normal(size=(16, 16)))[0][:8]
+    x = 100 + 30 * rng.uniform(1, 2, (600, 1)) * atoms[rng.integers(8, size=600)]
+    stored, options = {}, {"steps": 1200, "batch": 64, "learning_rate": 0.01}
+    model = sae.train(
+        x, 24, 1, **options, remember=lambda n, compute: stored.setdefault(n, compute())
+    )
+    assert np.square(model.decode(model.encode(x)) - x).mean() < 0.05 * x.var(axis=0).mean()
+    assert (model.w_dec @ atoms.T).max(axis=0).min() > 0.85
+    del stored[1200]
+    again = sae.train(x, 24, 1, **options, remember=lambda n, compute: stored.get(n) or compute())
+    np.testing.assert_array_equal(again.w_dec, model.w_dec)
