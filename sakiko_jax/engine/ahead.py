@@ -80,7 +80,7 @@ def compile_sweep(
     edited = (Edit("add", "mlp_out", 0, per_arm(spec.width), per_arm()),), (flags,)
     programs = {
         f"layer {i}": layer.forward.lower(
-            layout, spec.blocks[i], params["blocks"][i], h, work, *edited, (), False, False
+            layout, spec.blocks[i], params["blocks"][i], h, work, *edited, (), False, False, False
         )
         for i in sorted({spec.blocks.index(block) for block in spec.blocks})
     }

@@ -11,6 +11,7 @@ from sakiko_jax.models.spec import BlockSpec, Spec
 
 _CPU_WORKING_BYTES = 2**30
 _MOST_BLOCKS = 256  # Each lists the keys that it sees, so a long tree needs bigger ones.
+_FULL_BLOCKS = 4
 _ROWS = (1, 2, 4, 8, 12, 16, 24, 32, 48, 64)
 
 
@@ -76,6 +77,12 @@ class Sizes:
         if self._on_cpu and not self._batching.block:
             size //= min(4, power_of_two(arms))
         return max(size, capacity // _MOST_BLOCKS)
+
+    def in_turn(self, nodes: int) -> bool:
+        """Whether arms should follow one another. A CPU's attention is slow under `vmap`, which
+        pays there only when a tree is too small to fill large blocks.
+        """
+        return self._on_cpu and nodes > _FULL_BLOCKS * self.largest_block
 
     def bytes_per_arm(self, capacity: int, cached: int = 0) -> int:
         """`cached` counts the keys that each arm holds while decoding, over all layers."""

@@ -73,7 +73,7 @@ def _editing(
     return masked_hook(edits, (mask[index] for mask in masks))
 
 
-@kernel(by_arm="h edits", static="spec taps keep fused")
+@kernel(by_arm="h edits", static="spec taps keep fused in_turn")
 def forward(
     spec: BlockSpec,
     params: dict,
@@ -84,6 +84,7 @@ def forward(
     taps: tuple[str, ...],
     keep: bool,
     fused: bool,
+    in_turn: bool,
 ) -> Passed:
     """The layer's output and its activations at the sites in `taps`. `edits` all name layer 0.
 
@@ -110,6 +111,8 @@ def forward(
         output, tapped = jax.lax.fori_loop(0, work.outputs.used, step, (jnp.zeros_like(h), tapped))
         return Passed(output, tapped, keys_values if keep else None)
 
+    if in_turn and len(h) > 1:
+        return jax.lax.map(lambda arm: one_arm(*arm), (h, edits))
     return over_arms(one_arm, h, edits)
 
 

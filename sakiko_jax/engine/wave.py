@@ -39,6 +39,7 @@ class Wave:
         self.model, self.layout, self.sizes, self.packs = model, layout, sizes, packs
         self.capacity = packs[0].capacity
         self.places = [place for pack in packs for place in pack.places]
+        self._in_turn = sizes.in_turn(max(len(pack.tree.depth) for pack in packs))
         self.nodes = self.each(lambda pack: pack.nodes)
 
     def each(self, make: Callable[[Pack], Any]) -> Any:
@@ -55,7 +56,8 @@ class Wave:
         return self.layout.place(jax.tree.map(stack, *made), self.layout.by_tree)
 
     def blocks(self, parts: Parts, arms: int = 1) -> Blocks:
-        return self.each(lambda pack: pack.blocks(parts(pack), self._block(arms)))
+        size = self._block(1 if self._in_turn else arms)
+        return self.each(lambda pack: pack.blocks(parts(pack), size))
 
     def works(self, read: Parts, arms: int = 1, top: int | None = None) -> list[layer.Work]:
         """For each layer up to `top`, where only the nodes in `read` need an output."""
@@ -91,8 +93,13 @@ class Wave:
         which, edits = self.edits(edited[0], index, edited[1]) if edited else ([], ())
         masks = self.each(lambda pack: tuple(pack.edited[i] for i in which))
         spec, params = self.model.block(index)
-        fused = self.sizes.fused(spec)
-        return layer.forward(self.layout, spec, params, h, work, edits, masks, taps, keep, fused)
+        options = (
+            taps,
+            keep,
+            self.sizes.fused(spec),
+            self._in_turn and h.shape[1] > self.layout.arms,
+        )
+        return layer.forward(self.layout, spec, params, h, work, edits, masks, *options)
 
     def pooled(self, values: Streams, last: int) -> Float[np.ndarray, "rows D"]:
         """Each row's mean over its last prompt tokens."""
