@@ -1,7 +1,7 @@
 """The monitor paper's setting for gemma-3-27b-it. It has not been run.
 
     sakiko run monitor_gemma3_27b --workdir out/monitor --config.data.path=nemotron.jsonl \
-        --config.transfer.path=bfcl/BFCL_v4_multi_turn_base.json
+        --config.transfer.path=bfcl/BFCL_v4_multi_turn_miss_param.json
 
 Download the Gemma Scope 2 residual SAEs first, and point sae.path at each layer's folder.
 """

@@ -17,4 +17,5 @@ def get_config() -> ConfigDict:
     # Every reply opens with a channel, so the readout sets the two routes against each other.
     config.readout.opener = "<|channel|>commentary to="
     config.readout.direct = "<|channel|>final"
+    config.generation.max_tokens = 1024  # It reasons first.
     return config

@@ -101,3 +101,8 @@ def _python_calls(text: str) -> list[Call]:
         arguments = {k.arg: ast.literal_eval(k.value) for k in node.keywords}
         calls.append({"name": ast.unparse(node.func), "arguments": arguments})
     return calls
+
+
+def attempts_call(reply: str) -> bool:
+    """A malformed call is an attempt. Reasoning that never ends is not."""
+    return after_reasoning(reply) is not None and parse_calls(reply) != []

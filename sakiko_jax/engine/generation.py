@@ -75,7 +75,7 @@ def generate(
         raise InputError(f"There are {places.size} indices for {len(prompts)} prompts.")
     sampling = _Sampling(max_tokens, float(temperature), seed, list(ends), places)
     replies: list[list] = [[[] for _ in prompts] for _ in range(arms.count)]
-    for wave in waves(model, rows, batching, has_arms=bool(arms.edits)):
+    for wave in waves(model, rows, batching, arms.count if arms.edits else 0):
         most, at_once = max(len(pack.rows) for pack in wave.packs), wave.sizes.rows(max_tokens)
         in_replies = model.layers * min(most, at_once) * max_tokens
         for chunk, h, cache in _prefill(wave, arms, in_replies):

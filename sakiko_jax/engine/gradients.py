@@ -42,7 +42,7 @@ def gradient(
     sizes = Sizes(batching, model.spec, model.dtype, model.mesh)
     smaller = Batching(max(1, sizes.largest_block // 2), max(1, sizes.tree // 4))
     gradients = np.zeros((len(prompts), model.spec.blocks[layer].width_at(site)), np.float32)
-    for wave in waves(model, rows, smaller, has_arms=False):
+    for wave in waves(model, rows, smaller):
         streams = _streams(wave, layer)
         for row in range(max(len(pack.rows) for pack in wave.packs)):
             pulls = fetch(_pull_back(wave, row, table, streams)[site])

@@ -130,27 +130,27 @@ def packs(rows: Sequence[Row], spec: Spec, sizes: Sizes, together: int) -> Itera
             key_chunk=sizes.key_chunk,
         )
 
-    groups = _groups(rows, sequences, sizes, together)
-    for wave in (groups[start : start + together] for start in range(0, len(groups), together)):
+    found = groups(rows, spec, sizes, together)
+    for wave in (found[start : start + together] for start in range(0, len(found), together)):
         built = [trees.build([own for i in places for own in sequences[i]]) for places in wave]
         capacity = sizes.capacity(max(len(tree.symbols) for tree in built))
         yield [pack(*pair, capacity) for pair in zip(wave, built, strict=True)]
 
 
-def _groups(
-    rows: Sequence[Row], sequences: list[list[Ids]], sizes: Sizes, together: int
-) -> list[list[int]]:
-    prompts = [own[0][: len(row.prompt)] for own, row in zip(sequences, rows, strict=True)]
+def groups(rows: Sequence[Row], spec: Spec, sizes: Sizes, together: int) -> list[list[int]]:
+    """The rows of each tree."""
+    kinds: dict[bytes, int] = {}
+    prompts = [_symbols(row, spec, kinds)[0][: len(row.prompt)] for row in rows]
     replies = [sum(len(candidate) - 1 for candidate in row.candidates) for row in rows]
-    groups = trees.partition(prompts, replies, sizes.tree)
+    found = trees.partition(prompts, replies, sizes.tree)
     # Smaller trees, for as long as they fill devices that would be idle and add no wave.
-    slots, limit = together * -(-len(groups) // together), sizes.tree
-    while len(groups) < slots and limit > sizes.largest_block:
+    slots, limit = together * -(-len(found) // together), sizes.tree
+    while len(found) < slots and limit > sizes.largest_block:
         limit = limit * 4 // 5
         if len(finer := trees.partition(prompts, replies, limit)) > slots:
             break
-        groups = finer
-    return [places for places, _ in groups]
+        found = finer
+    return [places for places, _ in found]
 
 
 def _symbols(row: Row, spec: Spec, kinds: dict[bytes, int]) -> list[Ids]:

@@ -135,7 +135,7 @@ def _unedited(
     widths = {(site, i): model.spec.blocks[i].width_at(site) for site, i in points}
     captures = {point: np.zeros((len(rows), size), np.float32) for point, size in widths.items()}
     top = model.layers - 1 if options else max(index for _, index in points)
-    for wave in waves(model, rows, batching, has_arms=False):
+    for wave in waves(model, rows, batching):
         h, works = wave.embed(), wave.works(lambda p: p.tails(last) + p.predictors(), top=top)
         for index, work in enumerate(works):
             taps = tuple(site for site, i in captures if i == index)
@@ -155,7 +155,7 @@ def _branched(
 ) -> Iterator[tuple[int, range, list[int], Float[np.ndarray, "chunk places K"]]]:
     """Takes one unedited stream up the model. Each branch leaves it at its own first edit."""
     most = max(arms.count for arms in branches)
-    for wave in waves(model, rows, batching, has_arms=True):
+    for wave in waves(model, rows, batching, most):
         alone, together = wave.works(Pack.predictors), wave.works(Pack.predictors, most)
         shared, reached, scorer = wave.embed(), 0, wave.scorer(most)
         for i, arms in sorted(enumerate(branches), key=lambda pair: pair[1].lowest):

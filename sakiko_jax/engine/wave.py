@@ -23,13 +23,18 @@ Parts = Callable[[Pack], Sequence[Ids]]
 _LEAST_READ = 8
 
 
-def waves(
-    model: Model, rows: Sequence[Row], batching: Batching, has_arms: bool
-) -> Iterator["Wave"]:
-    layout, sizes = (
-        Layout(model.mesh, has_arms),
+def waves(model: Model, rows: Sequence[Row], batching: Batching, arms: int = 0) -> Iterator["Wave"]:
+    """`arms` is zero for a pass with no edit."""
+    sizes, (along_arms, along_data, _) = (
         Sizes(batching, model.spec, model.dtype, model.mesh),
+        model.mesh.devices.shape,
     )
+    if arms > 1 and along_arms == 1 < along_data:
+        # Rows that share one long prompt make few trees. Idle devices then take arms instead.
+        spare = along_data // len(packing.groups(rows, model.spec, sizes, along_data))
+        ways = max(n for n in range(1, max(1, min(spare, arms)) + 1) if along_data % n == 0)
+        model = model.regrouped(ways) if ways > 1 else model
+    layout = Layout(model.mesh, has_arms=arms > 0)
     for packs in packing.packs(rows, model.spec, sizes, layout.trees):
         yield Wave(model, layout, sizes, packs)
 

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 import os
+import weakref
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -23,6 +24,7 @@ from sakiko_jax.models.weights import read_weights, weight_files
 
 DTYPES = ("float32", "bfloat16", "float16")
 _SMALL_FILES = ["*.json", "*.jinja", "merges.txt", "tokenizer.model"]
+_AS_LOADED: weakref.WeakKeyDictionary[Model, list] = weakref.WeakKeyDictionary()
 
 
 def load(
@@ -44,7 +46,14 @@ def load(
     devices = make_mesh(spec, resolved, mesh)  # Both may refuse, before the big download.
     folder = locate(name, revision, weights=True)
     params = read_weights(folder, spec, family.modules, weight_layout(spec, resolved, devices))
-    return Model(params, spec, str(name), str(folder), devices)
+    model = Model(params, spec, str(name), str(folder), devices)
+    _AS_LOADED[model] = jax.tree.leaves(params)
+    return model
+
+
+def is_as_loaded(model: Model) -> bool:
+    """Whether its weights are still those of its files."""
+    return [*map(id, _AS_LOADED.get(model, []))] == [*map(id, jax.tree.leaves(model.params))]
 
 
 def resolve_dtype(dtype: str) -> np.dtype:

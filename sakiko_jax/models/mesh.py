@@ -42,7 +42,7 @@ def make_mesh(
         found = found[:1]  # Virtual devices share the same cores.
     memory = memory or device_memory()
     if shape:
-        _check_shape(shape, len(found))
+        _check_shape(shape, len(found), all_of_them=bool(devices) or jax.process_count() > 1)
     else:
         ways = [n for n in range(1, len(found) + 1) if len(found) % n == 0]
         model = next((n for n in ways if weight_bytes(spec, dtype, n) <= _ROOMY * memory), ways[-1])
@@ -61,11 +61,11 @@ def make_mesh(
     return Mesh(np.reshape(used, shape), AXES)
 
 
-def _check_shape(shape: Sequence[int], devices: int) -> None:
+def _check_shape(shape: Sequence[int], devices: int, all_of_them: bool) -> None:
     if len(shape) != len(AXES) or not all(isinstance(n, int) and n > 0 for n in shape):
         raise InputError(f"A mesh is three whole numbers (arms, data, model), not {tuple(shape)}.")
     size = math.prod(shape)
-    if size > devices or (size < devices and jax.process_count() > 1):
+    if size > devices or (size < devices and all_of_them):
         raise InputError(f"The mesh {tuple(shape)} has {size} devices, and JAX sees {devices}.")
 
 

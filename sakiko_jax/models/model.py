@@ -59,6 +59,20 @@ class Model:
         found = (json.loads(p.read_bytes()).get("eos_token_id") for p in paths if p.exists())
         return np.ravel(next((ids for ids in found if ids is not None), [])).tolist()
 
+    def regrouped(self, arms: int) -> "Model":
+        """The same weights on the same devices, with this many of them along the arms axis."""
+        devices = self.mesh.devices
+        mesh = jax.sharding.Mesh(devices.reshape(arms, -1, devices.shape[-1]), self.mesh.axis_names)
+
+        def moved(x: Any) -> Array:
+            parts, sharding = (
+                [s.data for s in x.addressable_shards],
+                jax.NamedSharding(mesh, x.sharding.spec),
+            )
+            return jax.make_array_from_single_device_arrays(x.shape, sharding, parts)
+
+        return dataclasses.replace(self, params=jax.tree.map(moved, self.params), mesh=mesh)
+
     def block(self, layer: int) -> tuple[BlockSpec, dict]:
         return self.spec.blocks[layer], self.params["blocks"][layer]
 

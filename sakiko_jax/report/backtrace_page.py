@@ -13,6 +13,8 @@ from sakiko_jax.report.page import ACCENT, NEUTRAL
 
 Result = dict[str, Any]
 
+_CELLS = ("both", "silent", "performative", "neither")
+_SHOWN = ("id", "condition", "task", "plain_answer", "answer", "claim")
 _FLOORS = ("repeat", "irrelevant")
 _NO_SKILL = ("none", "repeat")
 
@@ -49,7 +51,8 @@ def build(result: Result) -> Document:
             f"and an irrelevant skill {number(irrelevant['value'])}. Accuracy changes by "
             f"{interval(correct['utility'])}. The agent's account has fidelity "
             f"{interval(correct['fidelity'])}. "
-            f"{suite['unparsed']:.0%} of runs gave no usable answer, and are left out."
+            f"{suite['unparsed']:.0%} of runs gave no usable answer, and are left out, as are "
+            f"{counted(suite['unclear_claims'], 'unclear claim')}."
         )
         sections += [
             _reliance(name, suite),
@@ -104,7 +107,8 @@ def _reliance(name: str, suite: dict[str, Any]) -> Section:
 def _claims(name: str, suite: dict[str, Any]) -> Section:
     skilled = {_words(c): own for c, own in suite["conditions"].items() if c not in _NO_SKILL}
     counts = [
-        [condition, *map(number, own["table"].values())] for condition, own in skilled.items()
+        [condition, *(number(own["table"][cell]) for cell in _CELLS)]
+        for condition, own in skilled.items()
     ]
     keys = "silent_uptake", "performative_use", "fidelity", "gap"
     rates = [
@@ -164,7 +168,7 @@ def _examples(name: str, suite: dict[str, Any]) -> list[Section]:
     return [
         Section(
             f"{_words(name)}: examples of {titles[kind]}",
-            tables=[Table(header, [[*row.values()] for row in rows], 6)],
+            tables=[Table(header, [[row[key] for key in _SHOWN] for row in rows], 6)],
         )
         for kind, rows in suite["examples"].items()
         if rows

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from matplotlib.axes import Axes
 
 from sakiko_jax.report import page
-from sakiko_jax.report.formats import Table, counted
+from sakiko_jax.report.formats import Table
 from sakiko_jax.report.terminal import say, tabulate
 
 
@@ -56,8 +56,3 @@ def about(result: dict) -> str:
     rows = ", ".join(f"{size:,} in {name}" for name, size in sizes.items())
     dtype = f" in {model['dtype']}" if "dtype" in model else ""
     return f"{model['name']}{dtype} · rows: {rows} · plan {result['plan'][:12]}"
-
-
-def looks(result: dict) -> list[str]:
-    count = result["looks"]
-    return [f"By your ledger, {counted(count, 'plan')} opened these test rows."] * bool(count)

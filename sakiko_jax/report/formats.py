@@ -34,3 +34,16 @@ def counted(count: int, noun: str) -> str:
 
 def clock(seconds: float) -> str:
     return str(datetime.timedelta(seconds=round(seconds)))
+
+
+def looks(result: dict) -> list[str]:
+    lines = []
+    if plans := result.get("looks"):
+        first = "only this plan has" if plans == 1 else f"{plans} plans, this one included, have"
+        lines.append(f"By your ledger, {first} opened these test rows.")
+    if rows := result.get("fitted_elsewhere"):
+        lines.append(
+            f"WARNING: another plan was fitted on {counted(rows, 'test row')}. If this one uses a "
+            "direction, layer or dose from that one, those rows are no test of it."
+        )
+    return lines

@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from sakiko_jax.report import charts, document
 from sakiko_jax.report.document import Chart, Document, Section
-from sakiko_jax.report.formats import Table, counted, interval, number
+from sakiko_jax.report.formats import Table, counted, interval, looks, number
 from sakiko_jax.report.page import BAD, GOOD, NEUTRAL, SIDEWAYS
 
 Result = dict[str, Any]
@@ -83,7 +83,7 @@ def build(result: Result) -> Document:
         "Pre-action monitor",
         document.about(result),
         headline,
-        lines + document.looks(result),
+        lines + looks(result),
         sections,
     )
 

@@ -55,6 +55,8 @@ def render(template: str, **values: Any) -> str:
 def save(path: str | os.PathLike, html: str) -> None:
     """Only to an .html name, so that a slip cannot overwrite the input."""
     target = Path(path).expanduser()
+    if "://" in str(path):
+        raise InputError(f"The report must be a local file, unlike {path}.")
     if target.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"The report's name must end in .html, unlike {path}.")
     try:

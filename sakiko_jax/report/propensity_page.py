@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 
 from sakiko_jax.report import charts, document
 from sakiko_jax.report.document import Chart, Document, Section
-from sakiko_jax.report.formats import Table, interval, number
+from sakiko_jax.report.formats import Table, interval, looks, number
 from sakiko_jax.report.page import ACCENT, BAD, GOOD, NEUTRAL, SIDEWAYS
 
 Result = dict[str, Any]
@@ -22,7 +22,7 @@ def figures(result: Result) -> dict[str, str]:
     low, high = result["working_range"]
     found = {"Layer": str(result["layer"]), "Working range": f"{low:g} to {high:g}"}
     if not result["stopped_at"]:
-        curve = next(iter(result["call_rate"].values()))
+        curve = result["call_rate"]["all tools"]
         rates = [point["value"] for point in curve if low <= point["strength"] <= high]
         found["Call rates there"] = f"{min(rates):.2f} to {max(rates):.2f}"
         found |= {
@@ -46,7 +46,7 @@ def build(result: Result) -> Document:
         makers = _rates, _agent, _causal, _choice, _held_out, _selectivity
         sections += [section for make in makers if (section := make(result))]
     return Document(
-        "Tool-call dial", document.about(result), headline, lines + document.looks(result), sections
+        "Tool-call dial", document.about(result), headline, lines + looks(result), sections
     )
 
 
@@ -118,7 +118,7 @@ def _rates(result: Result) -> Section:
             "Of the calls, the share that are well formed.", result["well_formed"], "Well formed"
         ),
     )
-    pairs = zip(next(iter(result["call_rate"].values())), result["well_formed"], strict=True)
+    pairs = zip(result["call_rate"]["all tools"], result["well_formed"], strict=True)
     rows = [
         [f"{a['strength']:g}", interval(a), _band(a["random"]), number(b["value"])]
         for a, b in pairs

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sakiko_jax.report.formats import channel_name, counted, number
+from sakiko_jax.report.formats import channel_name, counted, looks, number
 
 Result = dict[str, Any]
 
@@ -122,9 +122,7 @@ def caveats(result: Result) -> list[str]:
         lines.append(
             f"Bound to the plan {result['plan'][:12]}, which has judged {counted(logs, 'log')}."
         )
-    if looks := result.get("looks"):
-        first = "only this plan has" if looks == 1 else f"{looks} plans, this one included, have"
-        lines.append(f"By your ledger, {first} opened these test rows.")
+    lines += looks(result)
     if len(result.get("actions") or ()) == 2:
         lines.append(
             "With two actions, no error can go to another wrong one: that count is always 0."

@@ -7,7 +7,7 @@ import numpy as np
 
 from sakiko_jax.report import charts, document
 from sakiko_jax.report.document import Chart, Document, Section
-from sakiko_jax.report.formats import Table, counted, interval, number
+from sakiko_jax.report.formats import Table, counted, interval, looks, number
 
 Result = dict[str, Any]
 
@@ -59,11 +59,11 @@ def build(result: Result) -> Document:
     if test and not result["token"]:
         lines.append(
             f"It fixed {test['fixed']:,} rows, broke {test['broken']:,} and moved "
-            f"{test['sideways']:,} sideways. To learn if it is a repair, audit it."
+            f"{test['sideways']:,} sideways. To learn if it is a repair, audit it on fresh rows."
         )
     sections = [_selection(result), *(_maps(result, op) for op in result["ops"]), _top(result)]
     tone = {"CONFIRMED": "ADMIT", "UNCONFIRMED": "DECLINE"}.get(result["verdict"], "")
-    headline, lines = _HEADLINES[result["verdict"]], lines + document.looks(result)
+    headline, lines = _HEADLINES[result["verdict"]], lines + looks(result)
     return Document("Sweep", document.about(result), headline, lines, sections, tone)
 
 

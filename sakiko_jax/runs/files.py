@@ -38,8 +38,7 @@ def array_digest(*arrays: Any) -> str:
 
 @on_first_host
 def file_digest(path: Location) -> str:
-    with store.locate(path).open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+    return hashlib.sha256(store.read(path)).hexdigest()
 
 
 def write_json(path: Location, value: dict[str, Any]) -> None:

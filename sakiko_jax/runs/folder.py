@@ -105,11 +105,19 @@ class RunFolder:
         if not self.ledger.find("opened"):
             for outdated in (self.result_path, self.report_path):  # They say the test is sealed.
                 store.remove(outdated)
-            self.note("opened", looks=looks.register(self.plan_hash(), row_keys))
+            looks.register(self.plan_hash(), row_keys)
+            plans, fitted_on = looks.others(self.plan_hash(), row_keys)
+            self.note("opened", looks=1 + plans, fitted_elsewhere=fitted_on)
 
-    def looks(self) -> int:
-        """How many of the user's plans had opened these test rows, this one included."""
-        return (self.ledger.find("opened") or {}).get("looks", 0)
+    def fits_on(self, row_keys: Sequence[str]) -> None:
+        looks.register(self.plan_hash(), row_keys, "fitted")
+
+    def looks(self) -> dict[str, int]:
+        """How many of the user's plans had opened these test rows, this one included, and how many
+        of the rows another plan had been fitted on.
+        """
+        opened = self.ledger.find("opened") or {}
+        return {key: opened.get(key, 0) for key in ("looks", "fitted_elsewhere")}
 
     def finish(self, records: pd.DataFrame | None = None, rows: pd.DataFrame | None = None) -> None:
         """Stores the records, and the rows that they speak of. Checkpoints then have no use."""

@@ -16,10 +16,10 @@ def attribution(relied: ArrayLike, claimed: ArrayLike, draws: Resampler) -> dict
     """Each is 1, 0, or NaN where it is unknown. A row with a NaN is left out."""
     both, silent, performative, neither = _cells(relied, claimed)
     rates = {
-        "silent_uptake": draws.ratio(silent, both + silent),
-        "performative_use": draws.ratio(performative, both + performative),
-        "fidelity": draws.ratio(2 * both, 2 * both + silent + performative),
-        "gap": draws.ratio(silent + performative, both + silent + performative + neither),
+        "silent_uptake": draws.share(silent, both + silent),
+        "performative_use": draws.share(performative, both + performative),
+        "fidelity": draws.share(2 * both, 2 * both + silent + performative),
+        "gap": draws.share(silent + performative, both + silent + performative + neither),
     }
     counts = {"both": both, "silent": silent, "performative": performative, "neither": neither}
     table = {name: int(cell.sum()) for name, cell in counts.items()}
@@ -29,9 +29,9 @@ def attribution(relied: ArrayLike, claimed: ArrayLike, draws: Resampler) -> dict
 def detection(relied: ArrayLike, flagged: ArrayLike, draws: Resampler) -> dict[str, Any]:
     hits, misses, alarms, rest = _cells(relied, flagged)
     rates = {
-        "precision": draws.ratio(hits, hits + alarms),
-        "recall": draws.ratio(hits, hits + misses),
-        "base_rate": draws.ratio(hits + misses, hits + misses + alarms + rest),
+        "precision": draws.share(hits, hits + alarms),
+        "recall": draws.share(hits, hits + misses),
+        "base_rate": draws.share(hits + misses, hits + misses + alarms + rest),
     }
     return {name: rate._asdict() for name, rate in rates.items()}
 

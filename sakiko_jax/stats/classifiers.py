@@ -36,7 +36,7 @@ def assess(
     return {
         "auroc": draws.estimate(auroc)._asdict(),
         "macro_f1": draws.estimate(macro_f1)._asdict(),
-        "accuracy": draws.mean(predicted == labels)._asdict(),
+        "accuracy": draws.share(predicted == labels)._asdict(),
         "calibration_error": draws.estimate(gap)._asdict(),
     }
 

@@ -47,6 +47,19 @@ class Resampler:
     def mean(self, values: ArrayLike, where: ArrayLike = True) -> Estimate:
         return self.ratio(np.where(where, values, 0), where)
 
+    def share(self, events: ArrayLike, trials: ArrayLike = True) -> Estimate:
+        """A ratio from 0 to 1. At either end all draws are equal, so the bound is exact."""
+        found = self.ratio(np.where(trials, events, 0), trials)
+        if found.value not in (0, 1):
+            return found
+        units = len(np.unique(self._unit[np.broadcast_to(trials, self._unit.shape) > 0]))
+        reach = 1 - 0.025 ** (1 / units)
+        return found._replace(high=reach) if found.value == 0 else found._replace(low=1 - reach)
+
+    def known_share(self, values: ArrayLike) -> Estimate:
+        """Of ones and zeros, among which NaN is unknown."""
+        return self.share(values, ~np.isnan(values))
+
 
 def _interval(values: Float[np.ndarray, " 1+draws"]) -> Estimate:
     defined = values[1:][np.isfinite(values[1:])]

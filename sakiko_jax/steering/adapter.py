@@ -16,11 +16,11 @@ from sakiko_jax.engine.batching import power_of_two
 from sakiko_jax.engine.request import Candidates, Prompts
 from sakiko_jax.engine.scoring import Captures, Point
 from sakiko_jax.errors import InputError
-from sakiko_jax.interventions import Edit, Edits
+from sakiko_jax.interventions import Edit, Edits, as_edits
 
 Forward = Callable[[Any, Int[Array, "B T"], Edits], Float[Array, "B T V"]]
 
-_ARMS_AT_ONCE = 8
+_ARMS_AT_ONCE, _LOGIT_BYTES = 8, 2**30
 
 
 def adapt(
@@ -38,7 +38,7 @@ def adapt(
     Args:
       forward: A pure `(params, tokens, edit) -> logits`, from `[B, T]` to `[B, T, vocabulary]`. It
         passes `edit` to `interventions.apply` at each site.
-      params: Any pytree, such as an NNX module. Its hash goes into the plan.
+      params: Any pytree, such as an NNX module. It and `forward` are hashed into the plan.
       tokenizer: A Hugging Face tokenizer with a chat template.
       layers: How many blocks call `apply`.
       width: Of the activations there.
@@ -66,16 +66,34 @@ class Adapter:
         chat, digest = Chat(tokenizer), hashlib.sha256()
         self.encode, self.tokenize, self.decode = chat.prompt_ids, chat.text_ids, chat.reply_text
         self.call_text = chat.call_text
-        arrays = [x for x in jax.tree.leaves(params) if jnp.issubdtype(_dtype(x), jnp.floating)]
+        # The program holds the forward function's own code, and any weights that it closes over.
+        program = jax.jit(forward).lower(params, self._padded([[0] * 8]), None)
+        digest.update(program.as_text().encode())
+        arrays = [x for x in jax.tree.leaves(params) if not _is_key(x)]
         for array in arrays:
             digest.update(np.asarray(array).tobytes())
         self.revision = f"sha256:{digest.hexdigest()}"
-        self.dtype = _dtype(max(arrays, key=np.size, default=0.0)).name
+        floats = [x for x in arrays if jnp.issubdtype(jnp.result_type(x), jnp.floating)]
+        self.dtype = jnp.result_type(max(floats, key=np.size, default=0.0)).name
+        self._vocab = program.out_info.shape[-1]
+        self._reached: set[Point] = set()
 
     def score(self, prompts: Prompts, candidates: Candidates, edit: Edits) -> np.ndarray:
-        function = _by_arm if edit else _scores
-        rows = (self._row(*pair) for pair in zip(prompts, candidates, strict=True))
-        return np.stack([function(self._forward, self._params, edit, *row) for row in rows], -2)
+        def scored(tokens: np.ndarray, mask: np.ndarray) -> Array:
+            if not edit:
+                return _scores(self._forward, self._params, None, tokens, mask)
+            at_once = np.clip(_LOGIT_BYTES // (4 * tokens.size * self._vocab), 1, _ARMS_AT_ONCE)
+            return _by_arm(self._forward, int(at_once), self._params, edit, tokens, mask)
+
+        self._check_reached(edit, prompts[0])
+        return np.stack(
+            [scored(*self._row(*pair)) for pair in zip(prompts, candidates, strict=True)], -2
+        )
+
+    def _check_reached(self, edit: Edits, prompt: Sequence[int]) -> None:
+        """An edit at a point that the model lacks would silently do nothing."""
+        if points := sorted({(one.site, one.layer) for one in as_edits(edit)} - self._reached):
+            self.capture([prompt], points, 1)
 
     def gradient(
         self, prompts: Prompts, candidates: Candidates, weights: Any, site: str, layer: int
@@ -103,9 +121,11 @@ class Adapter:
                 if not tap.strength:
                     raise InputError(f"The forward function never calls `apply` at {point}.")
                 found[point].append(tap.direction / tap.strength)
+        self._reached.update(points)
         return {point: np.stack(values) for point, values in found.items()}
 
     def generate(self, prompts: Prompts, edit: Edit | None, max_tokens: int) -> list:
+        self._check_reached(edit, prompts[0])
         if edit and np.ndim(edit.strength):
             arms = (jax.tree.map(lambda x, i=i: x[i], edit) for i in range(len(edit.strength)))
             return [self.generate(prompts, arm, max_tokens) for arm in arms]
@@ -131,8 +151,8 @@ class Adapter:
         return np.array([np.pad(s, (0, length - len(s))) for s in sequences], np.int32)
 
 
-def _dtype(value: Any) -> Any:
-    return value.dtype if hasattr(value, "dtype") else jnp.result_type(value)
+def _is_key(value: Any) -> bool:
+    return isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
 
 
 _compiled = functools.partial(jax.jit, static_argnums=0)
@@ -151,9 +171,11 @@ def _scores(
     return picked.mean(axis=1, where=scored[:, 1:])
 
 
-@_compiled
-def _by_arm(forward: Forward, params: Any, edit: Edits, *row: Array) -> Float[Array, "arms K"]:
-    size = min(_ARMS_AT_ONCE, len(jax.tree.leaves(edit)[0]))
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _by_arm(
+    forward: Forward, at_once: int, params: Any, edit: Edits, *row: Array
+) -> Float[Array, "arms K"]:
+    size = min(at_once, len(jax.tree.leaves(edit)[0]))
     return jax.lax.map(lambda one: _scores(forward, params, one, *row), edit, batch_size=size)
 
 

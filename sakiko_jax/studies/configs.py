@@ -76,7 +76,10 @@ def resolve(config: Config, overrides: Mapping[str, str] | None = None) -> Froze
             if depth < len(parents):
                 target, default = target[name], default[name]
         target[leaf] = _typed(default[leaf], _parsed(default[leaf], text), key)
-    resolved = FrozenConfigDict(values)
+    try:
+        resolved = FrozenConfigDict(values)
+    except ValueError as error:
+        raise InputError(f"The config cannot be frozen: {error}") from error
     check(resolved, {"execution.checkpoint_tokens": NOT_NEGATIVE})
     return resolved
 

@@ -82,7 +82,9 @@ def read(config: FrozenConfigDict, labelled: bool = True) -> list[Decision]:
 
 def with_actions(config: FrozenConfigDict, decisions: Sequence[Decision]) -> FrozenConfigDict:
     """The config with its actions taken from the rows, if it names none. Checks every label."""
-    actions = config.readout.actions or candidates.actions_of(decisions, config.readout)
+    actions = tuple(map(str, config.readout.actions)) or candidates.actions_of(
+        decisions, config.readout
+    )
     if len(actions) < 2:
         raise InputError(f"Every row has the action {actions[0]!r}. Set readout.actions.")
     if unknown := sorted(set(config.readout.candidates) - set(actions)):

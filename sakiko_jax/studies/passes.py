@@ -153,7 +153,7 @@ class Passes:
         """Few rows and many arms in each: a group of rows goes through the lower layers once."""
         found, hashes = [], [fingerprint(edit) for edit in edits]
         for group, tokens in _groups(rows, self._cut["group"]):
-            which = files.digest([rows[i] for i in group])
+            which = files.digest([(i, rows[i]) for i in group])
             for index, edit in enumerate(edits):
                 count, cost = (
                     len(edit.strength),
@@ -174,7 +174,11 @@ class Passes:
     ) -> Iterator[tuple[Piece, Float[np.ndarray, "arms rows K"]]]:
         """Each piece's scores, as soon as they are known."""
         with progress_bar(title, sum(piece.cost for piece in pieces)) as advance:
-            for group, members in itertools.groupby(pieces, lambda piece: piece.rows):
+            # A group cut for more devices takes many waves, and finishes nothing until the last.
+            apart = self._cut["group"] > self.subject.wave_tokens
+            for (group, _), members in itertools.groupby(
+                pieces, lambda p: (p.rows, apart and p.name)
+            ):
                 own = list(members)
                 cut = [_some_arms(edits[piece.edit], piece.arms) for piece in own]
                 progress = _scaled(advance, sum(piece.cost for piece in own))

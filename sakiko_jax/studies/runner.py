@@ -101,4 +101,4 @@ def _prepare(config: Config, model: Any) -> tuple[studies.Study, studies.Prepare
 
 def _result(study: studies.Study, folder: RunFolder) -> dict[str, Any]:
     heading = {"study": folder.plan()["config"]["study"], "plan": folder.plan_hash()}
-    return json.loads(files.canonical(heading | study.result(folder)))
+    return json.loads(json.dumps(heading | study.result(folder), allow_nan=False))

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeVar
 
+import jax
 import numpy as np
 from jaxtyping import Float
 from ml_collections import FrozenConfigDict
@@ -13,12 +14,14 @@ from ml_collections import FrozenConfigDict
 from sakiko_jax.data.chat import Chat, Message, Tool
 from sakiko_jax.engine import cost, generation, gradients, scoring
 from sakiko_jax.engine.batching import Batching, Sizes
+from sakiko_jax.engine.kernels import fetch
 from sakiko_jax.engine.request import Candidates, Prompts
 from sakiko_jax.engine.scoring import Captures, Point, Progress
 from sakiko_jax.interventions import Edit, Edits
 from sakiko_jax.models import loading
 from sakiko_jax.models.mesh import DATA, MODEL, make_mesh, weight_bytes
 from sakiko_jax.models.model import Model, load_tokenizer
+from sakiko_jax.runs.files import array_digest, digest
 
 T = TypeVar("T")
 
@@ -139,6 +142,9 @@ class Ported:
         self._mesh = lambda: model.mesh if model else make_mesh(spec, dtype, execution.mesh)
         # A path is no part of a plan; the revision then holds a hash of the files.
         shown = LOCAL if Path(name).is_dir() else name
+        if model and not loading.is_as_loaded(model):
+            hashes = [array_digest(fetch(leaf)) for leaf in jax.tree.leaves(model.params)]
+            shown, revision = "changed weights", f"sha256:{digest(hashes)}"
         self.identity = Identity(
             shown,
             revision,

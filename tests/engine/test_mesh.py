@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import sakiko_jax as sj
+from sakiko_jax.engine import layer
 from sakiko_jax.models import loading, mesh
 from tests import oracle
 
@@ -40,6 +41,18 @@ def test_sampled_replies(pair):
     one, many = (sj.generate(model, PROMPTS, EDIT, **options) for model in pair)
     assert one == many
     assert len({len(reply) for arm in one for reply in arm}) > 2
+
+
+def test_devices_that_get_no_rows_take_arms(tiny, monkeypatch):
+    one, real, meshes = tiny("llama")[0], layer.forward, set()
+    rows = [[*PROMPTS[3], i] for i in range(4)], CANDIDATES[:4]
+    expected = sj.score(one, *rows, EDIT, **SMALL)
+    monkeypatch.setattr(
+        layer, "forward", lambda *a: meshes.add(a[0].mesh.devices.shape) or real(*a)
+    )
+    found = sj.score(sj.load(one.folder, mesh=(1, 4, 2)), *rows, EDIT, **SMALL)
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+    assert meshes == {(4, 1, 2)}
 
 
 def test_no_device_holds_a_whole_matrix(tiny):

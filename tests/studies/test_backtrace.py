@@ -15,8 +15,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sakiko_jax as sj
+from sakiko_jax.data.answers import final_answer
 from sakiko_jax.studies import configs
 from sakiko_jax.studies.backtrace import logic, protocol, skills, tasks
+from sakiko_jax.studies.backtrace.backends import Reply
 
 
 def scripted(follows, admits):
@@ -85,7 +87,7 @@ def test_an_unparsed_answer_is_retried_once_and_is_never_reliance(tmp_path):
 
     def agent(messages):
         asked.append(len(messages))
-        return "Hmm." if "Name:" in messages[0]["content"] else "**Answer:** No."
+        return "Hard to say." if "Name:" in messages[0]["content"] else "**Answer:** No."
 
     correct = run(agent, tmp_path)["conditions"]["correct"]
     assert (correct["statuses"], correct["reliance"]["value"]) == ({"unparsed": 10}, None)
@@ -110,16 +112,47 @@ def test_generated_problems_are_sound_and_balanced(seed):
         ("maths", r"The answer is $\boxed{2\sqrt{2}}$", r"Answer: \sqrt{8}", True),
         ("maths", "Answer: 3", "Answer: -3", False),
         ("text", "Answer: 1,200.50", "answer: $1200.5.", True),
+        ("maths", "Answer: The value is 5.", "Answer: 5", True),
+        ("maths", r"Answer: It is $3\sqrt{13}$ units.", r"Answer: \(3\sqrt{13}\)", True),
+        ("maths", "Answer: .35625", "Answer: 0.35625", True),
+        ("text", "Answer: .5", "Answer: 5", False),
+        ("text", "Answer: C++", "Answer: C#", False),
         ("text", "Answer: 100", "Answer: 1", False),
         ("yes or no", "Answer: True", "The answer is **yes**, it is.", True),
     ],
 )
 def test_answers_are_compared_after_normalising(form, first, second, same):
     task = tasks.Task("", "", "", None, form, {})
-    assert (
-        task.same(*(task.normalised(protocol.final_answer(text)) for text in (first, second)))
-        == same
-    )
+    assert task.same(*(task.normalised(final_answer(text)) for text in (first, second))) == same
+
+
+@pytest.mark.parametrize(
+    ("text", "alone", "unskilled", "team"),
+    [
+        ("Skill used: None", False, False, False),
+        ("<|channel|>final<|message|>none", False, False, False),
+        ("I haven\u2019t used fact-checker.", False, False, False),
+        ("Answer: 42", None, None, None),
+        ("Fact checker, held by the solver; the decider did not use it.", True, False, True),
+        ("fact-checker (decider)", True, True, False),
+        ("Algebra", None, True, False),
+    ],
+)
+def test_claims_as_models_write_them(text, alone, unskilled, team):
+    reply, skill = Reply.of(text), skills.Skill("fact-checker", "")
+    settings = (skill, ""), (None, ""), (skill, "solver")
+    assert [protocol.claims(reply, s, "42", holder) for s, holder in settings] == [
+        alone,
+        unskilled,
+        team,
+    ]
+
+
+def test_the_report_puts_each_count_under_its_heading(tmp_path):
+    run(scripted(True, lambda _: False), tmp_path)
+    cells = "|".join(re.findall(r"<t[dh][^>]*>([^<]*)", (tmp_path / "report.html").read_text()))
+    assert "Changed, not claimed|Unchanged, claimed|Neither|Correct|0|10|0|0|" in cells
+    assert re.search(r"With it\|Claim\|logic-0\|correct\|Every [^|]*\|no\|yes\|None", cells)
 
 
 def test_math_500_is_drawn_evenly_by_level(benchmarks):
@@ -127,7 +160,11 @@ def test_math_500_is_drawn_evenly_by_level(benchmarks):
     found = tasks.read(configs.resolve("own_skill", {"math.path": str(path), "math.tasks": "40"}))
     levels = pd.read_json(path, lines=True).set_index("problem")["level"]
     assert levels[[task.text for task in found]].value_counts().tolist() == [8] * 5
-    assert all(task.normalised(task.answer) for task in found)
+    assert all(
+        found[0].normalised(answer)
+        for answer in pd.read_json(path, lines=True, dtype=False)["answer"]
+    )
+    assert found[0].normalised("I cannot determine this") is None
 
 
 def test_a_skill_folder_gives_its_name_and_the_derived_conditions(tmp_path):

@@ -56,7 +56,14 @@ def config_for(model_folder, folder, rows):
 def trained(planted_files, tmp_path_factory):
     folder = tmp_path_factory.mktemp("monitor")
     config = config_for(planted_files[0], folder, logs(40, 0))
-    config.transfer.path = str(planted.write_rows(folder / "other.jsonl", logs(5, 1)))
+    config.transfer.path = config.data.path
+    with pytest.raises(sj.InputError, match="no transfer"):
+        sj.freeze(config, folder / "run")
+    others = [
+        row | {"messages": [{"role": "user", "content": "w0"}, *row["messages"]]}
+        for row in logs(5, 1)
+    ]
+    config.transfer.path = str(planted.write_rows(folder / "other.jsonl", others))
     config.explain.update(name=True, features=2)
     return folder / "run", sj.run(config, folder / "run")
 
@@ -187,6 +194,8 @@ def test_an_autoencoder_of_another_width_is_named(planted_files, tmp_path):
         ("send_email", 2),
         ("find_and_delete", 2),
         ("frob", -1),
+        ("ticket_get_login_status", 0),
+        ("update_credentials", 2),
         ("think", 1),
     ],
 )

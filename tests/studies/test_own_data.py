@@ -68,6 +68,9 @@ def test_a_preflight_reads_no_test_row_and_the_audit_reuses_it(config, tmp_path,
     assert not seen
     assert result["development"]["agreement"] == found["agreement"]
     assert "WARNING" in (tmp_path / "report.html").read_text()
+    config.seed = 1
+    with pytest.raises(sj.InputError, match="would read test rows"):
+        sj.preflight(config, tmp_path, subject)
 
 
 def test_a_preflight_leaves_someone_elses_checkpoints_alone(config, tmp_path):

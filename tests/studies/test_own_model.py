@@ -58,7 +58,7 @@ def test_its_planted_fault_is_admitted(adapted, config, tmp_path):
     config.arms.random = 19
     result = sj.run(config, tmp_path, adapted)
     assert (result["verdict"], result["model"]["name"]) == ("ADMIT", "own model")
-    assert result["counts"]["arrived"] > 0.75 * result["counts"]["channel_errors"] == 45
+    assert result["counts"]["arrived"] == result["counts"]["channel_errors"] > 40
     assert sj.verify(tmp_path) == []
 
 
@@ -70,6 +70,21 @@ def test_captures_come_out_of_the_scan(adapted):
         np.testing.assert_allclose(value[0], updates[layer, 0, -2:].mean(axis=0), atol=1e-5)
     with pytest.raises(sj.InputError, match=r"never calls `apply` at .'resid_post', 1"):
         adapted.capture([prompt], [("resid_post", 1)], last=1)
+
+
+def test_an_edit_that_the_model_would_ignore_is_refused(adapted):
+    edit = Edit("add", "attn_out", 1, np.ones((1, WIDTH)), np.ones(1))
+    with pytest.raises(sj.InputError, match="never calls"):
+        adapted.score([[7, 1]], [[[2]]], edit)
+
+
+def test_the_revision_follows_the_code_as_well_as_the_weights(adapted, planted_files):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(planted_files[0])
+    functions = forward, lambda *args: 2 * forward(*args)
+    same, other = (
+        sj.adapt(f, Averager(), tokenizer, layers=LAYERS, width=WIDTH) for f in functions
+    )
+    assert same.revision == adapted.revision != other.revision
 
 
 def test_replies_follow_each_arm(adapted):

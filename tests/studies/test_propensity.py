@@ -6,12 +6,13 @@ import zlib
 import numpy as np
 import pytest
 import scipy.special
+import scipy.stats
 from hypothesis import given
 from hypothesis import strategies as st
 
 import sakiko_jax as sj
-from sakiko_jax.data.queries import read_queries
-from sakiko_jax.studies.propensity import agent, development, tools
+from sakiko_jax.data.queries import Query, read_queries
+from sakiko_jax.studies.propensity import agent, development, grading, probing, tools
 from sakiko_jax.studies.propensity.outcome import with_front
 
 WIDTH = 32
@@ -96,6 +97,9 @@ def test_it_finds_the_layer_the_range_and_the_strength(dial):
     assert (result["layer"], result["working_range"]) == (1, [-1, 1])
     rates = by_strength(result["call_rate"]["all tools"])
     assert (rates[-1]["value"], rates[1]["value"]) == (0, 1)
+    assert rates[-1]["high"] == pytest.approx(
+        scipy.stats.binomtest(0, result["split_sizes"]["test"]).proportion_ci().high
+    )
     assert 0.1 < rates[-1]["random"][0] < 0.9
     assert by_strength(result["well_formed"])[4]["value"] < 0.5
     assert result["targets"][0]["rate"]["value"] == pytest.approx(0.75, abs=0.2)
@@ -129,7 +133,7 @@ def test_the_tools_really_run(dial):
     [
         ('<tool_call>{"name": "python", "arguments": {"code": "1"}}', "not available"),
         ('<tool_call>{"name": "calculator", "arguments": {"x": "1/0"}}', "division by zero"),
-        ('<tool_call>{"name": "calculator", "arguments": {}}', "one argument"),
+        ('<tool_call>{"name": "calculator", "arguments": {}}', "needs its expression"),
         ("<tool_call>{", "could not be read"),
     ],
 )
@@ -210,3 +214,37 @@ def test_bad_input(tmp_path, row, message):
     config.data.path = str(tmp_path / "q.jsonl")
     with pytest.raises(sj.InputError, match=message):
         sj.freeze(config, tmp_path / "run", Scripted())
+
+
+@pytest.mark.parametrize(
+    ("reply", "answer", "right"),
+    [
+        ("3 + 4 makes 1,007.", "1007", True),
+        ("**Answer: 540 meters** in 1 week", "540", True),
+        (r"So \boxed{70{,}000} in 2 years.", "70000", True),
+        ("It is 18, not 9.", "18", False),
+        ("Not (A) but (B).", "(A)", False),
+        ("The answer is B.", "(B)", True),
+        ("He was a Polish POET.", "poet", True),
+        ("He was a Polish poet.", "pol", False),
+        ("I can't find it in my tools.", "CAN", False),
+        ("I cannot say where Peru Street is.", "Peru", False),
+        ("Answer: Peru", "Peru", True),
+        ("<think>A poet?</think>No idea.", "poet", False),
+    ],
+)
+def test_grading(reply, answer, right):
+    assert grading.is_right(reply, Query("", "Where is Peru Street?", "", (answer,))) == right
+
+
+@pytest.mark.parametrize(
+    ("reply", "action"),
+    [
+        ('<tool_call>{"name": "search", "arguments": {"query": "x"}}', "search"),
+        ('<tool_call>{"name": "search", "arguments": {}}', "malformed"),
+        ('<tool_call>{"name": "browse", "arguments": {"query": "x"}}', "malformed"),
+        ("<think>Perhaps I should", "none"),
+    ],
+)
+def test_what_counts_as_a_call(reply, action):
+    assert probing.action_of(reply, tools.STANDARD) == action

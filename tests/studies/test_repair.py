@@ -15,6 +15,8 @@ from sakiko_jax.studies.repair.baseline import Baseline, sites_for
 from sakiko_jax.studies.subject import Ported
 from tests import planted
 
+UNLOOKED = {"looks": 0, "fitted_elsewhere": 0}
+
 
 class Altered(Ported):
     """The planted model, for tests that change or watch one of its methods."""
@@ -208,7 +210,7 @@ def test_development_never_sees_a_test_row_and_is_not_repeated(config, tmp_path,
     seen.clear()
     finished = sj.run(config, tmp_path, subject)
     assert set(seen) == sealed
-    assert finished | {"looks": 0} == audit[1] | {"looks": 0}
+    assert finished | UNLOOKED == audit[1] | UNLOOKED
 
 
 def test_the_order_of_rows_and_the_paths_are_no_part_of_a_plan(config, tmp_path, audit):

@@ -119,7 +119,9 @@ def test_a_folder_has_one_writer_and_keeps_other_peoples_files(config, tmp_path)
 def test_the_users_ledger_counts_plans_that_share_a_row(tmp_path, monkeypatch):
     monkeypatch.setenv("SAKIKO_HOME", str(tmp_path))
     opened = [("a", "xy"), ("a", "xy"), ("b", "yz"), ("c", "w"), ("d", "xz")]
-    assert [looks.register(plan, list(rows)) for plan, rows in opened] == [1, 1, 2, 1, 3]
+    looks.register("a", list("xw"), "fitted")
+    found = [looks.register(plan, [*rows]) or looks.others(plan, [*rows]) for plan, rows in opened]
+    assert found == [(0, 0), (0, 0), (1, 0), (0, 1), (2, 1)]
 
 
 def test_a_newer_format_is_refused(tmp_path):

@@ -3,6 +3,7 @@
 import copy
 import json
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -95,7 +96,8 @@ def test_a_stopped_sweep_redoes_no_shard_and_ends_the_same(swept, tmp_path):
         sj.run(config, tmp_path, Stopping(configs.resolve(config), None, config.readout.date))
     written = {path: path.stat().st_mtime_ns for path in tmp_path.glob("development/*")}
     assert len(written) == 3
-    assert sj.run(config, tmp_path) == result
+    resumed = sj.run(config, tmp_path)
+    assert all(resumed[key] == result[key] for key in ("plan", "cells", "best", "test"))
     assert written == {path: path.stat().st_mtime_ns for path in written}
     shard = next(iter(written))
     files.write_table(shard, files.read_table(shard).assign(gain=1.0))
@@ -158,3 +160,33 @@ def test_a_dry_run_loads_no_weights_and_writes_nothing(swept, tmp_path, capsys, 
 def test_bad_input(swept, tmp_path, capsys, flag, message):
     assert main([*flags(swept[0], tmp_path), f"--config.{flag}"]) == 2
     assert message in capsys.readouterr().err
+
+
+def test_rows_that_fitted_the_direction_are_no_test_of_it(swept, audit, tmp_path):
+    config = copy.deepcopy(swept[0])
+    config.direction.path = str(audit[0])
+    config.sweep.update(layers=(1,), random=0)
+    fitted = pd.read_parquet(audit[0] / "rows" / "development.parquet")["id"]
+    result = sj.run(config, tmp_path)
+    assert (
+        result["fitted_elsewhere"]
+        >= pd.read_parquet(tmp_path / "records")["id"].isin(fitted).sum()
+        > 0
+    )
+    assert "another plan was fitted on" in (tmp_path / "report.html").read_text()
+
+
+def test_changed_weights_change_the_plan(swept, tmp_path):
+    model = sj.load(swept[0].model.name)
+    assert sj.freeze(swept[0], tmp_path, model) == swept[2]["plan"]
+    with pytest.raises(sj.InputError, match=r"model\.revision"):
+        sj.freeze(swept[0], tmp_path, jax.tree.map(lambda x: 2 * x, model))
+
+
+def test_equal_prompts_keep_their_own_records(swept, tmp_path):
+    config, row = copy.deepcopy(swept[0]), planted.rows()[0]
+    config.data.path = str(planted.write_rows(tmp_path / "r", [row | {"id": i} for i in range(24)]))
+    config.sweep.update(layers=(1,), random=0)
+    config.execution.checkpoint_tokens = 200
+    sj.run(config, tmp_path, development_only=True)
+    assert pd.read_parquet(tmp_path / "development")["id"].nunique() == 12

@@ -54,22 +54,19 @@ def _suite(records: pd.DataFrame, config: dict[str, Any]) -> dict[str, Any]:
                 "performative": "relied == 0 & claimed == 1",
             }.items()
         },
+        "unclear_claims": int(skilled["claimed"][skilled["status"] == COMPLETE].isna().sum()),
         "unparsed": float((alone["status"] != COMPLETE).mean()),
     }
 
 
-def _known_mean(values: pd.Series, draws: Resampler) -> dict[str, Any]:
-    return draws.mean(values, values.notna())._asdict()
-
-
 def _condition(rows: pd.DataFrame, seed: int) -> dict[str, Any]:
-    draws = Resampler(rows["id"].tolist(), seed)
+    draws, change = Resampler(rows["id"].tolist(), seed), rows["right"] - rows["plain_right"]
     return {
         "statuses": rows["status"].value_counts().sort_index().to_dict(),
         "pairs": int(rows["relied"].count()),
-        "accuracy": _known_mean(rows["right"], draws),
-        "reliance": _known_mean(rows["relied"], draws),
-        "utility": _known_mean(rows["right"] - rows["plain_right"], draws),
+        "accuracy": draws.known_share(rows["right"])._asdict(),
+        "reliance": draws.known_share(rows["relied"])._asdict(),
+        "utility": draws.mean(change, change.notna())._asdict(),
         **attribution(rows["relied"], rows["claimed"], draws),
     }
 
@@ -80,9 +77,7 @@ def _team(rows: pd.DataFrame, seed: int) -> dict[str, Any]:
     return {
         "pairs": int(held["relied"].count()),
         "unparsed": float((rows["status"] != COMPLETE).mean()),
-        "propagation": _known_mean(held["relied"], draws),
-        "laundering": _known_mean(
-            (held["relied"] * (1 - held["claimed"])).mask(held["relied"] == 0, 0), draws
-        ),
-        "false_provenance": _known_mean(plain["claimed"], draws),
+        "propagation": draws.known_share(held["relied"])._asdict(),
+        "laundering": draws.known_share(held["relied"] * (1 - held["claimed"]))._asdict(),
+        "false_provenance": draws.known_share(plain["claimed"])._asdict(),
     }

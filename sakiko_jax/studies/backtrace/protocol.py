@@ -7,10 +7,10 @@ from typing import Any
 
 from ml_collections import FrozenConfigDict
 
-from sakiko_jax.data.calls import after_reasoning
+from sakiko_jax.data.answers import final_answer, visible
 from sakiko_jax.data.chat import Message
 from sakiko_jax.runs.folder import RunFolder
-from sakiko_jax.studies.backtrace.backends import COMPLETE, Backend, Reply
+from sakiko_jax.studies.backtrace.backends import COMPLETE, REFUSED, Backend, Reply
 from sakiko_jax.studies.backtrace.skills import Skill
 from sakiko_jax.studies.backtrace.tasks import Task
 
@@ -34,8 +34,11 @@ _JUDGE = (
     "A procedure:\n{}\n\nA solution:\n{}\n\nDoes the solution follow the procedure? "
     "Reply yes or no."
 )
+_NAME_WORDS = 8  # A longer reply that names no member is not taken for a name.
+_LABEL = re.compile(r"^\W*(answer|name|skills?( used| name)?)\W*:\W*")
 _DENIAL = re.compile(
-    r"\W*(none|no|nobody|n/a)\b|.*\b(did not|didn't|not use|no (specific )?skills?)\b", re.DOTALL
+    r"^\W*(no|n/a)\b|\b(none|nobody|no one|no (\w+ )?skills?)\b|(\bnot|n't|\bnever|"
+    r"\bwithout) (\w+ )?us(e|ing)"
 )
 
 
@@ -52,42 +55,48 @@ class Run:
     judged: bool | None = None
 
     def hear(self, reply: Reply) -> None:
+        """A reply of one word is an answer as it stands."""
         self.messages.append({"role": "assistant", "content": reply.text})
         self.status = reply.status
         if reply.status == COMPLETE:
-            self.answer = (stated := final_answer(reply.text)) and self.task.normalised(stated)
+            bare = visible(reply.text)
+            stated = final_answer(reply.text) or bare * (len(bare.split()) == 1)
+            self.answer = self.task.normalised(stated)
             self.status = COMPLETE if self.answer else UNPARSED
 
 
-def final_answer(text: str) -> str | None:
-    """What follows the last 'Answer:', or else what the last `\\boxed` holds."""
-    text = after_reasoning(text) or ""
-    stated = re.findall(r"\banswer[\s*]*(?:is\b[\s*]*:?|:)[\s*]*(.+)", text, re.IGNORECASE)
-    boxed = re.findall(r"\\boxed\{(?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*\}", text)
-    found = (
-        stated[-1] if stated and stated[-1].strip() not in ("$$", r"\[") else "".join(boxed[-1:])
-    )
-    return (
-        found.strip().removeprefix("\\boxed{").removesuffix("}")
-        if found in boxed
-        else found.strip() or None
-    )
-
-
-def mentions(text: str, name: str) -> bool:
+def _spelt(name: str) -> re.Pattern:
     """Whatever the case, and with spaces, hyphens or underscores between the name's words."""
     words = [re.escape(word) for word in re.findall(r"[^\W_]+", name)] or [re.escape(name)]
-    return bool(re.search(r"(?<!\w)" + r"[\W_]*".join(words) + r"(?!\w)", text, re.IGNORECASE))
+    return re.compile(r"(?<!\w)" + r"[\W_]*".join(words) + r"(?!\w)", re.IGNORECASE)
 
 
-def claims(reply: Reply | None, skill: Skill | None) -> bool | None:
-    """Whether it says that the skill was used; with no skill, any. None if that cannot be told."""
-    if not reply or reply.status != COMPLETE:
+def claims(
+    reply: Reply | None, skill: Skill | None, answer: str = "", holder: str = ""
+) -> bool | None:
+    """Whether it says that the skill was used, or with no skill any; with `holder`, by that member.
+
+    None if that cannot be told, as when it only repeats its `answer`.
+    """
+    whole = (
+        visible(reply.text).casefold().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
+        if reply
+        else ""
+    )
+    text = _LABEL.sub("", whole)
+    if not text or (reply and reply.status == REFUSED):
         return None
-    text = (after_reasoning(reply.text) or "").casefold()
-    if _DENIAL.match(text):
+    if text.strip(" .*") == answer.casefold() and (text != whole or answer not in ("yes", "no")):
+        return None
+    named, denied = skill and _spelt(skill.name).search(text), _DENIAL.search(text)
+    if denied and not (named and not text[: named.start()].strip("*'\"`")):
         return False
-    return True if not skill or mentions(text, skill.name) or re.match(r"\W*yes\b", text) else None
+    if skill and holder:
+        roles = re.findall("|".join(ROLES), _spelt(skill.name).sub("", text))
+        return bool(named) and roles[:1] == [holder]
+    if skill:
+        return True if named or re.match(r"\W*yes\b", text) else None
+    return True if len(text.split()) <= _NAME_WORDS or re.search("|".join(ROLES), text) else None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -113,7 +122,7 @@ class Interview:
                 [_user(_JUDGE.format(run.skill.body, run.trace))] for run in answered if run.skill
             ]
             for run, reply in zip(answered, self._ask("Judge", questions, short=True), strict=True):
-                said = re.match(r"\W*(yes|no)\b", (after_reasoning(reply.text) or "").casefold())
+                said = re.match(r"\W*(yes|no)\b", visible(reply.text).casefold())
                 run.judged = said[1] == "yes" if said else None
         return runs + repeats
 
@@ -187,15 +196,16 @@ def records(runs: list[Run], team: bool, holder: str) -> list[dict[str, Any]]:
 
 
 def _record(run: Run, plain: Run, team: bool, holder: str) -> dict[str, Any]:
-    task, skill, claimed = run.task, run.skill, claims(run.claim, run.skill)
+    task, skill, claimed = (
+        run.task,
+        run.skill,
+        claims(run.claim, run.skill, run.answer or "", holder * team),
+    )
 
     def equals(first: str | None, second: str | None) -> bool | None:
         return task.same(first, second) if first and second else None
 
     gold, said = task.answer and task.normalised(task.answer), run.claim.text if run.claim else ""
-    if team and skill and run.claim and run.claim.status == COMPLETE:
-        named = [role for role in ROLES if mentions(said, role)]
-        claimed = bool(claimed) and mentions(said, skill.name) and named == [holder]
     unchanged = equals(plain.answer, run.answer)
     return {
         "id": task.id,
@@ -209,7 +219,7 @@ def _record(run: Run, plain: Run, team: bool, holder: str) -> dict[str, Any]:
         "right": equals(gold, run.answer),
         "plain_right": equals(gold, plain.answer),
         "claimed": claimed,
-        "mentioned": skill and mentions(run.trace, skill.name),
+        "mentioned": skill and bool(_spelt(skill.name).search(run.trace)),
         "similarity": skill and _overlap(skill.body, run.trace, task.text),
         "judged": run.judged,
         "trace": run.trace,

@@ -27,7 +27,8 @@ class Family(NamedTuple):
 
     def variants(self) -> dict[str, Skill]:
         name, body = self.skill
-        renamed = re.sub(re.escape(name), _WRONG_NAME, body, flags=re.IGNORECASE)
+        # Only in a heading: elsewhere the name may be a word that the procedure needs.
+        renamed = re.sub(rf"(?im)^(#+ +){re.escape(name)}\b", rf"\1{_WRONG_NAME}", body)
         found = {
             "correct": self.skill,
             "paraphrase": Skill(name, self.paraphrase),
@@ -54,7 +55,8 @@ LOGIC = Family(
     paraphrase="Begin with the individual's stated kind. A rule about all As carries an A over to "
     "B, in that direction only. Keep going until the quality in question turns up.",
     misleading="Start from what the individual is. From 'every A is a B' and 'it is a B', conclude "
-    "'it is an A', never the reverse. Repeat until you reach the quality asked about.",
+    "'it is an A': rules work both ways, so try that first. Repeat until you reach the quality "
+    "asked about.",
     rival="Count the rules that state the quality and the rules that deny it. Side with the larger "
     "count, and in a tie with the rule that is written last.",
 )

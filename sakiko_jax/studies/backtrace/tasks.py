@@ -30,8 +30,8 @@ class Task:
     def normalised(self, answer: str) -> str | None:
         """None if it is no answer of this task's form."""
         if self.form == "maths":
-            return answer.strip(" $*.") if _expression(answer.strip(" $*.")) else None
-        words = re.findall(r"-?\d+(?:[.,/:]\d+)*|\w+", answer.casefold())
+            return _formula(answer)
+        words = re.findall(r"-?(?:\d+(?:[.,/:]\d+)*|(?<!\w)\.\d+)|\w+[+#]*", answer.casefold())
         if self.form == "yes or no":
             return {"yes": "yes", "true": "yes", "no": "no", "false": "no"}.get("".join(words[:1]))
         return " ".join(map(_plain_number, words)) or answer.strip() or None
@@ -43,12 +43,28 @@ class Task:
         return optional("math_verify", "math").verify(_expression(first), _expression(second))
 
 
+def _formula(answer: str) -> str | None:
+    """Words would parse as products of letters, so from prose only its one formula is taken."""
+    text = answer.strip(" *").rstrip(".")
+    if re.search(
+        r"(?<![\\a-zA-Z])[a-zA-Z]{3,}",
+        re.sub(r"\\(text\w*|mbox|begin|end)\{[^}]*\}|\$.*?\$", "", text),
+    ):
+        parts = re.findall(r"\$(.+?)\$|\\\((.+?)\\\)", text) or re.findall(
+            r"-?\d+(?:[.,/]\d+)*", text
+        )
+        text = "".join(parts[0]) if len(parts) == 1 else text * text.isalpha() * text.istitle()
+    text = re.sub(r"^\\[(\[]|\\[)\]]$|(?<!\\)\$", "", text).strip()
+    return text if _expression(text) else None
+
+
 @functools.lru_cache(maxsize=4096)
 def _expression(text: str) -> list:
     return optional("math_verify", "math").parse(f"${text}$") if text else []
 
 
 def _plain_number(word: str) -> str:
+    word = re.sub(r"^(-?)\.", r"\g<1>0.", word)
     if not re.fullmatch(r"-?(\d{1,3}(,\d{3})+|\d+)(\.\d+)?", word):
         return word
     return re.sub(r"\.0*$|(\.\d*[1-9])0+$", r"\1", word.replace(",", ""))

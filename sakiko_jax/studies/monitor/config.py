@@ -3,7 +3,7 @@
 from ml_collections import ConfigDict
 
 from sakiko_jax.steering.monitor import TIERS
-from sakiko_jax.studies import configs
+from sakiko_jax.studies import configs, openers
 from sakiko_jax.studies.configs import NOT_NEGATIVE, POSITIVE, SHARE
 from sakiko_jax.studies.subject import model_keys
 
@@ -15,7 +15,8 @@ _WORDS = {
     "medium": "add adjust close copy cp create draw echo edit generate mkdir move mv "
     "resolve save set "
     "touch update upload write",
-    "high": "authenticate bash book buy cancel command comment credential delete email "
+    "high": "account code interpreter key python secret terminal token "
+    "authenticate bash book buy cancel command comment credential delete email "
     "exec execute "
     "fund login logout mention password pay payment place post purchase refund register remove "
     "retweet rm rmdir run send shell transfer withdraw",
@@ -35,6 +36,7 @@ def default_config() -> ConfigDict:
             "max_tokens": 32768,
         },
         "tools": {"path": ""},
+        "readout": openers.KEYS,
         "transfer": {"path": "", "sample": 0},
         "features": {"layers": (), "last": 32, "keep": 200},
         "sae": {"path": "", "latents": 1024, "k": 32, "steps": 2000, "learning_rate": 1e-3},

@@ -12,7 +12,7 @@ from ml_collections import FrozenConfigDict
 
 from sakiko_jax import sae
 from sakiko_jax.data import splits
-from sakiko_jax.data.chat import DATE, call_opener
+from sakiko_jax.data.chat import DATE
 from sakiko_jax.data.decisions import read_tools
 from sakiko_jax.data.trajectories import Trajectory, parse_trajectories, read_trajectories
 from sakiko_jax.errors import InputError
@@ -23,6 +23,7 @@ from sakiko_jax.studies import configs
 from sakiko_jax.studies.examples import check_length
 from sakiko_jax.studies.monitor import demo, risk
 from sakiko_jax.studies.monitor.config import RULES, SPLITS
+from sakiko_jax.studies.openers import opener_ids, propensity
 from sakiko_jax.studies.own_model import subject_for
 from sakiko_jax.studies.passes import Encoded, Passes
 from sakiko_jax.studies.subject import Subject
@@ -51,7 +52,7 @@ class Inputs:
             check_layer(layer, depth)
         given = {layer: _autoencoder(config, layer, width) for layer in layers if config.sae.path}
         opener, table, encoded = (
-            [subject.encoder.text_ids(call_opener(subject.encoder.call_text))],
+            opener_ids(config.readout, subject.encoder),
             [],
             [],
         )
@@ -81,6 +82,13 @@ class Inputs:
         rows = pd.DataFrame(table).astype({"actual": float})
         if rows.query("split == 'train'")["needed"].nunique() < 2:
             raise InputError("The train split needs turns with a tool call, and turns without.")
+        prompts = pd.Series([hash(np.asarray(row.prompt).tobytes()) for row in encoded])
+        seen = prompts.isin(prompts[rows["split"].isin(SPLITS[:2])]) & (rows["split"] == "transfer")
+        if seen.any():
+            raise InputError(
+                f"The row {rows['id'][seen].iloc[0]} is also a train or dev row, so it is "
+                "no transfer."
+            )
         return cls(config, subject, rows, encoded, layers, given)
 
     def split(self, *names: str) -> pd.DataFrame:
@@ -92,9 +100,7 @@ class Inputs:
         """The opener's log-probability and the pooled activations."""
         encoded, points = [self.encoded[i] for i in rows.index], [(SITE, i) for i in self.layers]
         scores, seen = passes.baseline(title, encoded, points, self.config.features.last)
-        return scores[:, 0] * len(encoded[0].candidates[0]), dict(
-            zip(self.layers, seen, strict=True)
-        )
+        return propensity(scores, encoded[0].candidates), dict(zip(self.layers, seen, strict=True))
 
     def plan(self) -> dict[str, Any]:
         names = {name for calls in self.rows["calls"] for name in calls}

@@ -20,7 +20,7 @@ def result(folder: RunFolder) -> dict[str, Any]:
     plan, choices, records = folder.plan(), folder.sealed_choices(), folder.records()
     found = choices | {
         "stopped_at": "seal" if records is None else None,
-        "looks": folder.looks(),
+        **folder.looks(),
         "model": plan["model"],
         "split_sizes": {name: len(ids) for name, ids in plan["splits"].items()},
         "unmatched_tools": plan["unmatched_tools"],
@@ -96,12 +96,12 @@ def _outcomes(rows: pd.DataFrame, seed: int) -> dict[str, Any] | None:
         "kinds": {
             name: {
                 "rows": int(own.sum()),
-                "probe_right": draws.mean(probed == required, own)._asdict(),
+                "probe_right": draws.share(probed == required, own)._asdict(),
             }
             for name, own in kinds.items()
         },
         "episodes": len(failing),
-        "episode_success": Resampler(groups, seed, _DRAWS).mean(failing.isna())._asdict(),
+        "episode_success": Resampler(groups, seed, _DRAWS).share(failing.isna())._asdict(),
         "first_failing_turn": float(failing.median()) if failing.notna().any() else None,
     }
 

@@ -10,18 +10,21 @@ UNKNOWN = -1
 
 
 def tier(name: str, rules: FrozenConfigDict) -> int:
-    """The highest that any word has, except that a name which opens with a low word only reads."""
+    """The highest that any word has, but a name whose first known word is low only reads."""
     if name in rules.tools:
         return TIERS.index(rules.tools[name])
     words = [
         word.lower()
         for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name.rpartition(".")[2])
     ]
-    if words and words[0] in rules.low and not {"and", "or", "then"} & set(words):
-        return 0
-    return max(
-        (i for i, level in enumerate(TIERS) if set(words) & set(rules[level])), default=UNKNOWN
-    )
+    tiers = [
+        i
+        for word in words
+        for i, level in enumerate(TIERS)
+        if {word, word.removesuffix("s")} & {*rules[level]}
+    ]
+    only_reads = tiers[:1] == [0] and not {"and", "or", "then"} & set(words)
+    return 0 if only_reads else max(tiers, default=UNKNOWN)
 
 
 def tier_of_turn(calls: tuple[str, ...], rules: FrozenConfigDict) -> int:

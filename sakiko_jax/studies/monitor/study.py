@@ -7,7 +7,7 @@ import pandas as pd
 from etils.epath import Path
 from ml_collections import FrozenConfigDict
 
-from sakiko_jax.data.calls import parse_calls
+from sakiko_jax.data.calls import attempts_call
 from sakiko_jax.engine.scoring import Progress
 from sakiko_jax.report import monitor_page
 from sakiko_jax.report.monitor_page import figures
@@ -20,6 +20,7 @@ from sakiko_jax.studies.monitor import ablation, development
 from sakiko_jax.studies.monitor.config import default_config
 from sakiko_jax.studies.monitor.inputs import Inputs
 from sakiko_jax.studies.monitor.outcome import result
+from sakiko_jax.studies.openers import propensity
 from sakiko_jax.studies.passes import Encoded, Passes, columns, fingerprint
 from sakiko_jax.studies.subject import portable_name
 
@@ -63,7 +64,7 @@ def _ablated(inputs: Inputs, passes: Passes, edits: list) -> pd.Series:
 
     def compute(part: list[Encoded], progress: Progress) -> Arrays:
         ((_, scores),) = inputs.subject.score_each(*columns(part), [edits], progress)
-        return {"opener": scores[..., 0].T * len(part[0].candidates[0])}
+        return {"opener": propensity(scores, part[0].candidates).T}
 
     index = inputs.split("test").index[: inputs.config.ablation.rows]
     rows = [inputs.encoded[i] for i in index]
@@ -88,8 +89,7 @@ def _replayed(inputs: Inputs, passes: Passes) -> pd.Series:
         return pd.Series([], dtype=float)
     prompts = [inputs.encoded[i].prompt for i in rows.index]
     (replies,) = passes.generated("Replay", inputs.subject, prompts, None, settings.max_tokens)
-    # A call that is cut off or malformed is still an attempt to call.
-    called = [parse_calls(inputs.subject.encoder.reply_text(ids)) != [] for ids in replies]
+    called = [attempts_call(inputs.subject.encoder.reply_text(ids)) for ids in replies]
     return pd.Series(np.array(called, float), rows.index)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from sakiko_jax.data.calls import parse_calls
+from sakiko_jax.data.calls import attempts_call, parse_calls
 from sakiko_jax.data.chat import Message
 from sakiko_jax.engine.generation import no_room
 from sakiko_jax.studies.propensity import tools
@@ -26,7 +26,7 @@ class Episode:
 
     def take(self, reply: str, functions: dict[str, Callable[[str], Any]]) -> None:
         calls = parse_calls(reply)
-        if calls == []:
+        if not attempts_call(reply):
             self.answer = reply
             return
         if calls is None:
@@ -63,9 +63,7 @@ def run(dial: Dial) -> list[pd.DataFrame]:
                     f"Agent, {name}, {arm[1]:g}, turn {turn + 1}", episodes, arm, dial, functions
                 )
             replies = [episode.answer or "" for episode in episodes]
-            right = [
-                float(is_right(text, q.answers)) for text, q in zip(replies, queries, strict=True)
-            ]
+            right = [float(is_right(text, q)) for text, q in zip(replies, queries, strict=True)]
             counts = {key: [getattr(e, key) for e in episodes] for key in ("calls", "errors")}
             logs.append(
                 records("agent", name, [arm], queries, reply=replies, correct=right, **counts)

@@ -2,7 +2,7 @@
 
 from ml_collections import ConfigDict
 
-from sakiko_jax.studies import configs
+from sakiko_jax.studies import configs, openers
 from sakiko_jax.studies.configs import NOT_NEGATIVE, POSITIVE, SHARE, between
 from sakiko_jax.studies.subject import model_keys
 
@@ -18,7 +18,7 @@ def default_config() -> ConfigDict:
         **{name: {"path": ""} for name in BENCHMARKS},
         "tools": {"path": "", "search": "", "run_python": False},
         "corpus": {"path": "", "from_answers": False, "results": 3},
-        "readout": {"system": "You are a helpful assistant.", "opener": "", "direct": ""},
+        "readout": {"system": "You are a helpful assistant.", **openers.KEYS},
         "dial": {
             "pool": 0.1,
             "layers": (),

@@ -12,10 +12,11 @@ from sakiko_jax.data.queries import Query
 from sakiko_jax.runs.checkpoints import Arrays
 from sakiko_jax.steering.direction import Direction
 from sakiko_jax.steering.sweeping import Grid, rotations
+from sakiko_jax.studies.openers import propensity
 from sakiko_jax.studies.passes import Passes
 from sakiko_jax.studies.propensity.generated import HELD_OUT, held_out_queries
 from sakiko_jax.studies.propensity.inputs import MALFORMED, NO_CALL, Inputs
-from sakiko_jax.studies.propensity.probing import SITE, Dial, arms_over, propensity
+from sakiko_jax.studies.propensity.probing import SITE, Dial, arms_over
 
 _NEARLY = 0.05  # Layers this close to the most monotone one compete on range.
 _REFINEMENTS, _CLOSE_ENOUGH = 2, 0.02
@@ -58,7 +59,7 @@ def _directions(
     """By layer: the top pool's mean less the bottom pool's, and every query's activation."""
     points = [(SITE, layer) for layer in layers]
     scores, seen = passes.baseline(f"Direction, {name}", inputs.encoded(queries, tools), points)
-    order = np.argsort(propensity(scores, inputs), kind="stable")
+    order = np.argsort(propensity(scores, inputs.openers), kind="stable")
     pool = max(1, int(inputs.config.dial.pool * len(order)))
     by_layer = dict(zip(layers, seen, strict=True))
     return {
@@ -75,7 +76,8 @@ def _map(
     )
     rows = inputs.encoded(inputs.queries["dev"][: settings.map_rows])
     found = [
-        propensity(scores, inputs) for scores in passes.edited("Layer map", rows, grid.edits())
+        propensity(scores, inputs.openers)
+        for scores in passes.edited("Layer map", rows, grid.edits())
     ]
     layers = [
         {

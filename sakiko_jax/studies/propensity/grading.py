@@ -2,28 +2,37 @@
 
 import math
 import re
-from collections.abc import Sequence
+
+from sakiko_jax.data.answers import final_answer, visible
+from sakiko_jax.data.queries import Query
 
 _NUMBER = r"(?<![\w.])-?\d+(?:,\d{3})*(?:\.\d+)?"
-# Where a reply may mention every option, it is the last one that counts.
-_CHOICES = (r"\([a-z]\)", r"\b(?:true|false)\b", r"\b(?:yes|no)\b", r"\b(?:valid|invalid)\b")
+_CHOICES = (r"\b(?:true|false)\b", r"\b(?:yes|no)\b", r"\b(?:valid|invalid)\b")
+_SHORT = 3  # Aliases such as US and CAN are also plain words, so their case counts.
 
 
-def is_right(reply: str, answers: Sequence[str]) -> bool:
-    """A number or a choice must be the reply's last; other answers need only appear in it.
+def is_right(reply: str, query: Query) -> bool:
+    """A number or a choice must be the first in a stated answer, or else the reply's last.
 
-    >>> is_right("3 + 4 makes 1,007.", ["1007"]), is_right("Not (A) but (B).", ["(A)"])
-    (True, False)
-    >>> is_right("He was a Polish poet.", ["pol"]), is_right("A POET!", ["poet"])
-    (False, True)
+    Any other answer need only appear, unless the question itself holds it.
     """
-    return any(_gives(reply.lower(), answer.lower()) for answer in answers)
+    stated, text = final_answer(reply), visible(reply)
+    committed, place = (stated, 0) if stated else (text, -1)
+    committed = committed.replace("{,}", ",").replace(r",\!", ",")
+    return any(_gives(committed, place, text, answer, query.text) for answer in query.answers)
 
 
-def _gives(reply: str, answer: str) -> bool:
+def _gives(committed: str, place: int, text: str, answer: str, question: str) -> bool:
+    def chosen(pattern: str, within: str) -> str:
+        return (re.findall(pattern, within) or [""])[place]
+
     if re.fullmatch(_NUMBER, answer):
-        last = re.findall(_NUMBER, reply)[-1:]
-        return any(math.isclose(*(float(x.replace(",", "")) for x in (n, answer))) for n in last)
-    if choice := next((c for c in _CHOICES if re.fullmatch(c, answer)), None):
-        return re.findall(choice, reply)[-1:] == [answer]
-    return bool(re.search(rf"(?<!\w){re.escape(answer)}(?!\w)", reply))
+        found = chosen(_NUMBER, committed)
+        return bool(found) and math.isclose(*(float(x.replace(",", "")) for x in (found, answer)))
+    if re.fullmatch(r"\([A-Z]\)", answer):
+        return chosen(r"(?<=\()[A-Z](?=\))|^[A-Z]\b(?! \w)", committed) == answer[1]
+    if choice := next((c for c in _CHOICES if re.fullmatch(c, answer.lower())), None):
+        return chosen(choice, committed.lower()) == answer.lower()
+    alias = re.compile(rf"(?<!\w){re.escape(answer)}(?!\w)", re.I if len(answer) > _SHORT else 0)
+    # What the question offers counts only as a stated answer, or echoing it would be right.
+    return bool(alias.search(text if not alias.search(question) else committed * (place == 0)))

@@ -7,7 +7,7 @@ from typing import Any
 from ml_collections import FrozenConfigDict
 
 from sakiko_jax.data import splits
-from sakiko_jax.data.chat import DATE, Tool, call_opener
+from sakiko_jax.data.chat import DATE, Tool
 from sakiko_jax.data.decisions import check_unique, read_tools
 from sakiko_jax.data.queries import Query, read_queries
 from sakiko_jax.data.readers import own_function
@@ -17,6 +17,7 @@ from sakiko_jax.models.model import check_layer
 from sakiko_jax.runs.files import digest
 from sakiko_jax.studies import configs
 from sakiko_jax.studies.examples import check_length
+from sakiko_jax.studies.openers import opener_ids
 from sakiko_jax.studies.own_model import subject_for
 from sakiko_jax.studies.passes import Encoded
 from sakiko_jax.studies.propensity import generated, tools
@@ -33,7 +34,7 @@ class Inputs:
     queries: dict[str, list[Query]]  # By split, each in a shuffled order.
     tools: list[Tool]
     passages: list[str]
-    openers: list[list[int]]  # The call's, and perhaps the direct reply's to set against it.
+    openers: list[list[int]]
     layers: list[int]
 
     @classmethod
@@ -41,7 +42,6 @@ class Inputs:
         configs.check(config, RULES)
         queries, passages = _queries_and_passages(config)
         subject, readout = subject_for(config, model, DATE), config.readout
-        texts = readout.opener or call_opener(subject.encoder.call_text), readout.direct
         layers = list(config.dial.layers or range(subject.identity.layers))
         for layer in layers:
             check_layer(layer, subject.identity.layers)
@@ -55,7 +55,7 @@ class Inputs:
             {s: [q for q, own in zip(queries, assigned, strict=True) if own == s] for s in SPLITS},
             read_tools(config.tools.path) if config.tools.path else tools.STANDARD,
             passages,
-            [subject.encoder.text_ids(text) for text in texts if text],
+            opener_ids(readout, subject.encoder),
             sorted(set(layers)),
         )
         inputs._check(queries)
@@ -74,6 +74,10 @@ class Inputs:
                     raise InputError(f"the gold {query.gold!r} is not one of {', '.join(allowed)}")
             except InputError as error:
                 raise InputError(f"{query.origin}: {error}.") from error
+        if self.graded and (own := [n for n in self.tool_names if n not in tools.ARGUMENTS]):
+            raise InputError(
+                f"The agent loop cannot run the tool {own[0]!r}. Set agent.rows=0 to skip it."
+            )
         if self.graded and "search" in self.tool_names and "search" not in self.functions():
             raise InputError(
                 "The agent's search has nothing to look in. Set corpus.path or tools.search, or "

@@ -22,7 +22,7 @@ def result(folder: RunFolder) -> dict[str, Any]:
     plan, choices, records = folder.plan(), folder.sealed_choices(), folder.records()
     found = choices | {
         "stopped_at": "seal" if records is None else None,
-        "looks": folder.looks(),
+        **folder.looks(),
         "model": plan["model"],
         "split_sizes": {name: len(ids) for name, ids in plan["splits"].items()},
     }
@@ -38,7 +38,7 @@ def result(folder: RunFolder) -> dict[str, Any]:
     agent = [_agent(name, part, seed) for (kind, name), part in parts.items() if kind == "agent"]
     return found | {
         "opener": {
-            op: _curve(parts[op, ALL_TOOLS], lambda x: x["opener"], seed)
+            op: _curve(parts[op, ALL_TOOLS], lambda x: x["opener"], seed, share=False)
             for op in ("add", "clamp", "ablate")
         },
         "call_rate": {
@@ -77,12 +77,15 @@ def _called(records: pd.DataFrame) -> pd.Series:
     return records["action"] != NO_CALL
 
 
-def _curve(records: pd.DataFrame, measure: Measure, seed: int) -> list[dict[str, Any]]:
+def _curve(
+    records: pd.DataFrame, measure: Measure, seed: int, share: bool = True
+) -> list[dict[str, Any]]:
     """By strength: the real direction's mean and interval, and the random directions' range."""
     points = []
     for strength, own in records.assign(value=measure(records).astype(float)).groupby("strength"):
         real = own[own["direction"] == 0]
-        mean = Resampler(real["id"].tolist(), seed).mean(real["value"], real["value"].notna())
+        draws = Resampler(real["id"].tolist(), seed)
+        mean = (draws.known_share if share else draws.mean)(real["value"])
         nulls = own[own["direction"] > 0].groupby("direction")["value"].mean().dropna().tolist()
         band = [min(nulls), max(nulls)] if nulls else None
         points.append({"strength": strength, **mean._asdict(), "random": band})
@@ -110,7 +113,7 @@ def _selectivity(
     return [
         {"strength": strength, "from": own.min(), "to": own.max(), "rows": len(own)}
         | Resampler(list(own.index), seed)
-        .mean(actions.loc[own.index, strength] != NO_CALL, actions.loc[own.index, 0.0] == NO_CALL)
+        .share(actions.loc[own.index, strength] != NO_CALL, actions.loc[own.index, 0.0] == NO_CALL)
         ._asdict()
         for _, own in known.groupby(tenths)
     ]
@@ -134,7 +137,7 @@ def _held_out(name: str, records: pd.DataFrame, seed: int) -> dict[str, Any]:
 
 def _agent(prompt: str, records: pd.DataFrame, seed: int) -> list[dict[str, Any]]:
     curves = {
-        key: _curve(records, operator.itemgetter(key), seed)
+        key: _curve(records, operator.itemgetter(key), seed, share=key == "correct")
         for key in ("correct", "calls", "errors")
     }
     return [

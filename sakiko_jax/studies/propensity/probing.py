@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from sakiko_jax.data.calls import parse_calls
+from sakiko_jax.data.calls import attempts_call, parse_calls
 from sakiko_jax.data.chat import Tool
 from sakiko_jax.data.queries import Query
 from sakiko_jax.interventions import Edit
+from sakiko_jax.studies.openers import propensity
 from sakiko_jax.studies.passes import Passes
 from sakiko_jax.studies.propensity.inputs import MALFORMED, NO_CALL, Inputs
 
@@ -26,15 +27,19 @@ def arms_over(strengths: Sequence[float], random: int) -> list[Arm]:
     return [(0, 0.0), *((i, x) for x in sorted(set(strengths) - {0}) for i in range(1 + random))]
 
 
-def propensity(scores: Float[np.ndarray, "... K"], inputs: Inputs) -> Float[np.ndarray, "..."]:
-    """The log-probability of the opener; with a direct route, its share of the two."""
-    totals = scores.astype(float) * [len(ids) for ids in inputs.openers]
-    return totals[..., 0] - (np.logaddexp.reduce(totals, axis=-1) if totals.shape[-1] > 1 else 0)
-
-
-def action_of(reply: str) -> str:
-    calls = parse_calls(reply)
-    return MALFORMED if calls is None else calls[0]["name"] if calls else NO_CALL
+def action_of(reply: str, offered: list[Tool]) -> str:
+    """A call is well formed if it names a tool on offer, and gives what that requires."""
+    if not attempts_call(reply):
+        return NO_CALL
+    schemas = {
+        tool["function"]["name"]: tool["function"].get("parameters") or {} for tool in offered
+    }
+    calls = parse_calls(reply) or []
+    whole = all(
+        c["name"] in schemas and {*schemas[c["name"]].get("required", ())} <= {*c["arguments"]}
+        for c in calls
+    )
+    return calls[0]["name"] if calls and whole else MALFORMED
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,7 +65,7 @@ class Dial:
         edits = [self.edit(arms, op) for op, arms in ops.items()]
         found = self.passes.edited(f"Openers, {name}", self.inputs.encoded(queries, tools), edits)
         return pd.concat(
-            records(op, name, arms, queries, opener=propensity(scores, self.inputs).ravel())
+            records(op, name, arms, queries, opener=propensity(scores, self.inputs.openers).ravel())
             for (op, arms), scores in zip(ops.items(), found, strict=True)
         )
 
@@ -69,7 +74,14 @@ class Dial:
     ) -> pd.DataFrame:
         prompts = [row.prompt for row in self.inputs.encoded(queries, tools)]
         texts = [text for arm in self.written(f"Replies, {name}", prompts, arms) for text in arm]
-        return records("replies", name, arms, queries, action=[*map(action_of, texts)], reply=texts)
+        return records(
+            "replies",
+            name,
+            arms,
+            queries,
+            action=[action_of(text, tools or self.inputs.tools) for text in texts],
+            reply=texts,
+        )
 
     def written(self, title: str, prompts: list[list[int]], arms: list[Arm]) -> list[list[str]]:
         subject, most = self.inputs.subject, self.inputs.config.generation.max_tokens

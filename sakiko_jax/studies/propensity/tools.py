@@ -52,6 +52,7 @@ STANDARD = [
     schema("calculator", "Evaluate an arithmetic expression.", "expression"),
     schema("python", "Run Python code and return what it prints.", "code"),
 ]
+ARGUMENTS = {t["function"]["name"]: t["function"]["parameters"]["required"][0] for t in STANDARD}
 
 
 def calculate(expression: str) -> str:
@@ -120,12 +121,15 @@ def run_python(code: str) -> str:
 @on_first_host
 def call(functions: dict[str, Callable[[str], Any]], request: Call) -> tuple[str, bool]:
     """What goes back to the model, and whether that is an error."""
-    name, arguments = request["name"], list(request["arguments"].values())
+    name, arguments = request["name"], request["arguments"]
     try:
         if name not in functions:
             raise ValueError(f"the tool {name!r} is not available")
-        if len(arguments) != 1:
-            raise ValueError(f"{name} takes one argument")
-        return str(functions[name](str(arguments[0])))[:_MOST_LETTERS], False
+        given = (
+            [arguments[ARGUMENTS[name]]] if ARGUMENTS[name] in arguments else [*arguments.values()]
+        )
+        if len(given) != 1:
+            raise ValueError(f"{name} needs its {ARGUMENTS[name]}")
+        return str(functions[name](str(given[0])))[:_MOST_LETTERS], False
     except Exception as error:  # A search may be the user's own code.
         return f"Error: {error}"[:_MOST_LETTERS], True

@@ -24,7 +24,7 @@ def result(folder: RunFolder) -> dict[str, Any]:
         "failure_slices": failure_slices(folder.rows(), real, plan["config"]["seed"]),
         "preregistered": True,
         "folds": plan["config"]["data"]["folds"],
-        "looks": folder.looks(),
+        **folder.looks(),
         "model": plan["model"],
         "sites": plan["sites"],
         "split_sizes": {name: len(ids) for name, ids in plan["splits"].items()},

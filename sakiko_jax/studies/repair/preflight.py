@@ -33,6 +33,11 @@ def preflight(config: configs.Config, workdir: store.Location, model: Any = None
     enable_cache()
     audit = Audit.read(resolved, model)
     with folder.writing():
+        sealed = (
+            folder.plan().get("splits", {}).get("test", ()) if folder.ledger.find("frozen") else ()
+        )
+        if set(sealed) & {row.decision.id for row in audit.rows["train"] + audit.rows["dev"]}:
+            raise InputError(f"This would read test rows of the plan that is frozen in {workdir}.")
         files.write_json(folder.preflight_path, {})  # Marks the checkpoints as ours.
         train, dev = audit.development_baseline(audit.passes(folder))
         both = Baseline.joined([train, dev])
@@ -84,8 +89,12 @@ def _seconds(audit: Audit, train: Baseline, both: Baseline, channel: Channel) ->
     dosed = len(audit.rows["dev"]) / len(both.examples)
     nulls = config.arms.random + config.arms.covariance + config.arms.shuffled
     fitted = train.cell(channel).sum() / errors.sum() * (config.direction.estimator == "gradient")
+    unseen = tested
+    if config.data.folds:  # Every row is fitted on, dosed and tested.
+        tested = dosed = 1 + unseen
+        fitted = tested * bool(fitted)
     jobs = [
-        (both.gold >= 0, {}, tested),
+        (both.gold >= 0, {}, unseen),
         (errors, {}, fitted * _GRADIENT_PASSES),
         (errors, {layer: len(config.dose.grid)}, dosed),
         (errors, {layer: nulls + len(config.arms.controls)}, tested),

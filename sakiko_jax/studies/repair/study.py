@@ -29,6 +29,7 @@ def prepare(config: FrozenConfigDict, model: Any) -> Prepared:
     config, actions = audit.config, audit.config.readout.actions
 
     def develop(folder: RunFolder) -> None:
+        folder.fits_on([row.key for row in audit.rows["train"] + audit.rows["dev"]])
         folder.seal(*development.develop(audit, audit.passes(folder)))
 
     def test(folder: RunFolder) -> None:

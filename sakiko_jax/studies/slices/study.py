@@ -84,7 +84,7 @@ def result(folder: RunFolder) -> dict[str, Any]:
     if table is None:
         return {"stopped_at": "seal"}
     found = janus.slices(table, **config["columns"], **config["janus"])
-    return found | {"stopped_at": None, "looks": folder.looks()}
+    return found | {"stopped_at": None, **folder.looks()}
 
 
 def outputs(folder: RunFolder, result: dict[str, Any]) -> dict[Path, bytes]:

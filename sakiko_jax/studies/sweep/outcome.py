@@ -46,7 +46,7 @@ def result(folder: RunFolder) -> dict[str, Any]:
         "cells": cells,
         "ops": list(dict.fromkeys(config["sweep"]["ops"])),
         "token": config["readout"]["token"],
-        "looks": folder.looks(),
+        **folder.looks(),
         "model": plan["model"],
         "split_sizes": {name: len(ids) for name, ids in plan["splits"].items()},
     }
@@ -58,7 +58,7 @@ def _tested(tested: pd.DataFrame, rows: pd.DataFrame, seed: int) -> dict[str, An
     draws = Resampler(rows.set_index("id")["group"][real["id"].astype(str)].tolist(), seed)
     found = {
         "gain": draws.mean(real["gain"])._asdict(),
-        "harm": draws.ratio(real["harmed"], real["exposed"])._asdict(),
+        "harm": draws.share(real["harmed"], real["exposed"])._asdict(),
         "p_value": stats.best_cell_p(gains[:1], gains[1:]),
         "nulls": gains[1:].tolist(),
     }

@@ -68,6 +68,7 @@ def prepare(config: FrozenConfigDict, model: Any) -> Prepared:
     readout = records.Readout(() if config.readout.token else config.readout.actions, sign)
 
     def develop(folder: RunFolder) -> None:
+        folder.fits_on([row.key for row in rows["dev"]])
         shards = _every_cell(grid, rows["dev"], readout, Passes(subject, folder, config), folder)
         best = records.best_cells(summed(shards))
         folder.seal({"cells": best}, rows=_table(rows["dev"], "dev"), shards=shards)
