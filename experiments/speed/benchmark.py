@@ -36,7 +36,11 @@ def ours(args: argparse.Namespace, work: Workload) -> tuple[np.ndarray, dict[str
     from sakiko_jax.engine import cost
     from sakiko_jax.engine.batching import Sizes
 
-    model, batching, compiling = sj.load(args.model, args.dtype), sj.Batching(*args.batching), []
+    model, batching, compiling = (
+        sj.load(args.model, args.dtype),
+        sj.Batching(*args.batching, args.fused),
+        [],
+    )
     rate = cost.matmul_rate(model.dtype)
     jax.monitoring.register_event_duration_secs_listener(
         lambda event, seconds, **_: compiling.append(seconds * ("/compile/" in event))
@@ -128,6 +132,7 @@ def main() -> None:
     parser.add_argument("--peer-rows", type=int, help="by default all")
     parser.add_argument("--repeats", type=int, default=1, help="the fastest counts")
     parser.add_argument("--batching", type=int, nargs=3, default=(0, 0, 0))
+    parser.add_argument("--fused", action="store_true")
     args = parser.parse_args()
     folder = loading.locate(args.model)
     spec, chat = loading.read_architecture(folder)[0], Chat(load_tokenizer(str(folder)))

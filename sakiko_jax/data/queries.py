@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -25,12 +25,13 @@ class Query:
 
 def read_queries(source: str, path: str | os.PathLike) -> list[Query]:
     """`source` is "popqa", "gsm8k", "bbh" or "own"."""
-    rows, reshape = {
+    forms: dict[str, tuple[Callable, Callable]] = {
         "own": (located_lines, dict),
         "gsm8k": (located_lines, _gsm8k),
         "popqa": (_popqa_rows, _popqa),
         "bbh": (_bbh_rows, lambda row: {"query": row["input"], "answer": row["target"]}),
-    }[source]
+    }
+    rows, reshape = forms[source]
 
     def parse(value: Any, number: int, origin: str) -> Query:
         row = {k.strip().lower(): x for k, x in reshape(value).items() if x not in (None, "")}

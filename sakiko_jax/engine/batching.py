@@ -23,11 +23,13 @@ class Batching:
       block: Tokens that go through a matmul together, per arm.
       tree: Tokens in one prefix tree. Rows in different trees share nothing.
       arms: Arms vmapped together.
+      fused: Use cuDNN's fused attention, on the GPUs and layers that can.
     """
 
     block: int = 0
     tree: int = 0
     arms: int = 0
+    fused: bool = False
 
     def __post_init__(self) -> None:
         if min(self.block, self.tree, self.arms) < 0:
@@ -54,7 +56,8 @@ class Sizes:
             weights = weight_bytes(spec, dtype, mesh.shape[MODEL])
             self._room = ((memory or device_memory()) - weights) // 2
         self._has_cudnn = (
-            device.platform == "gpu"
+            batching.fused
+            and device.platform == "gpu"
             and "NVIDIA" in device.device_kind
             and float(device.compute_capability) >= 8
             and dtype != np.float32

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Collection, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from jaxtyping import Int
@@ -123,7 +124,7 @@ class _Slots:
 
         def lay_out(pack: Pack) -> tuple:
             chosen = np.resize(rows[pack] or [0], self.size)
-            last = np.array([pack.prompt_nodes(row)[-1] for row in chosen], np.int32)
+            last: Any = np.array([pack.prompt_nodes(row)[-1] for row in chosen], np.int32)
             seen = pack.listed(pack.tree.seen_by(np.unique(last)), pack.key_chunk)
             indices = sampling.indices[pack.places][chosen]
             seeds = np.column_stack([np.full(self.size, sampling.seed), indices]).astype(np.uint32)

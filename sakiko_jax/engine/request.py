@@ -25,7 +25,8 @@ class Row(NamedTuple):
     edited: Bool[np.ndarray, "edits prompt+1"]  # The last column stands for the whole reply.
 
 
-class Arms(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Arms:
     edits: tuple[Edit, ...]  # Each with a direction [arms, D] and a strength [arms].
     count: int
     has_axis: bool  # Whether the caller's edits had an arm axis.

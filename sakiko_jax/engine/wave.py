@@ -53,7 +53,8 @@ class Wave:
         def stack(*arrays: np.ndarray) -> np.ndarray:
             stacked = np.zeros((len(arrays), *max(a.shape for a in arrays)), arrays[0].dtype)
             for i, array in enumerate(arrays):
-                stacked[i, *map(slice, array.shape)] = array
+                corner: Any = (i, *map(slice, array.shape))
+                stacked[corner] = array
             return stacked
 
         made = [make(pack) for pack in self.packs]

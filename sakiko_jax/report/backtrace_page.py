@@ -24,7 +24,7 @@ def _words(name: str) -> str:
 
 
 def figures(result: Result) -> dict[str, str]:
-    found = {}
+    found: dict[str, str] = {}
     for name, suite in result["suites"].items():
         conditions = suite["conditions"]
         found |= {

@@ -3,7 +3,7 @@
 from typing import Any
 
 from sakiko_jax.report import repair_tables, repair_words
-from sakiko_jax.report.formats import Table, channel_name, clock, number
+from sakiko_jax.report.formats import Table, channel_name, clock, counted, number
 from sakiko_jax.report.terminal import say, tabulate
 
 
@@ -50,7 +50,10 @@ def show_pod(found: dict[str, Any]) -> None:
         "bold",
     )
     say(f"The mesh is {mesh}, and weights take {weights:.1f} GiB. Compiled, not run.")
-    say(f"{found['arms_at_once']} arms at once, on trees of {found['tree_tokens']:,} tokens.")
+    say(
+        f"It takes {counted(found['arms_at_once'], 'arm')} at once, on trees of "
+        f"{found['tree_tokens']:,} tokens."
+    )
     rows = [
         [
             name,

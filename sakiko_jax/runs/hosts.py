@@ -4,13 +4,14 @@ import contextvars
 import functools
 import pickle
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-P, T = ParamSpec("P"), TypeVar("T")
+P = ParamSpec("P")
+T = TypeVar("T")
 
 _alone = contextvars.ContextVar("alone", default=False)
 
@@ -26,7 +27,8 @@ def on_first_host(function: Callable[P, T]) -> Callable[P, T]:
     def shared(*args: P.args, **kwargs: P.kwargs) -> T:
         if jax.process_count() == 1 or _alone.get():
             return function(*args, **kwargs)
-        value = error = None
+        value: Any = None
+        error = None
         if is_first():
             token = _alone.set(True)
             try:

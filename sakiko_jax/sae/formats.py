@@ -74,7 +74,9 @@ def _settings(folder: Path, **allowed: tuple) -> dict[str, Any]:
 
 
 def _gemma_scope(tensors: Tensors, _: Path) -> Autoencoder:
-    parts = {name: tensors.pop(name) for name in ("w_enc", "b_enc", "threshold", "w_dec", "b_dec")}
+    parts: Any = {
+        name: tensors.pop(name) for name in ("w_enc", "b_enc", "threshold", "w_dec", "b_dec")
+    }
     return Autoencoder(np.zeros_like(parts["b_dec"]), **parts)
 
 

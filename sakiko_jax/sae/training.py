@@ -52,7 +52,7 @@ def train(
 
     def stage(start: int, stop: int) -> Arrays:
         state = _steps(
-            structure.unflatten(leaves), data, order, start, stop, learning_rate, k, batch
+            jax.tree.unflatten(structure, leaves), data, order, start, stop, learning_rate, k, batch
         )
         return {str(i): np.asarray(leaf) for i, leaf in enumerate(jax.tree.leaves(state))}
 
@@ -60,7 +60,7 @@ def train(
         stop = min(steps, start + _STAGE)
         stored = remember(stop, functools.partial(stage, start, stop))
         leaves = [stored[str(i)] for i in range(len(leaves))]
-    fitted = jax.device_get(_autoencoder(structure.unflatten(leaves)[0], k))
+    fitted = jax.device_get(_autoencoder(jax.tree.unflatten(structure, leaves)[0], k))
     # Back to the activations' own units, so that nothing about them has to travel with it.
     centre = mean + scale * fitted.b_dec
     return dataclasses.replace(fitted, centre=centre, b_enc=scale * fitted.b_enc, b_dec=centre)

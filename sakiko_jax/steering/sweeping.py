@@ -156,7 +156,7 @@ def sweep(
         direction = Direction({i: np.asarray(v) for i, v in by_layer.items()}, "resid_post")
     direction = dataclasses.replace(direction, site=site or direction.site)
     grid = Grid.of(direction, model.layers, tuple(layers), tuple(ops), strengths, random, seed)
-    axes = {
+    axes: dict[str, Sequence] = {
         "layer": list(grid.vectors),
         "op": list(grid.ops),
         "strength": list(grid.strengths),

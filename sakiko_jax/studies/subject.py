@@ -118,7 +118,14 @@ def model_keys() -> dict[str, Any]:
     """The config sections that every study of a model has."""
     return {
         "model": {"name": DEFAULT_MODEL, "revision": "", "dtype": "auto"},
-        "execution": {"mesh": (), "block": 0, "tree": 0, "arms": 0, "checkpoint_tokens": 0},
+        "execution": {
+            "mesh": (),
+            "block": 0,
+            "tree": 0,
+            "arms": 0,
+            "fused": False,
+            "checkpoint_tokens": 0,
+        },
     }
 
 
@@ -127,7 +134,7 @@ class Ported:
 
     def __init__(self, config: FrozenConfigDict, model: Model | None, date: str) -> None:
         execution, wanted = config.execution, config.model
-        self._batching = Batching(execution.block, execution.tree, execution.arms)
+        self._batching = Batching(execution.block, execution.tree, execution.arms, execution.fused)
         if model:
             name, folder, dtype, spec = model.name, Path(model.folder), model.dtype, model.spec
         else:

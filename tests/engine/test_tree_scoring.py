@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import sakiko_jax as sj
 from sakiko_jax.engine import layer, tree
+from sakiko_jax.engine.batching import Sizes
 from sakiko_jax.engine.scoring import score_and_capture, score_each
 from tests import oracle
 
@@ -170,3 +171,23 @@ def test_float16_overflow_is_an_error(tiny):
     params = jax.tree.map(lambda x: x * 1e5 if x.ndim == 1 else x, model.params)
     with pytest.raises(sj.InputError, match="overflowed in float16"):
         sj.score(dataclasses.replace(model, params=params), PROMPTS, CANDIDATES, **SMALL)
+
+
+def test_the_fused_path_gives_the_same_scores(tiny, monkeypatch):
+    """With no GPU, JAX's plain attention stands in for cuDNN's, behind the same call."""
+    model = sj.load(tiny("mistral")[0].folder, "float16")
+    prompts = [[*range(3, 90)], [*range(3, 40), 5], [7]]
+    rows = prompts, [[[1], [2, 3]]] * 3, sj.Edit("add", "resid_pre", 1, DIRECTIONS, 0.5)
+    expected = sj.score(model, *rows, batching=sj.Batching(16))
+    if jax.default_backend() != "gpu":
+        plain = jax.nn.dot_product_attention
+        monkeypatch.setattr(Sizes, "fused", lambda *_: True)
+        monkeypatch.setattr(
+            jax.nn,
+            "dot_product_attention",
+            lambda *qkv, mask, scale, **_: plain(
+                *(x.astype(float) for x in qkv), mask=mask, scale=scale
+            ),
+        )
+    found = sj.score(model, *rows, batching=sj.Batching(16, fused=True))
+    assert 0 < np.abs(found - expected).max() < 0.05

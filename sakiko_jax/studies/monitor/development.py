@@ -29,7 +29,7 @@ def develop(inputs: Inputs, passes: Passes) -> tuple[dict[str, Any], Arrays, pd.
     autoencoders = inputs.given or {
         i: _trained(i, x[in_train], config, passes) for i, x in seen.items()
     }
-    heads, arrays, tasks = {}, {}, {}
+    heads, tasks, arrays = {}, {}, Arrays()
     for task, (column, count) in TASKS.items():
         labels = rows[column].to_numpy()
         train, dev = in_train & (labels >= 0), ~in_train & (labels >= 0)
@@ -162,7 +162,7 @@ def _explained(
         inputs.subject,
         by_importance(head, table),
     )
-    top = [
+    top: list[dict[str, Any]] = [
         {
             "layer": int(head.features[i, 0]),
             "latent": int(head.features[i, 1]),

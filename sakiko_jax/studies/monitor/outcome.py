@@ -1,5 +1,6 @@
 """The monitor's result, from its plan, seal and records."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -68,14 +69,15 @@ def _scores(
     found["majority"] = assess(labels, np.tile(shares, (len(rows), 1)), draws)
     if task == "need":
         for name in ("raw", "opener"):
-            ours, theirs = tables["sae"][:, 1], tables[name][:, 1]
-            lead = draws.estimate(
-                lambda w, a=ours, b=theirs: (
-                    weighted_auc(w, labels == 1, a) - weighted_auc(w, labels == 1, b)
-                )
-            )  # type: ignore[misc]
-            found[name]["sae_lead"] = lead._asdict()
+            lead = functools.partial(_lead, labels == 1, tables["sae"][:, 1], tables[name][:, 1])
+            found[name]["sae_lead"] = draws.estimate(lead)._asdict()
     return {"rows": len(rows), "classes": np.bincount(labels).tolist(), "probes": found}
+
+
+def _lead(
+    positive: np.ndarray, ours: np.ndarray, theirs: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
+    return weighted_auc(weights, positive, ours) - weighted_auc(weights, positive, theirs)
 
 
 def _outcomes(rows: pd.DataFrame, seed: int) -> dict[str, Any] | None:

@@ -64,7 +64,7 @@ def calculate(expression: str) -> str:
 
     def value(node: ast.AST) -> Any:
         if isinstance(node, ast.Constant) and type(node.value) in (int, float):
-            found = node.value
+            found: Any = node.value
         elif isinstance(node, ast.UnaryOp) and type(node.op) in _OPERATORS:
             found = _OPERATORS[type(node.op)](value(node.operand))
         elif isinstance(node, ast.BinOp) and type(node.op) in _OPERATORS:

@@ -31,11 +31,15 @@ def prepare(audit: Audit) -> Prepared:
         discovered = development.discover(train, dev, config)
         channel = development.to_steer(discovered, config)[0]
         developed: list[dict[str, Any]] = []
-        arrays = {}
+        arrays: dict[str, np.ndarray] = {}
         for k in range(count):
             tuned_on = fold == (k + 1) % count
-            parts = (whole.part(np.flatnonzero(m)) for m in ((fold != k) & ~tuned_on, tuned_on))
-            chosen, found = development.develop_channel(channel, *parts, audit, passes, go_on=True)
+            train, dev = (
+                whole.part(np.flatnonzero(m)) for m in ((fold != k) & ~tuned_on, tuned_on)
+            )
+            chosen, found = development.develop_channel(
+                channel, train, dev, audit, passes, go_on=True
+            )
             arrays |= {f"{k}-{name}": array for name, array in found.items()}
             developed.append(chosen | {"fold": k + 1})
         choices = development.summary(whole, discovered, developed, config) | {"exploratory": True}

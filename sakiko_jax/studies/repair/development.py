@@ -102,7 +102,10 @@ def develop_channel(
 ) -> tuple[dict[str, Any], Arrays]:
     config, sites, given = audit.config, audit.sites, audit.given
     failed: list[str] = []
-    chosen = _support(channel, train, dev, config) | {"steered": False, "failed_gates": failed}
+    chosen: dict[str, Any] = _support(channel, train, dev, config) | {
+        "steered": False,
+        "failed_gates": failed,
+    }
 
     def stops_at(gate: str, passed: bool) -> bool:
         failed.extend([] if passed else [gate])
