@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -60,10 +61,9 @@ def read_queries(source: str, path: str | os.PathLike) -> list[Query]:
 
 
 def _number(value: Any) -> float:
-    try:
-        return float(value)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"'popularity' must be a number, not {value!r}") from error
+    if not re.fullmatch(r"\s*\d+(\.\d*)?\s*", str(value)):
+        raise InputError(f"'popularity' must be a number, 0 or more, not {value!r}")
+    return float(value)
 
 
 def _gsm8k(row: dict[str, Any]) -> dict[str, Any]:

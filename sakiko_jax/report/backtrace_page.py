@@ -71,7 +71,7 @@ def _bars(axes: Axes, conditions: dict[str, Any]) -> None:
         np.array([x[key] for x in shown.values()], float) for key in ("value", "low", "high")
     )
     axes.barh(
-        [*map(_words, shown)],
+        [_words(name) + " (floor)" * (name in _FLOORS) for name in shown],
         np.nan_to_num(value),
         color=[NEUTRAL if name in _FLOORS else ACCENT for name in shown],
     )
@@ -98,7 +98,7 @@ def _reliance(name: str, suite: dict[str, Any]) -> Section:
     ]
     table = Table(["Condition", "Left out", "Accuracy", "Reliance", "Utility"], rows, 2)
     chart = Chart(
-        f"Reliance on {name} tasks. The two floors are grey.",
+        f"Reliance on {name} tasks.",
         functools.partial(_bars, conditions=suite["conditions"]),
     )
     return Section(f"{_words(name)}: reliance", "", [chart], [table], brief=True)

@@ -76,6 +76,7 @@ def _map(result: Result) -> Section:
             )
         axes.axvline(result["layer"], color="black", linestyle=":", label="chosen")
         axes.set(xlabel="Layer")
+        axes.locator_params("x", integer=True)
         charts.legend(axes)
 
     drawn = [

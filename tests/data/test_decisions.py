@@ -87,7 +87,7 @@ SHARES = {"train": 0.55, "dev": 0.3, "test": 0.15}
 
 @given(st.lists(st.tuples(st.text("abc", max_size=3), st.sampled_from("xy")), min_size=1))
 def test_groups_stay_whole_whatever_the_order_of_rows(rows):
-    groups, labels = zip(*rows, strict=True)
+    groups, labels = zip(*rows, *((str(i), "z") for i in range(9)), strict=True)
     assigned = splits.assign(groups, labels, SHARES, 0)
     assert len(set(zip(groups, assigned, strict=True))) == len(set(groups))
     assert splits.assign(groups[::-1], labels[::-1], SHARES, 0) == assigned[::-1]

@@ -154,10 +154,10 @@ def test_each_estimator_and_the_harder_nulls(config, tmp_path, estimator):
 
 def test_decisions_can_be_read_from_generation(config, tmp_path, audit):
     config.readout.update(parser="tests.planted:read_reply", max_tokens=2)
+    config.direction.estimator, config.arms.random = "difference_of_means", 0
     with pytest.raises(sj.InputError, match="must include 'unparsed'"):
         sj.freeze(config, tmp_path)
     config.readout.actions += ("unparsed",)
-    config.direction.estimator, config.arms.random = "difference_of_means", 0
     config.dose.grid = (4.0,)
     result = sj.run(config, tmp_path)
     assert (result["failed"], result["counts"]) == ([], audit[1]["counts"])
