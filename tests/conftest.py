@@ -17,6 +17,7 @@ hypothesis.settings.load_profile("seeded")
 def private_home(tmp_path_factory):
     """Keeps the tests out of the user's ledger and caches."""
     os.environ["SAKIKO_HOME"] = str(tmp_path_factory.mktemp("home"))
+    os.environ.pop("SAKIKO_LEDGER", None)
 
 
 @pytest.fixture(scope="session")
