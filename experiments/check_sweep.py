@@ -125,7 +125,7 @@ def null(_: Path) -> dict:
 def memory(folder: Path) -> dict:
     rng, count = np.random.default_rng(0), 1323
     rows = [Example(Decision(str(i), [], [], "a"), i % 4, Encoded([], [])) for i in range(count)]
-    before, readout = rng.normal(size=(count, 4)), records.Readout("abcd", 1)
+    before, readout = rng.normal(size=(count, 4)), records.Readout(tuple("abcd"), 1)
     shards = [folder / f"{layer}.parquet" for layer in range(28)]
     for layer, path in enumerate(shards):
         arms = [(Cell(layer, "add", float(x)), i) for x in range(9) for i in range(60)]
