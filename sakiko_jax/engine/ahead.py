@@ -78,9 +78,10 @@ def compile_sweep(
     blocks, flags = Blocks(*listed, keys, ids(capacity // size)), ids(capacity, kind=bool)
     work = layer.Work(Nodes(ids(capacity), ids(capacity), ids(capacity), flags), blocks, blocks)
     edited = (Edit("add", "mlp_out", 0, per_arm(spec.width), per_arm()),), (flags,)
+    options = (), False, sizes.keys_dtype, False, False
     programs = {
         f"layer {i}": layer.forward.lower(
-            layout, spec.blocks[i], params["blocks"][i], h, work, *edited, (), False, False, False
+            layout, spec.blocks[i], params["blocks"][i], h, work, *edited, *options
         )
         for i in sorted({spec.blocks.index(block) for block in spec.blocks})
     }

@@ -51,6 +51,8 @@ class Sizes:
         self.largest_block = batching.block or (256 if self._on_cpu else 512)
         self.key_chunk = batching.block or (128 if self._on_cpu else 512)
         self.tree = batching.tree or (8192 if self._on_cpu else 16384)
+        # To touch a few rows of a 16-bit buffer, a CPU widens all of it.
+        self.keys_dtype = np.dtype(np.float32) if self._on_cpu else dtype
         self._room = _CPU_WORKING_BYTES
         if not self._on_cpu:
             weights = weight_bytes(spec, dtype, mesh.shape[MODEL])

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from sakiko_jax.engine import attention
@@ -73,7 +74,7 @@ def _editing(
     return masked_hook(edits, (mask[index] for mask in masks))
 
 
-@kernel(by_arm="h edits", static="spec taps keep fused in_turn")
+@kernel(by_arm="h edits", static="spec taps keep keys_dtype fused in_turn")
 def forward(
     spec: BlockSpec,
     params: dict,
@@ -83,6 +84,7 @@ def forward(
     masks: tuple[Bool[Array, " C"], ...],
     taps: tuple[str, ...],
     keep: bool,
+    keys_dtype: np.dtype,
     fused: bool,
     in_turn: bool,
 ) -> Passed:
@@ -93,7 +95,7 @@ def forward(
     block = Block(spec).bind({"params": params})
 
     def one_arm(h: Stream, edits: tuple[Edit, ...]) -> Passed:
-        keys_values = _keys_values(block, h, work, edits, masks)
+        keys_values = _keys_values(block, h, work, keys_dtype, edits, masks)
 
         def step(b: Array, buffers: tuple) -> tuple:
             index = work.outputs.members[b]
@@ -117,7 +119,7 @@ def forward(
 
 
 def _keys_values(
-    block: Block, h: Stream, work: Work, edits: tuple[Edit, ...] = (), masks: tuple = ()
+    block: Block, h: Stream, work: Work, dtype: np.dtype, edits: tuple = (), masks: tuple = ()
 ) -> KeysValues:
     def step(b: Array, buffers: KeysValues) -> KeysValues:
         index = work.inputs.members[b]
@@ -127,7 +129,6 @@ def _keys_values(
             lambda x, new: x.at[index].set(new.astype(x.dtype), mode="drop"), buffers, fresh
         )
 
-    dtype = block.variables["params"]["q"]["weight"].dtype
     empty = jnp.zeros((len(h), block.spec.kv_heads, block.spec.head_dim), dtype)
     return jax.lax.fori_loop(0, work.inputs.used, step, (empty, empty))
 
@@ -146,7 +147,7 @@ def _backward(
 ) -> tuple[Stream, dict[str, Float[Array, " D"]]]:
     spec = block.spec
     # In float32 whatever the weights' dtype, because their gradients are sums of many parts.
-    keys_values = jax.tree.map(lambda x: x.astype(jnp.float32), _keys_values(block, h, work))
+    keys_values = _keys_values(block, h, work, np.dtype(np.float32))
     sites = HEADS, "attn_out", "mlp_out", "resid_post"
     no_shift = {site: jnp.zeros(spec.width_at(site)) for site in sites}
 

@@ -102,6 +102,7 @@ class Wave:
         options = (
             taps,
             keep,
+            self.sizes.keys_dtype,
             self.sizes.fused(spec),
             self._in_turn and h.shape[1] > self.layout.arms,
         )
