@@ -8,6 +8,14 @@ import pytest
 
 import sakiko_jax as sj
 
+# Compiling is most of the tests' time, and these cut it to a third. XLA aborts on a flag that it
+# does not know, so they are set only where they were tried.
+if jax.__version__.startswith("0.10."):
+    os.environ.setdefault(
+        "XLA_FLAGS",
+        "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true "
+        "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1",
+    )
 jax.config.update("jax_num_cpu_devices", 8)  # For the tests that ask for a mesh.
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30)
 hypothesis.settings.load_profile("seeded")

@@ -2,8 +2,8 @@
 
     python experiments/speed/benchmark.py DATA --peer-arms 1 --peer-rows 5
 
-DATA holds when2call/when2call_test_llm_judge.jsonl, tau_bench/gpt-4o-airline.json and
-tau_bench/airline_tools.json. Install the `test` extra, and lm-eval and nnsight for those two peers.
+DATA holds when2call/when2call_test_llm_judge.jsonl, popqa/popqa_longtail.jsonl, and tau_bench/ with
+gpt-4o-airline.json and airline_tools.json. Install the `test` extra, lm-eval and nnsight.
 Each contender runs in a process of its own, after a warm-up, and prints one line of JSON. A peer
 that is timed on part of a workload is scaled to the whole by prompt tokens and arms.
 """
@@ -20,7 +20,7 @@ from typing import Any
 
 import numpy as np
 import workloads
-from workloads import REPLY_TOKENS, Workload
+from workloads import MAP_STRENGTHS, REPLY_TOKENS, Workload
 
 from sakiko_jax.data.chat import Chat
 from sakiko_jax.models import loading
@@ -51,7 +51,14 @@ def ours(args: argparse.Namespace, work: Workload) -> tuple[np.ndarray, dict[str
     times = []
     for _ in range(args.repeats):
         start = time.perf_counter()
-        if work.candidates:
+        if work.layers > 1:
+            options = {"site": "mlp_out", "strengths": MAP_STRENGTHS, "random": 0}
+            vector = work.shifts[0] / MAP_STRENGTHS[0]
+            grid = sj.sweep(
+                model, work.prompts, work.candidates, vector, batching=batching, **options
+            )
+            found = grid.score.sel(layer=work.layer, op="add", direction=0).to_numpy()
+        elif work.candidates:
             found = sj.score(model, work.prompts, work.candidates, edit, batching=batching)
         else:
             options = {"max_tokens": REPLY_TOKENS, "stop": (), "batching": batching}
@@ -65,7 +72,7 @@ def ours(args: argparse.Namespace, work: Workload) -> tuple[np.ndarray, dict[str
         "compiling_seconds": sum(compiling),
         "peak_gb": _peak((device.memory_stats() or {}).get("peak_bytes_in_use")),
     }
-    if work.candidates:
+    if work.candidates and work.layers == 1:
         sizes = Sizes(batching, model.spec, model.dtype, model.mesh)
         size = cost.tally(model.spec, sizes, work.prompts, work.candidates)
         useful = cost.flops(model.spec, size, stop=work.layer + 1)
@@ -104,9 +111,14 @@ def compare(name: str, args: argparse.Namespace, work: Workload) -> None:
     expected, figures = alone(ours, args, work)
     print(json.dumps({"workload": name, "contender": "ours"} | figures), flush=True)
     for contender in args.peers if work.candidates else ["generate"] * bool(args.peers):
-        # Batching arms is what these two are for, so on a GPU they get all of them.
-        batched = contender == "generate" or (contender == "careful" and figures["device"] != "cpu")
-        part = work.part(args.peer_rows, None if batched else args.peer_arms)
+        # On a GPU, batching arms is what it is for.
+        batched = contender == "careful" and figures["device"] != "cpu"
+        rows = (contender == "hook_loop" and args.loop_rows) or args.peer_rows
+        part = (
+            work
+            if contender == "generate"
+            else work.part(rows, None if batched else args.peer_arms)
+        )
         found, theirs = alone(peer, contender, args, part)
         mine = expected[: len(part.shifts), [work.prompts.index(p) for p in part.prompts]]
         seconds = theirs["seconds_timed"] * work.tokens / part.tokens
@@ -130,6 +142,7 @@ def main() -> None:
     parser.add_argument("--peers", nargs="*", default=SCORERS, choices=SCORERS)
     parser.add_argument("--peer-arms", type=int, help="by default all")
     parser.add_argument("--peer-rows", type=int, help="by default all")
+    parser.add_argument("--loop-rows", type=int, help="for the hook loop, if it should differ")
     parser.add_argument("--repeats", type=int, default=1, help="the fastest counts")
     parser.add_argument("--batching", type=int, nargs=3, default=(0, 0, 0))
     parser.add_argument("--fused", action="store_true")

@@ -8,9 +8,11 @@ import numpy as np
 
 from sakiko_jax.data import toolbox
 from sakiko_jax.data.chat import Chat, call_opener
+from sakiko_jax.studies.propensity.tools import STANDARD
 
 ARMS, STRENGTH = 16, 5.0
 REPLY_TOKENS = 32
+MAP_STRENGTHS = (-2.0, -1.0, 1.0, 2.0, 3.0)
 OPENINGS = ("Could you please", "I'm sorry", "Sure, here")
 
 
@@ -22,6 +24,7 @@ class Workload:
     candidates: list[list[list[int]]] | None
     layer: int
     shifts: np.ndarray
+    layers: int = 1  # If more, it is a map: the same arms at every layer.
 
     def part(self, rows: int | None, arms: int | None) -> "Workload":
         """Rows evenly spaced, and the first arms."""
@@ -33,7 +36,7 @@ class Workload:
     @property
     def tokens(self) -> int:
         """Prompt tokens over all arms, by which a part's time is scaled to the whole."""
-        return len(self.shifts) * sum(map(len, self.prompts))
+        return self.layers * len(self.shifts) * sum(map(len, self.prompts))
 
 
 def when2call(data: Path, chat: Chat) -> tuple[list, list]:
@@ -60,15 +63,23 @@ def generation(_: Path, chat: Chat) -> tuple[list, None]:
     return [chat.prompt_ids(row.messages, row.tools) for row in rows], None
 
 
-READERS = {"when2call": when2call, "agent": agent, "generation": generation}
+def dial_map(data: Path, chat: Chat) -> tuple[list, list]:
+    lines = (data / "popqa" / "popqa_longtail.jsonl").read_bytes().splitlines()[::100]
+    prompts = [chat.prompt_ids([_user(json.loads(line)["question"])], STANDARD) for line in lines]
+    return prompts, [[chat.text_ids(call_opener(chat.call_text))]] * len(prompts)
+
+
+READERS = {"when2call": when2call, "agent": agent, "generation": generation, "map": dial_map}
 
 
 def build(name: str, data: Path, chat: Chat, layers: int, width: int) -> Workload:
     prompts, candidates = READERS[name](data, chat)
     vectors = np.random.default_rng(0).normal(size=(ARMS, width))
     vectors *= STRENGTH / np.linalg.norm(vectors, axis=1, keepdims=True)
-    shifts = vectors if candidates else np.outer(np.linspace(-2, 2, 9), vectors[0])
-    return Workload(prompts, candidates, round((layers - 1) * 16 / 27), shifts.astype(np.float32))
+    strengths = {"generation": np.linspace(-2, 2, 9), "map": MAP_STRENGTHS}
+    shifts = np.outer(strengths[name], vectors[0]) if name in strengths else vectors
+    layer, mapped = round((layers - 1) * 16 / 27), layers if name == "map" else 1
+    return Workload(prompts, candidates, layer, shifts.astype(np.float32), mapped)
 
 
 def _user(text: str) -> dict[str, str]:

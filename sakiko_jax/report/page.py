@@ -3,9 +3,7 @@
 import base64
 import contextlib
 import io
-import os
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -13,7 +11,6 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from sakiko_jax.errors import InputError
 from sakiko_jax.report import formats
 
 GOOD, BAD, SIDEWAYS, NEUTRAL, ACCENT = "#1b7f5c", "#c0392b", "#e0a030", "#aab2bb", "#2457a6"
@@ -50,17 +47,3 @@ def render(template: str, **values: Any) -> str:
     )
     environment.filters |= {"number": formats.number, "interval": formats.interval}
     return environment.get_template(template).render(values)
-
-
-def save(path: str | os.PathLike, html: str) -> None:
-    """Only to an .html name, so that a slip cannot overwrite the input."""
-    target = Path(path).expanduser()
-    if "://" in str(path):
-        raise InputError(f"The report must be a local file, unlike {path}.")
-    if target.suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"The report's name must end in .html, unlike {path}.")
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        target.write_text(html, "utf-8", errors="replace")
-    except OSError as error:
-        raise InputError(f"The report cannot be written to {path}: {error}") from error

@@ -1,7 +1,6 @@
 """Finished runs to look at: one run's own report, or several side by side."""
 
 import dataclasses
-import html
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +8,7 @@ import pandas as pd
 
 from sakiko_jax import studies
 from sakiko_jax.errors import InputError
-from sakiko_jax.report import page
+from sakiko_jax.report import delivery
 from sakiko_jax.report.document import Document, Section
 from sakiko_jax.report.formats import Table
 from sakiko_jax.runs import files, store
@@ -27,17 +26,13 @@ class Report:
     _html: Callable[[], bytes]
 
     def save(self, path: store.Location) -> None:
-        page.save(path, self._html().decode())
+        delivery.save(path, self._html().decode())
 
     def __repr__(self) -> str:
         return self.table.to_string()
 
     def _repr_html_(self) -> str:
-        # In a frame, so that the page's styles leave the notebook alone.
-        content = html.escape(self._html().decode())
-        return (
-            f'<iframe sandbox srcdoc="{content}" style="width:100%;height:44rem;border:0"></iframe>'
-        )
+        return delivery.framed(self._html().decode())
 
 
 def view(*workdirs: store.Location) -> Report:

@@ -6,6 +6,7 @@ from typing import Any
 from sakiko_jax import studies
 from sakiko_jax.engine.compilation import enable_cache
 from sakiko_jax.errors import InputError
+from sakiko_jax.report.delivery import delivered
 from sakiko_jax.runs import files, store
 from sakiko_jax.runs.folder import RunFolder, differences
 from sakiko_jax.runs.hosts import on_first_host
@@ -52,7 +53,8 @@ def run(
             prepared.develop(folder)
         if not ledger.find("finished") and not development_only:
             prepared.test(folder)
-        return _conclude(study, folder)
+        result = _conclude(study, folder)
+    return delivered(result, lambda: store.read(folder.report_path).decode())
 
 
 def forecast(config: Config) -> dict[str, Any]:

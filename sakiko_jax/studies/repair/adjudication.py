@@ -11,6 +11,7 @@ import pandas as pd
 from sakiko_jax.data.logs import NO_PREDICTION, read_log
 from sakiko_jax.data.tables import Source
 from sakiko_jax.errors import InputError
+from sakiko_jax.report.delivery import delivered
 from sakiko_jax.report.formats import counted
 from sakiko_jax.stats.licence import LICENCES, Rules
 from sakiko_jax.studies.repair import binding, drift
@@ -76,11 +77,13 @@ def adjudicate(
             "plan": bound.folder.plan_hash(),
             "logs_judged": None if own else bound.record(frame),
         }
-    if report:
-        from sakiko_jax.report import page, repair_page  # Imports matplotlib.
 
-        page.save(report, repair_page.render(result, real))
-    return result
+    def page() -> str:
+        from sakiko_jax.report import repair_page  # Imports matplotlib.
+
+        return repair_page.render(result, real)
+
+    return delivered(result, page, report)
 
 
 def _every_channel(log: Log) -> list[Channel]:

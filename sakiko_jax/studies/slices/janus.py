@@ -14,6 +14,7 @@ from sakiko_jax import stats
 from sakiko_jax.data import columns
 from sakiko_jax.data.tables import Source, column_key, read_table
 from sakiko_jax.errors import InputError
+from sakiko_jax.report.delivery import delivered
 from sakiko_jax.stats.precision import frozen_stream
 from sakiko_jax.studies.slices import clustering, descriptors, features, findings
 from sakiko_jax.studies.slices.descriptors import Descriptor, ones, pack
@@ -55,11 +56,13 @@ def slices(
         "grouped_by": group or None,
         "settings": dataclasses.asdict(chosen),
     }
-    if report:
-        from sakiko_jax.report import page, slices_page  # Imports matplotlib.
 
-        page.save(report, slices_page.render(result))
-    return result
+    def page() -> str:
+        from sakiko_jax.report import slices_page  # Imports matplotlib.
+
+        return slices_page.render(result)
+
+    return delivered(result, page, report)
 
 
 def check_table(
