@@ -56,7 +56,7 @@ def _parser() -> argparse.ArgumentParser:
     run, preflight, freeze = command(_run), command(_preflight), command(_freeze)
     for sub in (run, preflight, freeze):
         sub.add_argument("config", help="a Python file with get_config(), or a bundled name")
-        sub.add_argument("--workdir", required=True, help="the run folder")
+        sub.add_argument("--workdir", required=sub is not run, help="the run folder")
         sub.epilog = f"Set any config key with {_OVERRIDE}KEY=VALUE, such as {_OVERRIDE}seed=1."
     run.add_argument("--development-only", action="store_true", help="leave the test rows sealed")
     run.add_argument("--dry-run", action="store_true", help="print a sweep's cost, and stop")
@@ -191,6 +191,8 @@ def _run(args: argparse.Namespace) -> int:
     if args.dry_run:
         _print(args, forecast(_config(args)), show_dry_run)
         return 0
+    if not args.workdir:
+        raise InputError("Name the run folder with --workdir DIR.")
     result = run(_config(args), args.workdir, development_only=args.development_only)
     if first:
         _print(args, result, studies.find(result["study"]).show)

@@ -8,7 +8,6 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from sakiko_jax.errors import InputError
 
 __all__ = [
-    "class_mean",
     "covariance_matched",
     "difference_of_means",
     "mean_gradient",
@@ -43,11 +42,6 @@ def principal_component(references: Rows, errors: Rows) -> Float[Array, " D"]:
     pooled = jnp.concatenate([_matrix(references), _matrix(errors)])
     axis = jnp.linalg.svd(pooled - pooled.mean(axis=0), full_matrices=False)[2][0]
     return jnp.where(jnp.sum(axis * difference_of_means(references, errors)) < 0, -axis, axis)
-
-
-def class_mean(members: Rows, everyone: Rows) -> Float[Array, " D"]:
-    """The mean of one class of rows, less the overall mean."""
-    return difference_of_means(members, everyone)
 
 
 def random(key: PRNGKeyArray, count: int, width: int) -> Float[Array, "count width"]:

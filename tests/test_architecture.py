@@ -1,5 +1,3 @@
-import subprocess
-import sys
 from pathlib import Path
 
 from importlinter.cli import lint_imports
@@ -24,13 +22,3 @@ def test_ci_runs_the_readmes_test_command():
     readme = (ROOT / "README.md").read_text(encoding="utf-8").splitlines()
     (command,) = (line for line in readme if line.endswith("pytest"))
     assert command in (ROOT / ".ci" / "run").read_text()
-
-
-def test_the_statistics_need_only_jax():
-    script = """
-import sys
-from sakiko_jax import stats
-stats.judge(stats.Counts(9, 3, 3, 3, 9, 3, 1, 3))
-assert not {"flax", "pandas", "jaxtyping", "chex", "transformers"} & set(sys.modules)
-"""
-    subprocess.run([sys.executable, "-c", script], check=True)

@@ -35,7 +35,7 @@ def test_means_point_from_errors_to_references():
     np.testing.assert_allclose(
         directions.difference_of_means([[3, 4]], [[1, 0], [-1, 0]]), [0.6, 0.8]
     )
-    np.testing.assert_allclose(directions.class_mean([[2, 1]], [[2, 1], [2, 5]]), [0, -1])
+    np.testing.assert_allclose(directions.difference_of_means([[2, 1]], [[2, 1], [2, 5]]), [0, -1])
 
 
 def test_the_principal_component_agrees_with_scikit_learn_and_is_signed():

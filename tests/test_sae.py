@@ -9,6 +9,7 @@ import torch
 
 import sakiko_jax as sj
 from sakiko_jax import sae
+from sakiko_jax.sae.training import train_in_stages
 
 rng = np.random.default_rng(0)
 D, M = 6, 10
@@ -94,11 +95,12 @@ def test_training_recovers_planted_atoms_in_their_own_units_and_resumes():
     atoms = np.linalg.qr(rng.normal(size=(16, 16)))[0][:8]
     x = 100 + 30 * rng.uniform(1, 2, (600, 1)) * atoms[rng.integers(8, size=600)]
     stored, options = {}, {"steps": 1200, "batch": 64, "learning_rate": 0.01}
-    model = sae.train(
-        x, 24, 1, **options, remember=lambda n, compute: stored.setdefault(n, compute())
-    )
+    model = sae.train(x, 24, 1, **options)
+    train_in_stages(lambda n, compute: stored.setdefault(n, compute()), x, 24, 1, **options, seed=0)
     assert np.square(model.decode(model.encode(x)) - x).mean() < 0.05 * x.var(axis=0).mean()
     assert (model.w_dec @ atoms.T).max(axis=0).min() > 0.85
     del stored[1200]
-    again = sae.train(x, 24, 1, **options, remember=lambda n, compute: stored.get(n) or compute())
+    again = train_in_stages(
+        lambda n, compute: stored.get(n) or compute(), x, 24, 1, **options, seed=0
+    )
     np.testing.assert_array_equal(again.w_dec, model.w_dec)

@@ -10,13 +10,15 @@ from typing import Any
 
 import jinja2
 
+from sakiko_jax.data.text import parse_json
 from sakiko_jax.errors import InputError
 from sakiko_jax.models.model import Model
 
 Message = dict[str, Any]
 Tool = dict[str, Any]
 
-DATE = "2026-01-01"
+_DATE = datetime.date(2026, 1, 1)  # For templates that read the clock.
+_ROLES = ("system", "user", "assistant", "tool")
 FALLBACK_TOOLS = (
     "You can call these tools:\n<tools>\n{tools}\n</tools>\nTo call one, reply with\n"
     '<tool_call>\n{{"name": <its name>, "arguments": <a JSON object>}}\n</tool_call>'
@@ -33,15 +35,13 @@ _MARKER = "marker_zq"
 _HELLO = [{"role": "user", "content": "Hello"}]
 
 
-def encode(
-    model: Model, messages: Sequence[Message], tools: Sequence[Tool] = (), *, date: str = DATE
-) -> list[int]:
+def encode(model: Model, messages: Sequence[Message], tools: Sequence[Tool] = ()) -> list[int]:
     """The prompt's token ids, ending where the assistant's reply begins, with thinking off.
 
-    Tools are JSON schemas, bare or in OpenAI's wrapper. A template that reads the clock sees
-    `date`. If the template leaves tools out, they are listed in the system message instead.
+    Messages are OpenAI's. Tools are JSON schemas, bare or in OpenAI's wrapper. If the template
+    leaves tools out, they are listed in the system message instead.
     """
-    return Chat(model.tokenizer, date).prompt_ids(messages, tools)
+    return Chat(model.tokenizer).prompt_ids([*map(chat_message, messages)], tools)
 
 
 def call_opener(call_text: Callable[[str, Any], str]) -> str:
@@ -57,14 +57,49 @@ def as_function_tool(tool: Tool) -> Tool:
     return {"type": "function", "function": {k: v for k, v in function.items() if k != "type"}}
 
 
+def decoded(value: Any, what: str) -> Any:
+    try:
+        return parse_json(value) if isinstance(value, str) else value
+    except ValueError as error:
+        raise InputError(f"{what} is text but not valid JSON ({error})") from error
+
+
+def chat_message(message: Any) -> Message:
+    """An OpenAI chat message in the form that templates take: text content, parsed arguments."""
+    if not isinstance(message, dict):
+        raise InputError("each message must be an object with a role and content")
+    role = str(message.get("role")).strip().lower().replace("developer", "system")
+    if role not in _ROLES:
+        raise InputError(f"a message has the role {role!r}, not one of {', '.join(_ROLES)}")
+    calls = [_call(call) for call in message.get("tool_calls") or ()]
+    content = message.get("content")
+    if isinstance(content, list):
+        if not all(isinstance(p, dict) and isinstance(p.get("text"), str) for p in content):
+            raise InputError("a message has content other than text")
+        content = "\n".join(part["text"] for part in content)
+    if not isinstance(content, str) and not (calls and content is None):
+        raise InputError(f"a {role} message has no text content")
+    kept = {key: message[key] for key in ("name", "tool_call_id") if message.get(key)}
+    return (
+        {"role": role, "content": content or ""} | kept | ({"tool_calls": calls} if calls else {})
+    )
+
+
+def _call(call: Any) -> dict[str, Any]:
+    function = as_function_tool(call)["function"]
+    arguments = decoded(function.get("arguments") or {}, "a tool call's `arguments`")
+    parsed = {"type": "function", "function": {"name": function["name"], "arguments": arguments}}
+    return parsed | ({"id": call["id"]} if "id" in call else {})
+
+
 @dataclasses.dataclass(frozen=True)
 class Chat:
     tokenizer: Any
-    date: str = DATE
 
     def describe(self) -> dict[str, str]:
         """The choices that a plan records."""
         return {
+            "date": _DATE.isoformat(),
             "tools": "template" if self._shows_tools else FALLBACK_TOOLS,
             "calls": "template" if self._shows_calls else FALLBACK_CALL,
             "system": "template" if self._shows_system else "in the first user turn",
@@ -126,7 +161,7 @@ class Chat:
     def _render(
         self, messages: list[Message], tools: Sequence[Tool] = (), reply: bool = True
     ) -> str:
-        day, listed = datetime.date.fromisoformat(self.date), list(tools) or None
+        day, listed = _DATE, list(tools) or None
         clock = {f"%{code}": day.strftime(f"%{code}") for code in "aAbBdFHIjmMpSTyY"}
         try:
             return self.tokenizer.apply_chat_template(

@@ -5,8 +5,8 @@ import os
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
-from sakiko_jax.data.chat import Message, Tool, as_function_tool
-from sakiko_jax.data.text import json_file, located_lines, parse_json
+from sakiko_jax.data.chat import Message, Tool, as_function_tool, chat_message, decoded
+from sakiko_jax.data.text import json_file, located_lines
 from sakiko_jax.errors import InputError
 
 T = TypeVar("T")
@@ -14,7 +14,6 @@ Reshape = Callable[[Any], dict[str, Any]]
 
 MAX_ROWS = 1_000_000
 _FIELDS = ("id", "messages", "tools", "gold", "logged", "candidates", "group", "metadata")
-_ROLES = ("system", "user", "assistant", "tool")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -103,7 +102,7 @@ def parse(value: dict[str, Any], default_id: int, origin: str) -> Decision:
     return Decision(
         id=label(row.get("id", default_id), "id"),
         messages=messages,
-        tools=[as_function_tool(_decoded(t, "a tool")) for t in _typed(row, "tools", list)],
+        tools=[as_function_tool(decoded(t, "a tool")) for t in _typed(row, "tools", list)],
         gold=label(row["gold"], "gold"),
         candidates=candidates,
         group=label(row["group"], "group") if row.get("group", "") != "" else None,
@@ -126,41 +125,6 @@ def label(value: Any, name: str) -> str:
     if not isinstance(value, str | int) or not str(value).strip():
         raise InputError(f"{name!r} must be text or a whole number, not {value!r}")
     return str(value).strip()
-
-
-def _decoded(value: Any, what: str) -> Any:
-    try:
-        return parse_json(value) if isinstance(value, str) else value
-    except ValueError as error:
-        raise InputError(f"{what} is text but not valid JSON ({error})") from error
-
-
-def chat_message(message: Any) -> Message:
-    """An OpenAI chat message in the form that templates take: text content, parsed arguments."""
-    if not isinstance(message, dict):
-        raise InputError("each message must be an object with a role and content")
-    role = str(message.get("role")).strip().lower().replace("developer", "system")
-    if role not in _ROLES:
-        raise InputError(f"a message has the role {role!r}, not one of {', '.join(_ROLES)}")
-    calls = [_call(call) for call in message.get("tool_calls") or ()]
-    content = message.get("content")
-    if isinstance(content, list):
-        if not all(isinstance(p, dict) and isinstance(p.get("text"), str) for p in content):
-            raise InputError("a message has content other than text")
-        content = "\n".join(part["text"] for part in content)
-    if not isinstance(content, str) and not (calls and content is None):
-        raise InputError(f"a {role} message has no text content")
-    kept = {key: message[key] for key in ("name", "tool_call_id") if message.get(key)}
-    return (
-        {"role": role, "content": content or ""} | kept | ({"tool_calls": calls} if calls else {})
-    )
-
-
-def _call(call: Any) -> dict[str, Any]:
-    function = as_function_tool(call)["function"]
-    arguments = _decoded(function.get("arguments") or {}, "a tool call's `arguments`")
-    parsed = {"type": "function", "function": {"name": function["name"], "arguments": arguments}}
-    return parsed | ({"id": call["id"]} if "id" in call else {})
 
 
 def check_unique(decisions: Iterable[Any]) -> None:

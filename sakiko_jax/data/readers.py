@@ -1,7 +1,9 @@
 """From a generated reply to the action that it took."""
 
 import importlib
+import os
 import re
+import sys
 from collections.abc import Callable
 
 from sakiko_jax.data.calls import after_reasoning, parse_calls
@@ -33,6 +35,12 @@ def acebench(reply: str) -> str:
     return found[0] if len(found) == 1 else UNPARSED
 
 
+def actions_of(name: str) -> list[str]:
+    """Those that a reader is known to give."""
+    ours = {"calls": ["tool_call", "no_call"], "acebench": ["tool_call", *_STOCK_PHRASES.values()]}
+    return [*ours.get(name, ()), UNPARSED]
+
+
 def find(name: str) -> Reader:
     """One of ours, or the user's own as "module:function"."""
     if ours := {"calls": calls, "acebench": acebench}.get(name):
@@ -42,10 +50,13 @@ def find(name: str) -> Reader:
 
 def own_function(name: str, key: str) -> Callable[[str], str]:
     module, _, function = name.partition(":")
+    sys.path.insert(0, here := os.getcwd())  # The `sakiko` command leaves it out.
     try:
         theirs = getattr(importlib.import_module(module), function)
     except (ImportError, AttributeError, ValueError) as error:
         raise InputError(f"{key} must be module:function, not {name!r} ({error}).") from error
+    finally:
+        sys.path.remove(here)
     if not callable(theirs):
         raise InputError(f"{key} must name a function, which {name!r} is not.")
     return theirs

@@ -55,11 +55,10 @@ def compile_sweep(
     memory: int,
     arms: int,
     shape: Sequence[int] = (),
-    batching: Batching = Batching(),
 ) -> dict[str, Any]:
     """Each kind of layer and the head, on a full tree and a chunk of arms. Bytes are a chip's."""
     mesh = make_mesh(spec, dtype, shape, devices, memory)
-    layout, sizes = Layout(mesh, has_arms=True), Sizes(batching, spec, dtype, mesh, memory)
+    layout, sizes = Layout(mesh, has_arms=True), Sizes(Batching(), spec, dtype, mesh, memory)
     capacity, params = sizes.capacity(sizes.tree), weight_layout(spec, dtype, mesh)
     chunk = min(sizes.arms(capacity), -(-arms // layout.arms))
     size = sizes.block(capacity, chunk)

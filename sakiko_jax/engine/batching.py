@@ -47,12 +47,10 @@ class Sizes:
         self, batching: Batching, spec: Spec, dtype: np.dtype, mesh: Mesh, memory: int = 0
     ) -> None:
         device, self._batching, self._spec = mesh.devices.flat[0], batching, spec
-        self._on_cpu = device.platform == "cpu"
+        self._on_cpu, self._dtype = device.platform == "cpu", dtype
         self.largest_block = batching.block or (256 if self._on_cpu else 512)
         self.key_chunk = batching.block or (128 if self._on_cpu else 512)
         self.tree = batching.tree or (8192 if self._on_cpu else 16384)
-        # To touch a few rows of a 16-bit buffer, a CPU widens all of it.
-        self.keys_dtype = np.dtype(np.float32) if self._on_cpu else dtype
         self._room = _CPU_WORKING_BYTES
         if not self._on_cpu:
             weights = weight_bytes(spec, dtype, mesh.shape[MODEL])
@@ -65,6 +63,11 @@ class Sizes:
             and dtype != np.float32
             and mesh.shape[MODEL] == 1
         )
+
+    @property
+    def keys_dtype(self) -> np.dtype:
+        """To touch a few rows of a 16-bit buffer, a CPU widens all of it."""
+        return np.dtype(np.float32) if self._on_cpu else self._dtype
 
     def fused(self, block: BlockSpec) -> bool:
         """Whether cuDNN's attention can stand in for ours."""

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 import os
+import re
 import weakref
 from collections.abc import Sequence
 from pathlib import Path
@@ -39,7 +40,7 @@ def load(
       name: Such as "ibm-granite/granite-4.0-350m", or a folder with `config.json`.
       dtype: Of the weights and matmuls: "float32", "bfloat16", "float16" or "auto".
       revision: A hub branch, tag or commit.
-      mesh: How many devices along (arms, data, model). By default all are used.
+      mesh: How many devices along (arms, data, model). By default all accelerators.
     """
     resolved = resolve_dtype(dtype)
     spec, family = read_architecture(locate(name, revision))
@@ -69,8 +70,8 @@ def resolve_dtype(dtype: str) -> np.dtype:
 
 def locate(name: str | os.PathLike, revision: str | None = None, weights: bool = False) -> Path:
     """The model's folder, after fetching its small files and, if asked, its weights."""
-    if Path(name).is_dir():
-        return Path(name)
+    if (folder := Path(name).expanduser()).is_dir():
+        return folder
     patterns = _SMALL_FILES + ["model*.safetensors"] * weights
     try:
         with contextlib.nullcontext() if weights else disable_progress_bars():
@@ -93,7 +94,7 @@ def read_architecture(folder: Path) -> tuple[Spec, Family]:
 
 def revision_of(folder: Path) -> str:
     """What identifies the weights: a hub snapshot's commit, or else a hash of the files."""
-    if folder.parent.name == "snapshots":
+    if folder.parent.name == "snapshots" and re.fullmatch("[0-9a-f]{40}", folder.name):
         return folder.name
     digest = hashlib.sha256()
     for path in [folder / "config.json", *weight_files(folder)]:

@@ -1,13 +1,13 @@
 """Figures that several studies draw."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from sakiko_jax.report.page import ACCENT, NEUTRAL
+from sakiko_jax.report.page import ACCENT, GOOD, NEUTRAL, SIDEWAYS
 
 _MOST_LABELS = 14
 
@@ -50,10 +50,16 @@ def band(axes: Axes, xs: Sequence[float], ranges: Sequence[Sequence[float]]) -> 
         axes.fill_between(xs, low, high, color=NEUTRAL, alpha=0.5, label="random directions")
 
 
-def against_nulls(axes: Axes, real: float, nulls: Sequence[float], label: str) -> None:
-    spread = 0.05 * (max(real, *nulls) - min(real, *nulls)) or 0.05
-    edges = np.linspace(min(real, *nulls) - spread, max(real, *nulls) + spread, 36).tolist()
-    axes.hist(nulls, edges, color=NEUTRAL, label=f"{len(nulls)} random")
+def against_nulls(
+    axes: Axes, real: float, nulls: Mapping[str, Sequence[float]], label: str
+) -> None:
+    """`nulls` is by family."""
+    every = np.concatenate([[real], *nulls.values()])
+    spread = 0.05 * np.ptp(every) or 0.05
+    edges = np.linspace(every.min() - spread, every.max() + spread, 36).tolist()
+    labels = [f"{len(values)} {family}" for family, values in nulls.items()]
+    colours = [NEUTRAL, SIDEWAYS, GOOD][: len(nulls)]
+    axes.hist(list(nulls.values()), edges, stacked=True, color=colours, label=labels)
     axes.axvline(real, color=ACCENT, linewidth=2.5, label="real")
     axes.set(xlabel=label, ylabel="Directions")
     axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))

@@ -13,7 +13,6 @@ from sakiko_jax.report.terminal import say, tabulate
 class Chart(NamedTuple):
     caption: str
     draw: Callable[[Axes], None]
-    height: float = 2.8
 
 
 class Section(NamedTuple):
@@ -35,7 +34,7 @@ class Document(NamedTuple):
     def html(self) -> bytes:
         figures = page.Figures()
         for chart in (chart for section in self.sections for chart in section.charts):
-            with figures.draw(chart.caption, chart.height) as axes:
+            with figures.draw(chart.caption) as axes:
                 chart.draw(axes)
         return page.render("document.html", it=self, figures=figures).encode(errors="replace")
 

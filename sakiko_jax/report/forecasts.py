@@ -33,9 +33,9 @@ def show_preflight(found: dict[str, Any]) -> None:
         "verdict": "to have enough test errors for a verdict",
         "admit": f"to admit a good edit ({assumed}) 80% of the time",
     }
-    for key, goal in goals.items():
-        rows = f"about {needed[key]:,} rows" if needed[key] else "rows of a kind not seen here"
-        say(f"  {goal}, it needs {rows}.")
+    for key, count in needed.items():
+        rows = f"about {count:,} rows" if count else "rows of a kind not seen here"
+        say(f"  {goals[key]}, it needs {rows}.")
     if found["discovered"] and not channel["supported"]:
         say("With too few rows, --config.data.folds=5 gives an exploratory estimate.")
     if found["seconds"]:

@@ -29,9 +29,9 @@ class Figures(dict[str, str]):
     """Images by name, as data URLs."""
 
     @contextlib.contextmanager
-    def draw(self, name: str, height: float = 2.8, width: float = 4.8) -> Iterator[Axes]:
+    def draw(self, name: str) -> Iterator[Axes]:
         with matplotlib.rc_context(_STYLE):
-            figure, svg = Figure((width, height), layout="constrained"), io.BytesIO()
+            figure, svg = Figure((4.8, 2.8), layout="constrained"), io.BytesIO()
             yield figure.subplots()
             figure.savefig(svg, format="svg", metadata={"Date": None})
         self[name] = "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
@@ -45,5 +45,5 @@ def render(template: str, **values: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"number": formats.number, "interval": formats.interval}
+    environment.filters["number"] = formats.number
     return environment.get_template(template).render(values)

@@ -63,16 +63,7 @@ def _null(axes: Axes, result: Result) -> None:
     for arm in result["arms"]:
         if arm["family"]:
             gains[arm["family"]].append(arm["target_gain"])
-    real = result["target_gain"]["value"]
-    everything = [real, 0, *(gain for family in gains.values() for gain in family)]
-    edges = np.linspace(min(everything) - 0.05, max(everything) + 0.05, 36).tolist()
-    labels = [f"{len(values)} {family}" for family, values in gains.items()]
-    colours = [NEUTRAL, SIDEWAYS, GOOD][: len(gains)]
-    axes.hist(list(gains.values()), edges, stacked=True, color=colours, label=labels)
-    axes.axvline(real, color=ACCENT, linewidth=2.5, label="real")
-    axes.set(xlabel="Target gain", ylabel="Null directions")
-    axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
-    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=4)
+    charts.against_nulls(axes, result["target_gain"]["value"], gains, "Target gain")
 
 
 def _dose(axes: Axes, chosen: dict) -> None:
@@ -86,7 +77,7 @@ def _dose(axes: Axes, chosen: dict) -> None:
     axes.set(xscale="log", xlabel="Dose, in units of the activation's norm", ylabel="On dev rows")
     axes.minorticks_off()
     axes.set_xticks(doses, [f"{dose:g}" for dose in doses])
-    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3)
+    charts.legend(axes)
 
 
 def _changed_rows(real: pd.DataFrame) -> dict[str, tuple[int, Table]]:

@@ -110,7 +110,7 @@ def caveats(result: Result) -> list[str]:
         gates = " ".join(_gate_failures(result))
         lines.append(f"Exploratory, so it can never be admitted: it went on past a gate. {gates}")
     elif result["exploratory"] and result["channel_named"]:
-        lines.append("Exploratory, so it can never be admitted: its run failed a development gate.")
+        lines.append("Exploratory, so it can never be admitted: its run was exploratory.")
     elif result["exploratory"]:
         lines.append(
             "Exploratory, so it can never be admitted: no channel was named in advance. Every "

@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from sakiko_jax.report import page, slices_summary
+from sakiko_jax.report import charts, page, slices_summary
 from sakiko_jax.report.page import ACCENT, GOOD, NEUTRAL, SIDEWAYS
 from sakiko_jax.report.slices_summary import Result
 
@@ -30,7 +30,7 @@ def _against_decoys(axes: Axes, result: Result) -> None:
         axes.axvline(result["floor"], color="black", linestyle=":", label="floor")
     scale = "Standardised |lift|" if result["settings"]["lift"] == "standardised" else "|lift|"
     axes.set(xlabel=f"{scale} on discovery", ylabel="Descriptors")
-    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3)
+    charts.legend(axes)
 
 
 def _against_holdout(axes: Axes, result: Result) -> None:
@@ -49,4 +49,4 @@ def _against_holdout(axes: Axes, result: Result) -> None:
     axes.axline((0, 0), slope=1, color=NEUTRAL, linewidth=0.8)
     axes.axhline(0, color=NEUTRAL, linewidth=0.8)
     axes.set(xlabel="Lift on discovery", ylabel="Lift on holdout")
-    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3)
+    charts.legend(axes)

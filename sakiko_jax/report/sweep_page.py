@@ -73,7 +73,10 @@ def _selection(result: Result) -> Section:
     if test:
         shown["On test, at those same cells."] = test["gain"]["value"], test["nulls"]
     drawn = [
-        Chart(caption, functools.partial(charts.against_nulls, real=x, nulls=nulls, label="Gain"))
+        Chart(
+            caption,
+            functools.partial(charts.against_nulls, real=x, nulls={"random": nulls}, label="Gain"),
+        )
         for caption, (x, nulls) in shown.items()
         if nulls
     ]

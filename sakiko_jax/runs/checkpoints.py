@@ -34,6 +34,7 @@ def save(path: epath.Path, arrays: Arrays) -> None:
     with tempfile.TemporaryDirectory() as scratch, _checkpointer() as checkpointer:
         local = Path(scratch) / "state"
         checkpointer.save(local, arrays)
+        (local / "commit_success.txt").write_bytes(b"")  # It would name the scratch folder.
         names = sorted(p.relative_to(local).as_posix() for p in local.rglob("*") if p.is_file())
         for name in names:
             store.write(path / name, (local / name).read_bytes())

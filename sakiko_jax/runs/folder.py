@@ -119,6 +119,12 @@ class RunFolder:
         opened = self.ledger.find("opened") or {}
         return {key: opened.get(key, 0) for key in ("looks", "fitted_elsewhere")}
 
+    def about(self) -> dict[str, Any]:
+        """What the result of every study with splits says of its run."""
+        plan = self.plan()
+        sizes = {name: len(ids) for name, ids in plan["splits"].items()}
+        return self.looks() | {"model": plan["model"], "split_sizes": sizes}
+
     def finish(self, records: pd.DataFrame | None = None, rows: pd.DataFrame | None = None) -> None:
         """Stores the records, and the rows that they speak of. Checkpoints then have no use."""
         self._lock.check()

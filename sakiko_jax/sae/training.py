@@ -28,12 +28,23 @@ def train(
     batch: int = 256,
     learning_rate: float = 1e-3,
     seed: int = 0,
-    remember: Remember = lambda _, compute: compute(),
 ) -> Autoencoder:
-    """Minimises squared error, with decoder rows of unit length.
+    """Minimises squared error, with decoder rows of unit length."""
+    settings = latents, k, steps, batch, learning_rate, seed
+    return train_in_stages(lambda _, compute: compute(), activations, *settings)
 
-    `remember(step, compute)` returns `compute()`, the state after that step, or its stored copy.
-    """
+
+def train_in_stages(
+    remember: Remember,
+    activations: Float[ArrayLike, "rows D"],
+    latents: int,
+    k: int,
+    steps: int,
+    batch: int,
+    learning_rate: float,
+    seed: int,
+) -> Autoencoder:
+    """`remember(step, compute)` gives `compute()`, the state after that step, or a stored copy."""
     x = np.asarray(activations, np.float32)
     if not 0 < k <= latents or min(steps, batch) < 1:
         raise InputError(f"k must be from 1 to the {latents} latents, and steps and batch above 0.")

@@ -5,13 +5,6 @@ your JAX settings alone, and are not for use under `jit`.
 """
 
 from sakiko_jax.stats.binomial import clopper_pearson_upper, mcnemar
-from sakiko_jax.stats.decoys import (
-    Slices,
-    decoy_floor,
-    draw_decoys,
-    false_discovery_proportion,
-    lift,
-)
 from sakiko_jax.stats.destinations import Counts, confusion, count, count_by, transitions
 from sakiko_jax.stats.licence import Rules, judge
 from sakiko_jax.stats.planning import Scenario, power, rows_needed
@@ -22,17 +15,12 @@ __all__ = [
     "Counts",
     "Rules",
     "Scenario",
-    "Slices",
     "best_cell_p",
     "clopper_pearson_upper",
     "confusion",
     "count",
     "count_by",
-    "decoy_floor",
-    "draw_decoys",
-    "false_discovery_proportion",
     "judge",
-    "lift",
     "mcnemar",
     "power",
     "roc_auc",

@@ -44,15 +44,15 @@ def _lift(slices: Slices, standardised: bool) -> Float[Array, "... L"]:
 
 
 @float64()
-def lift_interval(slices: Slices, confidence: float = 0.95) -> Float[np.ndarray, "2 L"]:
-    """Newcombe's interval for a difference of rates, built from each side's Wilson interval."""
-    return np.asarray(_lift_interval(slices, confidence))
+def lift_interval(slices: Slices) -> Float[np.ndarray, "2 L"]:
+    """Newcombe's 95% interval for a difference of rates, built from each side's Wilson interval."""
+    return np.asarray(_lift_interval(slices))
 
 
 @jax.jit
-def _lift_interval(slices: Slices, confidence: float) -> Float[Array, "2 L"]:
+def _lift_interval(slices: Slices) -> Float[Array, "2 L"]:
     m, errors, n, total = (jnp.asarray(x, float) for x in slices)
-    rows, z = jnp.stack([m, n - m]), norm.ppf((1 + confidence) / 2)
+    rows, z = jnp.stack([m, n - m]), norm.ppf(0.975)
     rate = jnp.stack([errors, total - errors]) / rows
     centre = (rate * rows + z**2 / 2) / (rows + z**2)
     half = z * jnp.sqrt(rate * (1 - rate) * rows + z**2 / 4) / (rows + z**2)

@@ -31,6 +31,14 @@ class Estimate(NamedTuple):
     high: float | None
 
 
+def exact_at_ends(share: Estimate, trials: int, confidence: float = 0.95) -> Estimate:
+    """At a share of 0 or 1 all draws are equal, so the open end gets the exact binomial bound."""
+    if share.value not in (0, 1):
+        return share
+    reach = 1 - ((1 - confidence) / 2) ** (1 / trials)
+    return share._replace(high=reach) if share.value == 0 else share._replace(low=1 - reach)
+
+
 class Rates(NamedTuple):
     target_hit: Estimate
     target_gain: Estimate
@@ -56,7 +64,7 @@ class Bootstrap:
 
     def share(self, events: int, trials: int) -> Estimate:
         totals = self.resample(np.array([[1, 1], [0, 1]]), np.array([events, trials - events]))
-        return self.estimate(*totals)
+        return exact_at_ends(self.estimate(*totals), trials, self.confidence)
 
     @float64()
     def estimate(

@@ -63,9 +63,9 @@ class Judgement(NamedTuple):
     strict: Ruling
 
 
-def null_p_value(real: int, nulls: Sequence[int]) -> float | None:
+def null_p_value(real: float, nulls: Sequence[float]) -> float | None:
     """(1 + null arms that did at least as well) / (1 + null arms); None with no null arms."""
-    return (1 + sum(int(n) >= real for n in nulls)) / (1 + len(nulls)) if len(nulls) else None
+    return (1 + sum(bool(n >= real) for n in nulls)) / (1 + len(nulls)) if len(nulls) else None
 
 
 def judge(

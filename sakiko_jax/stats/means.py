@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sakiko_jax.stats.intervals import Estimate
+from sakiko_jax.stats.intervals import Estimate, exact_at_ends
 from sakiko_jax.stats.precision import frozen_stream
 
 if TYPE_CHECKING:
@@ -48,13 +48,9 @@ class Resampler:
         return self.ratio(np.where(where, values, 0), where)
 
     def share(self, events: ArrayLike, trials: ArrayLike = True) -> Estimate:
-        """A ratio from 0 to 1. At either end all draws are equal, so the bound is exact."""
-        found = self.ratio(np.where(trials, events, 0), trials)
-        if found.value not in (0, 1):
-            return found
+        """A ratio from 0 to 1."""
         units = len(np.unique(self._unit[np.broadcast_to(trials, self._unit.shape) > 0]))
-        reach = 1 - 0.025 ** (1 / units)
-        return found._replace(high=reach) if found.value == 0 else found._replace(low=1 - reach)
+        return exact_at_ends(self.ratio(np.where(trials, events, 0), trials), units)
 
     def known_share(self, values: ArrayLike) -> Estimate:
         """Of ones and zeros, among which NaN is unknown."""

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from sakiko_jax.stats.licence import null_p_value
+
 if TYPE_CHECKING:
     from jaxtyping import ArrayLike, Float
 
@@ -20,4 +22,4 @@ def best_cell_p(real: Float[ArrayLike, " cells"], nulls: Float[ArrayLike, "nulls
     0.5
     """
     bests = np.reshape(nulls, (-1, np.size(real))).max(axis=1)
-    return (1 + int(np.sum(bests >= np.max(real)))) / (1 + len(bests))
+    return null_p_value(np.max(real), bests.tolist()) or 1.0

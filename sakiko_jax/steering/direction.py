@@ -70,22 +70,30 @@ class Direction:
             for i, v in sorted(self.vectors.items())
         ]
 
-    def fires(self, model: Model, prompts: Prompts) -> Bool[np.ndarray, " rows"]:
+    def fires(self, model: Any, prompts: Prompts) -> Bool[np.ndarray, " rows"]:
         """Which rows the gate takes, by an unedited pass; with no gate, all."""
         if (gate := self.gate) is None:
             return np.ones(len(prompts), bool)
-        if len(gate.probe.weight) != model.width or gate.vocab not in (0, model.spec.vocab):
+        ported = isinstance(model, Model)
+        other_tokens = ported and gate.vocab not in (0, model.spec.vocab)
+        if len(gate.probe.weight) != model.width or other_tokens:
             raise InputError(
                 f"This gate is for {self.model or 'another model'}: {model.name} has a different "
                 "width or vocabulary."
             )
         candidates = [list(gate.candidates.values())] * len(prompts)
-        scores, seen = scoring.score_and_capture(model, prompts, candidates, [gate.point])
-        on_source = scores.argmax(axis=-1) == list(gate.candidates).index(gate.source)
+        if ported:
+            scores, seen = scoring.score_and_capture(model, prompts, candidates, [gate.point])
+        else:
+            scores = model.score(prompts, candidates, None)
+            seen = model.capture(prompts, [gate.point], 1)
+        on_source = np.argmax(scores, axis=-1) == list(gate.candidates).index(gate.source)
         return on_source & (gate.probe.probability(seen[gate.point]) >= gate.threshold)
 
     def generate(self, model: Model, prompts: Prompts, **options: Any) -> list[list[int]]:
         """Replies, steered on the rows that fire. `options` are `sj.generate`'s for sampling."""
+        if not isinstance(model, Model):
+            raise InputError("This needs a model from `load`. With yours, use `fires` and `edits`.")
         fired = self.fires(model, prompts)
         replies: dict[int, list[int]] = {}
         for mask, edit in ((fired, self.edits()), (~fired, None)):

@@ -23,7 +23,8 @@ def load_direction(path: str | os.PathLike, site: str | None = None) -> Directio
     given = Path(path).expanduser()
     if given.is_dir() and not (given / storage.NAME).exists():
         raise InputError(
-            f"{path} has no {storage.NAME}: only a dial, or an audit that ran its test, has one."
+            f"{path} has no {storage.NAME}: only a dial has one, or an audit that ran its test "
+            "and is no cross-fit."
         )
     file = existing_file(given / storage.NAME if given.is_dir() else given)
     readers = {

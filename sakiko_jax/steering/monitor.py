@@ -12,8 +12,7 @@ import safetensors
 import safetensors.numpy
 from jaxtyping import Float, Int
 
-from sakiko_jax.data.chat import Message, Tool, encode
-from sakiko_jax.data.decisions import chat_message
+from sakiko_jax.data.chat import Message, Tool, as_function_tool, chat_message, encode
 from sakiko_jax.data.text import existing_file
 from sakiko_jax.engine.scoring import capture
 from sakiko_jax.errors import InputError
@@ -83,16 +82,18 @@ class Monitor:
     heads: dict[str, Head]  # "need", and perhaps "risk".
     last: int
     band: float
-    model: Model | None = None
+    model: Any = None  # A `Model`, or an `Auditable`.
 
     def __call__(self, messages: Sequence[Message], tools: Sequence[Tool] = ()) -> Reading:
         if not self.model:
             raise InputError("This monitor has no model. Load it with `load_monitor`.")
-        prompt = encode(self.model, [chat_message(message) for message in messages], tools)
-        found = capture(
-            self.model, [prompt], [(SITE, layer) for layer in self.autoencoders], self.last
-        )
-        chances = self.chances({layer: values for (_, layer), values in found.items()})
+        points = [(SITE, layer) for layer in self.autoencoders]
+        if isinstance(self.model, Model):
+            found = capture(self.model, [encode(self.model, messages, tools)], points, self.last)
+        else:
+            turns, offered = [*map(chat_message, messages)], [*map(as_function_tool, tools)]
+            found = self.model.capture([self.model.encode(turns, offered)], points, self.last)
+        chances = self.chances({layer: np.asarray(values) for (_, layer), values in found.items()})
         p_tool = float(chances["need"][0, 1])
         risk = TIERS[chances["risk"][0].argmax()] if "risk" in chances else None
         return Reading(p_tool, risk, flags(p_tool, risk, self.band))
@@ -153,7 +154,7 @@ def head_from(arrays: Mapping[str, np.ndarray], name: str) -> Head:
     return Head(features, Probe(weight, bias), classes)
 
 
-def load_monitor(path: str | os.PathLike, model: Model | None = None) -> Monitor:
+def load_monitor(path: str | os.PathLike, model: Any = None) -> Monitor:
     """From a monitor's run folder or file. Without `model`, loads the one it was trained on."""
     given = Path(path).expanduser()
     file = existing_file(given / NAME if given.is_dir() else given)

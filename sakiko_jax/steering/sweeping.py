@@ -139,7 +139,7 @@ def sweep(
       site: By default a `Direction`'s own, or else "resid_post".
       layers: By default all that have a vector; a lone vector goes to every layer.
       ops: Some of "add", "clamp" and "ablate". Ablation is the same at every strength.
-      strengths: As in `Edit`.
+      strengths: As in `Edit`, but "add" multiplies them by a `Direction`'s budget.
       random: How many random directions of the same norms to run too.
       seed: Of those.
       batching: Sizes that trade memory for speed.

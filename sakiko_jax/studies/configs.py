@@ -52,7 +52,8 @@ def bundled() -> dict[str, Path]:
 
 def load_config(name: str | os.PathLike) -> ConfigDict:
     """The config in a Python file with `get_config()`, or the bundled one of that name."""
-    path = Path(name) if Path(name).is_file() else bundled().get(str(name))
+    file = Path(name).expanduser()
+    path = file if file.is_file() else bundled().get(str(name))
     if path is None:
         raise InputError(f"{name} is neither a file nor a bundled config ({', '.join(bundled())}).")
     try:

@@ -1,15 +1,12 @@
 """From a config's labelled requests to split, encoded rows. All are checked before a model runs."""
 
-import datetime
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from ml_collections import FrozenConfigDict
 
 from sakiko_jax.data import benchmarks, splits, toolbox
-from sakiko_jax.data.chat import DATE
 from sakiko_jax.data.decisions import Decision, read_decisions
-from sakiko_jax.engine.generation import no_room
 from sakiko_jax.errors import InputError
 from sakiko_jax.runs.files import digest
 from sakiko_jax.studies import candidates, configs
@@ -42,16 +39,8 @@ def keys(shares: tuple[float, ...]) -> dict[str, Any]:
             "candidates": {},
             "call_syntax": "dataset",
             "system": "You are a helpful assistant.",
-            "date": DATE,
         },
     }
-
-
-def _is_date(text: str) -> bool:
-    try:
-        return bool(datetime.date.fromisoformat(text))
-    except ValueError:
-        return False
 
 
 RULES: dict[str, configs.Rule] = {
@@ -60,7 +49,6 @@ RULES: dict[str, configs.Rule] = {
     "data.max_tokens": configs.POSITIVE,
     "readout.actions": (lambda x: len(set(x)) == len(x) != 1, "two or more distinct names"),
     "readout.call_syntax": configs.one_of("dataset", "native"),
-    "readout.date": (_is_date, "a date such as 2026-01-01"),
 }
 
 
@@ -157,7 +145,7 @@ def check_length(name: str, row: Encoded, written: int, most: int, model: Identi
                 f"the row {name!r} has {length:,} tokens and {whose} allows {limit:,}. "
                 "Rows are never cut short"
             )
-    if written and (why := no_room(len(row.prompt), written, model.short_length, model.max_length)):
+    if written and (why := model.no_room(len(row.prompt), written)):
         raise InputError(f"the row {name!r} {why}")
 
 

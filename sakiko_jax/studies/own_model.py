@@ -36,6 +36,8 @@ class Auditable(Protocol):
 
     def decode(self, ids: Sequence[int]) -> str: ...
 
+    def call_text(self, name: str, arguments: Any) -> str: ...
+
     def score(self, prompts: Prompts, candidates: Candidates, edit: Edits) -> ArrayLike:
         """`[rows, K]` with no edit. Edits always have an arm axis: `[arms, rows, K]`."""
 
@@ -49,12 +51,12 @@ class Auditable(Protocol):
         """Greedy replies with no end token, by row; with an edit, by arm and then by row."""
 
 
-_NEEDED = (*Auditable.__annotations__, "encode", "tokenize", "score")
+_NEEDED = (*Auditable.__annotations__, "encode")
 
 
-def subject_for(config: FrozenConfigDict, model: Any, date: str) -> Subject:
+def subject_for(config: FrozenConfigDict, model: Any) -> Subject:
     if model is None or isinstance(model, Model):
-        return Ported(config, model, date)
+        return Ported(config, model)
     return model if isinstance(model, Ported) else Guest(model)
 
 
@@ -69,7 +71,7 @@ class _Encoder:
         return [int(token) for token in self.model.encode(messages, tools)]
 
     def text_ids(self, text: str) -> list[int]:
-        return [int(token) for token in self.model.tokenize(text)]
+        return [int(token) for token in _method(self.model, "tokenize")(text)]
 
     def reply_text(self, ids: Sequence[int]) -> str:
         return _method(self.model, "decode")(ids)
@@ -101,7 +103,10 @@ class Guest:
     ) -> Iterator[tuple[int, Float[np.ndarray, "arms rows K"]]]:
         for i, edit in enumerate(edits):
             shape = len(as_edits(edit)[0].strength), len(prompts), len(candidates[0])
-            yield i, _shaped("score", self._model.score(prompts, candidates, edit), shape)
+            yield (
+                i,
+                _shaped("score", _method(self._model, "score")(prompts, candidates, edit), shape),
+            )
             progress(1 / len(edits))
 
     def score_and_capture(
@@ -113,7 +118,7 @@ class Guest:
         progress: Progress,
     ) -> tuple[Float[np.ndarray, "rows K"], Captures]:
         shape = len(prompts), len(candidates[0])
-        scores = _shaped("score", self._model.score(prompts, candidates, None), shape)
+        scores = _shaped("score", _method(self._model, "score")(prompts, candidates, None), shape)
         captures = self.capture(prompts, points, last) if points else {}
         progress(1)
         return scores, captures

@@ -17,6 +17,7 @@ from sakiko_jax.engine.batching import Batching, Sizes
 from sakiko_jax.engine.kernels import fetch
 from sakiko_jax.engine.request import Candidates, Prompts
 from sakiko_jax.engine.scoring import Captures, Point, Progress
+from sakiko_jax.errors import InputError
 from sakiko_jax.interventions import Edit, Edits
 from sakiko_jax.models import loading
 from sakiko_jax.models.mesh import DATA, MODEL, make_mesh, weight_bytes
@@ -43,6 +44,13 @@ class Identity:
     vocab: int
     short_length: int  # See `Spec`.
     experts: tuple[int, ...]  # How many each layer has.
+
+    def no_room(self, length: int, max_tokens: int) -> str | None:
+        return generation.no_room(length, max_tokens, self.short_length, self.max_length)
+
+    def check_width(self, name: str, width: int) -> None:
+        if width != self.width:
+            raise InputError(f"{name} has width {width}, and the model has width {self.width}.")
 
 
 class Encoder(Protocol):
@@ -132,7 +140,7 @@ def model_keys() -> dict[str, Any]:
 class Ported:
     """A Hugging Face model on our engine. Its weights load when they are first needed."""
 
-    def __init__(self, config: FrozenConfigDict, model: Model | None, date: str) -> None:
+    def __init__(self, config: FrozenConfigDict, model: Model | None) -> None:
         execution, wanted = config.execution, config.model
         self._batching = Batching(execution.block, execution.tree, execution.arms, execution.fused)
         if model:
@@ -148,7 +156,7 @@ class Ported:
         # Late, so that a plan can be frozen on a laptop for a model that needs a pod.
         self._mesh = lambda: model.mesh if model else make_mesh(spec, dtype, execution.mesh)
         # A path is no part of a plan; the revision then holds a hash of the files.
-        shown = LOCAL if Path(name).is_dir() else name
+        shown = LOCAL if Path(name).expanduser().is_dir() else name
         if model and not loading.is_as_loaded(model):
             hashes = [array_digest(fetch(leaf)) for leaf in jax.tree.leaves(model.params)]
             shown, revision = "changed weights", f"sha256:{digest(hashes)}"
@@ -163,7 +171,7 @@ class Ported:
             spec.short_length,
             tuple(b.experts.count if b.experts else 0 for b in spec.blocks),
         )
-        self.encoder = Chat(load_tokenizer(str(folder)), date)
+        self.encoder = Chat(load_tokenizer(str(folder)))
 
     @property
     def wave_tokens(self) -> int:

@@ -1,9 +1,10 @@
 import copy
+import types
 
 import pytest
 import transformers
 
-from sakiko_jax import InputError
+from sakiko_jax import InputError, encode
 from sakiko_jax.data.chat import Chat, call_opener
 
 TOOL = {"name": "météo.get", "description": "Weather", "parameters": {"type": "object"}}
@@ -71,6 +72,16 @@ def test_a_template_that_drops_only_some_tools_is_an_error(smol):
         Chat(tokenizer).prompt_ids(ASK, [TOOL, {"name": "second"}])
 
 
-def test_the_template_sees_the_given_date_and_not_the_clock(smol):
+def test_the_template_sees_a_fixed_date_and_not_the_clock(smol):
     tokenizer = with_template(smol, "{{ strftime_now('%d %B %Y') }}")
-    assert smol.decode(Chat(tokenizer, "1999-03-04").prompt_ids(ASK)) == "04 March 1999"
+    assert smol.decode(Chat(tokenizer).prompt_ids(ASK)) == "01 January 2026"
+
+
+def test_encode_takes_messages_as_openai_logs_them(granite):
+    def turns(role, content, arguments):
+        call = {"function": {"name": "f", "arguments": arguments}}
+        return [{"role": role, "content": content}, {"role": "assistant", "tool_calls": [call]}]
+
+    model = types.SimpleNamespace(tokenizer=granite)
+    logged = turns("developer", [{"type": "text", "text": "Be brief."}], '{"a":1}')
+    assert encode(model, logged) == encode(model, turns("system", "Be brief.", {"a": 1}))

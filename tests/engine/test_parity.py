@@ -3,10 +3,12 @@
 import contextlib
 import itertools
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import sakiko_jax as sj
+from sakiko_jax.engine.batching import Sizes
 from sakiko_jax.interventions import SITES
 from tests import oracle
 
@@ -72,7 +74,10 @@ def test_each_row_has_its_own_gradient_through_a_shared_prefix(tiny, family):
 
 
 @pytest.mark.parametrize(("dtype", "bound"), [("bfloat16", 0.15), ("float16", 0.02)])
-def test_narrow_dtypes_stay_close(tiny, dtype, bound):
+@pytest.mark.parametrize("narrow_keys", [False, True])
+def test_narrow_dtypes_stay_close(tiny, dtype, bound, narrow_keys, monkeypatch):
+    if narrow_keys:  # As on an accelerator.
+        monkeypatch.setattr(Sizes, "keys_dtype", jnp.dtype(dtype))
     model, reference = tiny("qwen3")
     narrow = sj.load(model.folder, dtype)
     assert narrow.dtype == dtype

@@ -10,7 +10,7 @@ import safetensors.numpy
 
 import sakiko_jax as sj
 from sakiko_jax.models.families import describe
-from sakiko_jax.models.loading import revision_of
+from sakiko_jax.models.loading import locate, revision_of
 from tests import oracle, planted
 
 LLAMA = {
@@ -136,3 +136,10 @@ print(sj.score(model, [prompt], [[[2], [3], [4], [5]]]).argmax())
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     )
     assert done.stdout.strip() == "2"
+
+
+def test_a_folder_under_snapshots_or_home_is_still_hashed(tmp_path, monkeypatch):
+    (tmp_path / "snapshots").mkdir()
+    planted.save_model(tmp_path / "snapshots" / "latest")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert revision_of(locate("~/snapshots/latest")).startswith("sha256:")

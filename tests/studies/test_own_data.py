@@ -8,6 +8,7 @@ import pytest
 
 import sakiko_jax as sj
 from sakiko_jax.cli import main
+from sakiko_jax.data import readers
 from sakiko_jax.report.forecasts import show_preflight
 from sakiko_jax.runs.folder import RunFolder
 from sakiko_jax.studies import configs
@@ -51,7 +52,7 @@ def test_a_preflight_reads_no_test_row_and_the_audit_reuses_it(config, tmp_path,
 
     rows = [row | {"logged": row["gold"]} for row in planted.rows()]
     config.data.path = str(planted.write_rows(tmp_path / "r.jsonl", rows))
-    seen, subject = [], Watched(configs.resolve(config), None, config.readout.date)
+    seen, subject = [], Watched(configs.resolve(config), None)
     found = sj.preflight(config, tmp_path, subject)
     sizes = found["split_sizes"]
     assert len(seen) == sizes["train"] + sizes["dev"] == found["logged_rows"]
@@ -111,3 +112,31 @@ def test_a_cross_fit_tests_each_row_once_on_choices_that_never_saw_it(
     assert main(["verify", str(tmp_path)]) == 0
     assert sj.adjudicate(tmp_path)["exploratory"]
     assert json.loads((tmp_path / "result.json").read_text())["folds"] == 4
+
+
+def test_a_preflight_for_a_cross_fit_counts_every_row_as_tested(config, tmp_path):
+    config.data.folds, config.licence.min_gain = 4, 0.1
+    needed = sj.preflight(config, tmp_path)["rows_needed"]
+    assert needed["verdict"] == pytest.approx(30 / (200 / 860), rel=0.1)
+    assert "admit" not in needed
+
+
+def test_a_parser_is_found_in_the_working_folder(tmp_path, monkeypatch):
+    (tmp_path / "beside_the_data.py").write_text("def read(text): return text.upper()")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.path", [])
+    assert readers.find("beside_the_data:read")("a") == "A"
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda: sj.plan(hits=0.7), "Unknown rate hits"),
+        (lambda: sj.plan(channel="a:b"), "give that log"),
+        (lambda: sj.slices(pd.DataFrame(), "wrong", decoy=3), "Unknown setting decoy"),
+        (lambda: sj.slices(pd.DataFrame({"wrong": [1]}), "wrong", ignore="pred"), "'pred'"),
+    ],
+)
+def test_a_slip_is_named(call, cause):
+    with pytest.raises(sj.InputError, match=cause):
+        call()

@@ -13,6 +13,9 @@ from jax.sharding import PartitionSpec as P
 
 import sakiko_jax as sj
 from sakiko_jax.interventions import Edit, apply
+from sakiko_jax.probes import Probe
+from sakiko_jax.sae import Autoencoder
+from sakiko_jax.steering.monitor import Head, Monitor
 from tests import planted
 
 WIDTH, LAYERS = 48, 3
@@ -39,7 +42,7 @@ class Averager(nnx.Module):
             index, mixer = layer
             mean = jnp.cumsum(h, axis=1) / jnp.arange(1, h.shape[1] + 1, dtype=h.dtype)[:, None]
             update = apply(edit, mean @ mixer, "mlp_out", index)
-            return h + update, update
+            return apply(edit, h + update, "resid_post", index), update
 
         return jax.lax.scan(block, h, (jnp.arange(LAYERS), self.mixers[...]))
 
@@ -60,6 +63,18 @@ def test_its_planted_fault_is_admitted(adapted, config, tmp_path):
     assert (result["verdict"], result["model"]["name"]) == ("ADMIT", "own model")
     assert result["counts"]["arrived"] == result["counts"]["channel_errors"] > 40
     assert sj.verify(tmp_path) == []
+    prompts = [adapted.tokenize(f"{topic} w0 w0 GO") for topic in ("hard", "fetch")]
+    assert sj.load_direction(tmp_path).fires(adapted, prompts).tolist() == [True, False]
+
+
+def test_a_monitor_reads_it(adapted):
+    """One latent, the topic `hard`, and a probe that takes it for a call."""
+    axis = np.eye(WIDTH, 1, -list(planted.TOPICS).index("hard"))
+    sae = Autoencoder(np.zeros(WIDTH), axis, np.zeros(1), np.zeros(1), axis.T, np.zeros(WIDTH))
+    head = Head(np.array([[0, 0]]), Probe(np.array([100.0]), np.array(-9.0)), np.arange(2))
+    monitor = Monitor({0: sae}, {"need": head}, last=1, band=0.1, model=adapted)
+    hard, chat = (monitor([{"role": "user", "content": t}]).p_tool for t in ("hard", "chat"))
+    assert hard > 0.99 > 0.01 > chat
 
 
 def test_captures_come_out_of_the_scan(adapted):
@@ -68,8 +83,8 @@ def test_captures_come_out_of_the_scan(adapted):
     found = adapted.capture([prompt], [("mlp_out", 0), ("mlp_out", 2)], last=2)
     for (_, layer), value in found.items():
         np.testing.assert_allclose(value[0], updates[layer, 0, -2:].mean(axis=0), atol=1e-5)
-    with pytest.raises(sj.InputError, match=r"never calls `apply` at .'resid_post', 1"):
-        adapted.capture([prompt], [("resid_post", 1)], last=1)
+    with pytest.raises(sj.InputError, match=r"never calls `apply` at .'resid_pre', 1"):
+        adapted.capture([prompt], [("resid_pre", 1)], last=1)
 
 
 def test_an_edit_that_the_model_would_ignore_is_refused(adapted):
@@ -98,7 +113,7 @@ def test_replies_follow_each_arm(adapted):
 
 
 def test_an_object_that_lacks_members_is_told_which(config, tmp_path):
-    with pytest.raises(sj.InputError, match=r"lacks revision, .*score"):
+    with pytest.raises(sj.InputError, match=r"lacks revision, .*encode"):
         sj.run(config, tmp_path, types.SimpleNamespace(name="mine"))
 
 

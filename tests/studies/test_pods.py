@@ -149,7 +149,7 @@ def test_a_run_in_a_bucket_is_stopped_and_resumed(alone, bucket):
 
     config = configs.resolve(alone[0])
     with pytest.raises(KeyboardInterrupt):
-        sj.run(config, bucket, Preempted(config, None, config.readout.date))
+        sj.run(config, bucket, Preempted(config, None))
     sj.run(config, bucket)
     assert RunFolder(bucket).ledger.find("resumed")
     assert not RunFolder(bucket).checkpoints.exists()

@@ -22,7 +22,7 @@ class Altered(Ported):
     """The planted model, for tests that change or watch one of its methods."""
 
     def __init__(self, config):
-        super().__init__(configs.resolve(config), None, config.readout.date)
+        super().__init__(configs.resolve(config), None)
 
 
 def test_a_planted_fault_is_admitted(audit):

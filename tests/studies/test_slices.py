@@ -127,7 +127,7 @@ def test_frozen_settings_give_the_commands_result(tmp_path, capsys):
     table_of("long").to_parquet(path := tmp_path / "t.parquet")
     assert main(["slices", str(path), "--error", "wrong", "--seed", "3", "--json"]) == 0
     direct = json.loads(capsys.readouterr().out)
-    keys = f"--config.data.path={path}", "--config.columns.error=wrong", "--config.janus.seed=3"
+    keys = f"--config.data.path={path}", "--config.columns.error=wrong", "--config.seed=3"
     assert main(["run", "own_table", "--workdir", str(tmp_path / "run"), *keys]) == 0
     assert "in 1 group" in capsys.readouterr().out
     stored = json.loads((tmp_path / "run" / "result.json").read_text())

@@ -93,7 +93,7 @@ def test_a_stopped_sweep_redoes_no_shard_and_ends_the_same(swept, tmp_path):
 
     done = []
     with pytest.raises(KeyboardInterrupt):
-        sj.run(config, tmp_path, Stopping(configs.resolve(config), None, config.readout.date))
+        sj.run(config, tmp_path, Stopping(configs.resolve(config), None))
     written = {path: path.stat().st_mtime_ns for path in tmp_path.glob("development/*")}
     assert len(written) == 3
     resumed = sj.run(config, tmp_path)

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple, Protocol
 
 from ml_collections import FrozenConfigDict
 
-from sakiko_jax.data.chat import DATE, Message
-from sakiko_jax.engine.generation import no_room
+from sakiko_jax.data.chat import Message
 from sakiko_jax.errors import InputError, optional
 from sakiko_jax.report.progress import progress_bar
 from sakiko_jax.runs import files, store
@@ -52,7 +51,7 @@ def backend_for(config: FrozenConfigDict, model: Any) -> Backend:
 
 class Local:
     def __init__(self, config: FrozenConfigDict, model: Any) -> None:
-        self._config, self._subject = config, subject_for(config, model, DATE)
+        self._config, self._subject = config, subject_for(config, model)
         self.identity = vars(self._subject.identity)
 
     def replies(
@@ -60,11 +59,7 @@ class Local:
     ) -> list[Reply]:
         subject, model = self._subject, self._subject.identity
         prompts = dict(enumerate(subject.encoder.prompt_ids(turns, []) for turns in conversations))
-        fitting = {
-            i: p
-            for i, p in prompts.items()
-            if not no_room(len(p), max_tokens, model.short_length, model.max_length)
-        }
+        fitting = {i: p for i, p in prompts.items() if not model.no_room(len(p), max_tokens)}
         found = dict.fromkeys(prompts, Reply("", CUT_OFF))
         if fitting:
             passes = Passes(subject, folder, self._config)

@@ -11,6 +11,7 @@ from ml_collections import FrozenConfigDict
 from sakiko_jax import probes, sae
 from sakiko_jax.runs import checkpoints
 from sakiko_jax.runs.checkpoints import Arrays
+from sakiko_jax.sae.training import train_in_stages
 from sakiko_jax.steering.monitor import Activations, Head, Monitor, head_arrays, latents, row_chunks
 from sakiko_jax.studies.monitor.inputs import Inputs
 from sakiko_jax.studies.passes import Passes
@@ -77,7 +78,7 @@ def _trained(
         return checkpoints.remembered(passes.folder / f"sae-{layer}-{step}", compute)
 
     options = {key: config.sae[key] for key in ("latents", "k", "steps", "learning_rate")}
-    return sae.train(x, **options, batch=min(256, len(x)), seed=config.seed, remember=remember)
+    return train_in_stages(remember, x, **options, batch=min(256, len(x)), seed=config.seed)
 
 
 def quality(

@@ -12,7 +12,6 @@ from ml_collections import FrozenConfigDict
 
 from sakiko_jax import sae
 from sakiko_jax.data import splits
-from sakiko_jax.data.chat import DATE
 from sakiko_jax.data.decisions import read_tools
 from sakiko_jax.data.trajectories import Trajectory, parse_trajectories, read_trajectories
 from sakiko_jax.errors import InputError
@@ -45,12 +44,12 @@ class Inputs:
     @classmethod
     def read(cls, config: FrozenConfigDict, model: Any) -> "Inputs":
         configs.check(config, RULES)
-        trajectories, subject = _split_trajectories(config), subject_for(config, model, DATE)
-        depth, width = subject.identity.layers, subject.identity.width
+        trajectories, subject = _split_trajectories(config), subject_for(config, model)
+        depth = subject.identity.layers
         layers = sorted(set(config.features.layers or (round(x * (depth - 1)) for x in _DEPTHS)))
         for layer in layers:
             check_layer(layer, depth)
-        given = {layer: _autoencoder(config, layer, width) for layer in layers if config.sae.path}
+        given = {layer: _autoencoder(config, layer, subject) for layer in layers if config.sae.path}
         opener, table, encoded = (
             opener_ids(config.readout, subject.encoder),
             [],
@@ -120,14 +119,11 @@ class Inputs:
         }
 
 
-def _autoencoder(config: FrozenConfigDict, layer: int, width: int) -> sae.Autoencoder:
+def _autoencoder(config: FrozenConfigDict, layer: int, subject: Subject) -> sae.Autoencoder:
     if "{layer}" not in config.sae.path and len(config.features.layers) != 1:
         raise InputError("sae.path needs {layer} in it, unless features.layers names just one.")
     found = sae.load(path := config.sae.path.replace("{layer}", str(layer)))
-    if len(found.b_dec) != width:
-        raise InputError(
-            f"The SAE {path} has width {len(found.b_dec)}, and the model has width {width}."
-        )
+    subject.identity.check_width(f"The SAE {path}", len(found.b_dec))
     return found
 
 

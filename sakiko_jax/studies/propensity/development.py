@@ -99,7 +99,7 @@ def _rank_correlation(values: Float[np.ndarray, " n"]) -> float:
 
 def choose_layer(layers: list[dict[str, Any]], deepest: float) -> int:
     """At the very top, a direction only pushes the opener's logit, and calls come out broken."""
-    allowed = [found for found in layers if found["layer"] <= deepest] or layers
+    allowed = [found for found in layers if found["layer"] <= deepest]
     best = max(found["monotonicity"] for found in allowed)
     rivals = [found for found in allowed if found["monotonicity"] >= best - _NEARLY]
     return max(rivals, key=lambda found: found["range"])["layer"]

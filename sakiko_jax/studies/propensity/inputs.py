@@ -7,7 +7,7 @@ from typing import Any
 from ml_collections import FrozenConfigDict
 
 from sakiko_jax.data import splits
-from sakiko_jax.data.chat import DATE, Tool
+from sakiko_jax.data.chat import Tool
 from sakiko_jax.data.decisions import check_unique, read_tools
 from sakiko_jax.data.queries import Query, read_queries
 from sakiko_jax.data.readers import own_function
@@ -41,10 +41,12 @@ class Inputs:
     def read(cls, config: FrozenConfigDict, model: Any) -> "Inputs":
         configs.check(config, RULES)
         queries, passages = _queries_and_passages(config)
-        subject, readout = subject_for(config, model, DATE), config.readout
+        subject, readout = subject_for(config, model), config.readout
         layers = list(config.dial.layers or range(subject.identity.layers))
         for layer in layers:
             check_layer(layer, subject.identity.layers)
+        if min(layers) > config.dial.deepest * (subject.identity.layers - 1):
+            raise InputError("Every one of dial.layers is deeper than dial.deepest allows.")
         shares = dict(zip(SPLITS, config.data.splits, strict=True))
         assigned = splits.assign(
             [q.text for q in queries], [q.kind for q in queries], shares, config.seed

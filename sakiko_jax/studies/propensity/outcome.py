@@ -22,9 +22,7 @@ def result(folder: RunFolder) -> dict[str, Any]:
     plan, choices, records = folder.plan(), folder.sealed_choices(), folder.records()
     found = choices | {
         "stopped_at": "seal" if records is None else None,
-        **folder.looks(),
-        "model": plan["model"],
-        "split_sizes": {name: len(ids) for name, ids in plan["splits"].items()},
+        **folder.about(),
     }
     if records is None:
         return found

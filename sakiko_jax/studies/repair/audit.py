@@ -38,7 +38,7 @@ class Audit:
         decisions = examples.read(config)
         config = examples.with_actions(config, decisions)
         check_actions(config)
-        readout, subject = config.readout, subject_for(config, model, config.readout.date)
+        readout, subject = config.readout, subject_for(config, model)
         sites, given = sites_for(config, subject.identity.layers), None
         if config.direction.path:
             sites, given = travel.imported(config, sites, subject.identity)

@@ -2,7 +2,7 @@
 
 from ml_collections import ConfigDict, FrozenConfigDict
 
-from sakiko_jax.data.readers import UNPARSED
+from sakiko_jax.data import readers
 from sakiko_jax.errors import InputError
 from sakiko_jax.interventions import SITES
 from sakiko_jax.studies import configs, examples
@@ -73,14 +73,19 @@ _RULES: dict[str, configs.Rule] = {
 }
 
 
+def fits_gradient(config: FrozenConfigDict) -> bool:
+    return config.direction.estimator == "gradient" and not config.direction.path
+
+
 def check(config: FrozenConfigDict) -> None:
     configs.check(config, examples.RULES | _RULES | LICENCE_CHECKS)
     if config.direction.path and config.arms.shuffled:
         raise InputError("arms.shuffled refits the direction, so it cannot go with direction.path.")
+    if config.direction.transition and config.direction.estimator != "class_mean":
+        raise InputError("direction.transition is only for direction.estimator=class_mean.")
     if config.data.folds and config.channels.steered > 1:
         raise InputError("A cross-fit steers one channel, so channels.steered must be 1.")
-    fits_gradient = config.direction.estimator == "gradient" and not config.direction.path
-    if config.readout.parser and fits_gradient:
+    if config.readout.parser and fits_gradient(config):
         raise InputError(
             "Generated decisions have no gradient. Set direction.estimator to difference_of_means."
         )
@@ -93,5 +98,6 @@ def check_actions(config: FrozenConfigDict) -> None:
         parse_channel(config.channels.primary, actions)
     if config.direction.transition:
         parse_cell(config.direction.transition, actions)
-    if config.readout.parser and UNPARSED not in actions:
-        raise InputError(f"With readout.parser, readout.actions must include {UNPARSED!r}.")
+    for action in readers.actions_of(config.readout.parser) if config.readout.parser else ():
+        if action not in actions:
+            raise InputError(f"With this readout.parser, readout.actions must include {action!r}.")

@@ -16,7 +16,7 @@ from sakiko_jax.studies.repair.terms import Channel, parse_cell
 
 def contrast_rows(channel: Channel, train: Baseline, config: FrozenConfigDict) -> Mask:
     """The rows that an estimator other than the gradient points towards."""
-    if config.direction.estimator == "class_mean" and config.direction.transition:
+    if config.direction.transition:
         return train.cell(parse_cell(config.direction.transition, config.readout.actions))
     return train.references(channel)
 
@@ -73,7 +73,7 @@ def _from_activations(
     estimator: str, activations: Float[np.ndarray, "rows D"], toward: Mask, errors: Mask
 ) -> Float[Array, " D"]:
     if estimator == "class_mean":
-        return directions.class_mean(activations[toward], activations)
+        return directions.difference_of_means(activations[toward], activations)
     if estimator == "principal_component":
         return directions.principal_component(activations[toward], activations[errors])
     return directions.difference_of_means(activations[toward], activations[errors])

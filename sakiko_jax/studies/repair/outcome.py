@@ -15,6 +15,11 @@ from sakiko_jax.studies.repair.assessment import assess
 from sakiko_jax.studies.repair.failures import failure_slices
 from sakiko_jax.studies.repair.terms import Terms, rules_of
 
+_OF_A_TEST = (
+    "p_value harder_nulls net_gain mcnemar_p licences conditions arms transitions confusion "
+    "short_of_rows rows_needed"
+)
+
 
 def result(folder: RunFolder) -> dict[str, Any]:
     plan, choices, records = folder.plan(), folder.sealed_choices(), folder.records()
@@ -24,10 +29,8 @@ def result(folder: RunFolder) -> dict[str, Any]:
         "failure_slices": failure_slices(folder.rows(), real, plan["config"]["seed"]),
         "preregistered": True,
         "folds": plan["config"]["data"]["folds"],
-        **folder.looks(),
-        "model": plan["model"],
+        **folder.about(),
         "sites": plan["sites"],
-        "split_sizes": {name: len(ids) for name, ids in plan["splits"].items()},
         "development": choices | {"actions": plan["config"]["readout"]["actions"]},
     }
 
@@ -44,8 +47,7 @@ def _untested(plan: dict[str, Any], choices: dict[str, Any]) -> dict[str, Any]:
         "exploratory": choices["exploratory"],
         "licence": plan["config"]["licence"]["binding"],
         "channel": {"gold": primary["gold"], "source": primary["source"]},
-        "p_value": None,
-        "net_gain": None,
+        **dict.fromkeys(_OF_A_TEST.split()),
         "counts": dict.fromkeys(Counts._fields),
         **{name: dict.fromkeys(Estimate._fields) for name in Rates._fields},
         "channels": [],

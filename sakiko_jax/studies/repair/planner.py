@@ -26,13 +26,16 @@ def plan(
       **rates: The fields of `stats.Scenario`: hit, exit, exposure and harm; optionally
         channel_share (0.2) and correct_share (0.4).
     """
-    known = _DEFAULT_SHARES
+    known, names = _DEFAULT_SHARES, [field.name for field in dataclasses.fields(stats.Scenario)]
+    if unknown := sorted(set(rates) - set(names)):
+        raise InputError(f"Unknown rate {unknown[0]}: use {', '.join(names)}.")
+    if channel and pilot is None:
+        raise InputError("A channel is one of a pilot log's, so give that log too.")
     if pilot is not None:
         seen = adjudicate(pilot, channel)
         known = dataclasses.asdict(
             stats.Scenario.observed(stats.Counts(**seen["counts"]), seen["rows"])
         )
-    names = [field.name for field in dataclasses.fields(stats.Scenario)]
     if missing := [name for name in names if name not in known | rates]:
         raise InputError(f"Give a pilot log, or these rates: {', '.join(missing)}.")
     scenario = stats.Scenario(**known | rates)

@@ -13,7 +13,7 @@ from sakiko_jax.studies.passes import columns
 from sakiko_jax.studies.repair import development
 from sakiko_jax.studies.repair.audit import Audit
 from sakiko_jax.studies.repair.baseline import Baseline
-from sakiko_jax.studies.repair.config import check
+from sakiko_jax.studies.repair.config import check, fits_gradient
 from sakiko_jax.studies.repair.terms import Channel, rules_of
 
 # A good edit. What the real one does is unknown until it has been fitted.
@@ -70,13 +70,12 @@ def _rows_needed(
     scenario = stats.Scenario(
         **_ASSUMED, channel_share=share, correct_share=float(both.correct.mean())
     )
-    in_test = {
-        "verdict": share and rules.min_errors / share,
-        "admit": share and stats.rows_needed(scenario, config.licence.binding, rules),
-    }
-    in_all = {
-        key: math.ceil(n / config.data.splits[2]) if n else None for key, n in in_test.items()
-    }
+    in_test: dict[str, Any] = {"verdict": share and rules.min_errors / share}
+    # A cross-fit is never admitted, and the planner simulates only a minimum gain of zero.
+    if not (config.data.folds or rules.min_gain):
+        in_test["admit"] = share and stats.rows_needed(scenario, config.licence.binding, rules)
+    tested = 1 if config.data.folds else config.data.splits[2]
+    in_all = {key: math.ceil(n / tested) if n else None for key, n in in_test.items()}
     return {"support": support} | in_all
 
 
@@ -88,7 +87,7 @@ def _seconds(audit: Audit, train: Baseline, both: Baseline, channel: Channel) ->
     tested = len(audit.rows["test"]) / len(both.examples)
     dosed = len(audit.rows["dev"]) / len(both.examples)
     nulls = config.arms.random + config.arms.covariance + config.arms.shuffled
-    fitted = train.cell(channel).sum() / errors.sum() * (config.direction.estimator == "gradient")
+    fitted = train.cell(channel).sum() / errors.sum() * fits_gradient(config)
     unseen = tested
     if config.data.folds:  # Every row is fitted on, dosed and tested.
         tested = dosed = 1 + unseen

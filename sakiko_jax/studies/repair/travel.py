@@ -37,8 +37,7 @@ def imported(
             f"{path} is gated on the experts {found.experts}. Set sites.experts to them."
         )
     check_layer(layer, model.layers)
-    if len(vector := found.vectors[layer]) != model.width:
-        raise InputError(f"{path} has width {len(vector)}, and the model has width {model.width}.")
+    model.check_width(path, len(vector := found.vectors[layer]))
     unit = np.asarray(directions.unit(np.sign(found.budget) * vector))
     return Sites((found.site, sites.observe[1]), (found.site, layer)), unit
 
@@ -57,7 +56,9 @@ def audited(folder: RunFolder, result: dict[str, Any]) -> Direction:
         )
     name = portable_name(plan["model"])
     # The verdict travels only with the very gate that was tested.
-    verdict = result["verdict"] if gate and not plan["own_candidates"] else ""
+    channels = plan["config"]["channels"]
+    outbid = channels["steered"] > 1 and channels["priority"] == "probability"
+    verdict = result["verdict"] if gate and not (plan["own_candidates"] or outbid) else ""
     experts = tuple(plan["config"]["sites"]["experts"])
     return Direction(
         {layer: treatment.directions["real"]}, site, treatment.budget, name, gate, verdict, experts

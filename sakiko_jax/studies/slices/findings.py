@@ -5,8 +5,13 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from sakiko_jax import stats
-from sakiko_jax.stats.decoys import lift_interval
+from sakiko_jax.stats.decoys import (
+    Slices,
+    decoy_floor,
+    draw_decoys,
+    lift,
+    lift_interval,
+)
 from sakiko_jax.studies.slices.descriptors import Descriptor, ones
 from sakiko_jax.studies.slices.settings import Settings
 
@@ -17,8 +22,8 @@ _MOST_POINTS = 2000
 
 def find(
     kept: list[Descriptor],
-    discovery: stats.Slices,
-    holdout: stats.Slices,
+    discovery: Slices,
+    holdout: Slices,
     inflation: Float[np.ndarray, "2 L"],
     settings: Settings,
 ) -> dict[str, Any]:
@@ -26,11 +31,11 @@ def find(
     if not kept or discovery.total_errors in (0, discovery.total_rows):
         return {"floor": None, "survivors": [], "confirmed": [], "fixed_threshold": 0, "plot": None}
     standardised = settings.lift == "standardised"
-    strength = np.abs(stats.lift(discovery, standardised)) / inflation[0]
-    decoys = stats.draw_decoys(discovery, settings.decoys, settings.seed)
-    noise = np.abs(stats.lift(decoys, standardised))
-    floor = stats.decoy_floor(strength, noise, settings.fdp)
-    first, second = stats.lift(discovery), stats.lift(holdout)
+    strength = np.abs(lift(discovery, standardised)) / inflation[0]
+    decoys = draw_decoys(discovery, settings.decoys, settings.seed)
+    noise = np.abs(lift(decoys, standardised))
+    floor = decoy_floor(strength, noise, settings.fdp)
+    first, second = lift(discovery), lift(holdout)
     bounds = np.clip(second + inflation[1] * (lift_interval(holdout) - second), -1, 1)
     ranked = np.argsort(-strength, kind="stable")
     survivors = [i for i in ranked if floor is not None and strength[i] >= floor]

@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Int
 
-from sakiko_jax import stats
 from sakiko_jax.data import columns
 from sakiko_jax.data.tables import Source, column_key, read_table
 from sakiko_jax.errors import InputError
 from sakiko_jax.report.delivery import delivered
+from sakiko_jax.stats.decoys import Slices
 from sakiko_jax.stats.precision import frozen_stream
 from sakiko_jax.studies.slices import clustering, descriptors, features, findings
 from sakiko_jax.studies.slices.descriptors import Descriptor, ones, pack
@@ -46,7 +46,9 @@ def slices(
       **settings: seed (0), decoys (200), fdp (0.1), min_lift (0.1), min_support (8),
         lift ("standardised" or "paper") and pairs (True).
     """
-    chosen = Settings(**settings)
+    if unknown := sorted(set(settings) - set(vars(Settings()))):
+        raise InputError(f"Unknown setting {unknown[0]}: use {', '.join(vars(Settings()))}.")
+    chosen, ignore = Settings(**settings), [ignore] if isinstance(ignore, str) else ignore
     frame = read_table(table)
     failed, groups, usable, left_out = check_table(frame, error, correct, group, ignore)
     result = _screen(usable, failed, groups, chosen)
@@ -119,7 +121,7 @@ def _screen(usable: list[Feature], failed: Mask, groups: Groups, settings: Setti
         kept += _distinct(descriptors.conjunctions(kept), supported, seen)
     errors = pack(failed)
     counted = [
-        stats.Slices(
+        Slices(
             np.array([ones(d.bits & half) for d in kept], int),
             np.array([ones(d.bits & half & errors) for d in kept], int),
             total,

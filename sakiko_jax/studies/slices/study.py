@@ -9,7 +9,6 @@ from etils.epath import Path
 from ml_collections import ConfigDict, FrozenConfigDict
 
 from sakiko_jax.data import columns
-from sakiko_jax.data.chat import DATE
 from sakiko_jax.data.tables import read_table
 from sakiko_jax.errors import InputError
 from sakiko_jax.report import slices_page, slices_summary
@@ -30,9 +29,10 @@ figures, show = slices_summary.figures, slices_summary.show
 def default_config() -> ConfigDict:
     keys = {
         "study": "slices",
+        "seed": 0,
         "data": {"source": "table", "path": "", "lookups": 160},
         "columns": {"error": "", "correct": "", "group": "", "ignore": ()},
-        "janus": dataclasses.asdict(Settings()),
+        "janus": {key: value for key, value in vars(Settings()).items() if key != "seed"},
     }
     return ConfigDict(keys | model_keys())
 
@@ -40,13 +40,13 @@ def default_config() -> ConfigDict:
 def prepare(config: FrozenConfigDict, model: Any) -> Prepared:
     checks = {"data.source": configs.one_of("table", "lookups"), "data.lookups": configs.POSITIVE}
     configs.check(config, checks)
-    Settings(**config.janus)
+    Settings(config.seed, **config.janus)
     plan: dict[str, Any] = {"config": configs.planned(config)}
     if config.data.source == "lookups":
         if config.columns.error != "error" or config.columns.correct:
             raise InputError('The look-ups have one outcome: set columns.error to "error".')
-        subject = subject_for(config, model, DATE)
-        tasks = lookups.generate(config.data.lookups, config.janus.seed)
+        subject = subject_for(config, model)
+        tasks = lookups.generate(config.data.lookups, config.seed)
         keys = [digest(task)[:24] for task in tasks]
         plan["model"] = dataclasses.asdict(subject.identity)
 
@@ -83,7 +83,7 @@ def result(folder: RunFolder) -> dict[str, Any]:
     config, table = folder.plan()["config"], folder.records()
     if table is None:
         return {"stopped_at": "seal"}
-    found = janus.slices(table, **config["columns"], **config["janus"])
+    found = janus.slices(table, **config["columns"], **config["janus"], seed=config["seed"])
     return found | {"stopped_at": None, **folder.looks()}
 
 

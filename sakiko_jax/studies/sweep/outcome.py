@@ -46,9 +46,7 @@ def result(folder: RunFolder) -> dict[str, Any]:
         "cells": cells,
         "ops": list(dict.fromkeys(config["sweep"]["ops"])),
         "token": config["readout"]["token"],
-        **folder.looks(),
-        "model": plan["model"],
-        "split_sizes": {name: len(ids) for name, ids in plan["splits"].items()},
+        **folder.about(),
     }
 
 

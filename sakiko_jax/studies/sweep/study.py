@@ -10,7 +10,6 @@ import pandas as pd
 from etils.epath import Path
 from ml_collections import ConfigDict, FrozenConfigDict
 
-from sakiko_jax.errors import InputError
 from sakiko_jax.interventions import SITES
 from sakiko_jax.models.model import check_experts
 from sakiko_jax.report import sweep_page
@@ -61,7 +60,7 @@ def default_config() -> ConfigDict:
 
 def prepare(config: FrozenConfigDict, model: Any) -> Prepared:
     configs.check(config, _RULES)
-    subject = subject_for(config, model, config.readout.date)
+    subject = subject_for(config, model)
     grid = _grid(config, subject.identity)
     config, rows = _rows(config, subject)
     sign = -1 if config.readout.goal == "lower" else 1
@@ -96,8 +95,7 @@ def prepare(config: FrozenConfigDict, model: Any) -> Prepared:
 def _grid(config: FrozenConfigDict, model: Identity) -> Grid:
     path, wanted = config.direction.path, config.sweep
     found = load_direction(path, config.direction.site or None)
-    if (width := len(next(iter(found.vectors.values())))) != model.width:
-        raise InputError(f"{path} has width {width}, and the model has width {model.width}.")
+    model.check_width(path, len(next(iter(found.vectors.values()))))
     settings = wanted.layers, wanted.ops, wanted.strengths, wanted.random, config.seed
     grid = Grid.of(found, model.layers, *settings)
     for layer in grid.vectors:

@@ -1,0 +1,50 @@
+"""Writes a small run folder for each study: `python -m tests.stored.make tests/stored/format-N`.
+
+Add a folder when the format changes. Never write an old one again: it stands for users' files.
+"""
+
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import sakiko_jax as sj
+from tests import planted
+from tests.studies import test_backtrace, test_monitor, test_propensity
+
+
+def runs(scratch):
+    """By study, a config and the model to pass with it."""
+    planted.save_model(model := scratch / "model")
+    data = planted.write_rows(scratch / "rows.jsonl", planted.rows())
+    repair, sweep = planted.config_for(model, data), planted.sweep_config(model, data, scratch)
+    repair.arms.random, sweep.data.sample = 19, 40
+    dial = sj.load_config("propensity_demo")
+    dial.dial.layers, dial.generation.max_tokens, dial.data.sample = (1,), 200, 32
+    backtrace = sj.default_config("backtrace")
+    backtrace.logic.tasks = 4
+    slices = sj.load_config("own_table")
+    table = [
+        {"topic": row["topic"], "wrong": row["topic"] in ("hard", "murky")}
+        for row in planted.rows()[::3]
+    ]
+    slices.data.path = str(planted.write_rows(scratch / "table.jsonl", table))
+    slices.columns.error = "wrong"
+    return {
+        "repair": (repair, None),
+        "sweep": (sweep, None),
+        "propensity": (dial, test_propensity.Scripted()),
+        "monitor": (test_monitor.config_for(model, scratch, test_monitor.logs(20, 0)), None),
+        "backtrace": (backtrace, test_backtrace.scripted(True, bool)),
+        "slices": (slices, None),
+    }
+
+
+if __name__ == "__main__":
+    Path(sys.argv[1]).mkdir()
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["SAKIKO_HOME"] = scratch
+        for study, (config, model) in runs(Path(scratch)).items():
+            sj.run(config, folder := Path(sys.argv[1], study), model)
+            for name in ("report.html", ".lock"):
+                (folder / name).unlink(missing_ok=True)
