@@ -24,7 +24,7 @@ _METRICS = {
     "auroc": "AUROC",
     "macro_f1": "Macro-F1",
     "accuracy": "Accuracy",
-    "calibration_error": "Calibration error",
+    "calibration_error": "ECE",
 }
 _TIERS = {"low": GOOD, "medium": SIDEWAYS, "high": BAD}
 
@@ -52,6 +52,9 @@ def build(result: Result) -> Document:
             f"{interval(need['sae']['auroc'])}."
         )
         lines = [_against(name, need[name]["sae_lead"]) for name in ("raw", "opener")]
+        if elsewhere := result["scores"].get("transfer"):
+            auroc = elsewhere["need"]["probes"]["sae"]["auroc"]
+            lines.append(f"Frozen, on the other data set, its AUROC is {interval(auroc)}.")
         lines.append("Labels are the next actions in the log, which are gold only if the log is.")
         lines.append(
             (
@@ -106,10 +109,10 @@ def _scores(split: str, task: str, found: dict[str, Any]) -> Section:
         ]
         for name, probe in found["probes"].items()
     ]
-    note = (
-        f"{counted(found['rows'], 'row')}, by class {found['classes']}. Intervals "
-        "resample whole groups."
-    )
+    names = ("without a call", "with one") if task == "need" else _TIERS
+    classes = ", ".join(f"{n:,} {name}" for n, name in zip(found["classes"], names, strict=False))
+    note = f"{counted(found['rows'], 'row')}: {classes}. Intervals resample whole groups."
+    note += " ECE is the expected calibration error."
     return Section(
         f"Tool {task}, on {split}",
         note,

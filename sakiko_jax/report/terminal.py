@@ -20,17 +20,21 @@ def say(text: str = "", style: str = "") -> None:
 
 def tabulate(table: Table, most: int = 20) -> None:
     grid = rich.table.Table(box=rich.box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    columns = zip(table.header, *table.rows[:most], strict=True)
-    crowded = sum(2 + max(map(len, column)) for column in columns) > Console().width
-    for i, title in enumerate(table.header):
-        is_label, cells = i < table.labels, [row[i] for row in table.rows[:most]]
-        # Short cells stay whole, so that on a narrow screen it is the headers that wrap.
-        whole = max(map(len, cells), default=0) <= _SHORT
-        width = max(map(len, [*cells, *title.split()])) if whole and crowded else None
-        justify: JustifyMethod = "left" if is_label else "right"
+    for i, (title, width) in enumerate(zip(table.header, _widths(table, most), strict=True)):
+        justify: JustifyMethod = "left" if i < table.labels else "right"
         grid.add_column(Text(printable(title)), justify=justify, overflow="fold", width=width)
     for row in table.rows[:most]:
         grid.add_row(*(Text(printable(cell)) for cell in row))
     Console().print(grid)
     if len(table.rows) > most:
         say(f"... and {len(table.rows) - most:,} more rows.")
+
+
+def _widths(table: Table, most: int) -> list[int | None]:
+    """On a narrow screen the headers wrap first, then the labels. Numbers stay whole."""
+    columns, room = list(zip(table.header, *table.rows[:most], strict=True)), Console().width
+    if sum(2 + max(map(len, column)) for column in columns) <= room:
+        return [None] * len(columns)
+    whole = [max(map(len, [*cells, *title.split()]), default=0) for title, *cells in columns]
+    wrapping = table.labels if sum(whole) + 2 * len(whole) > room else 0
+    return [None if i < wrapping or width > _SHORT else width for i, width in enumerate(whole)]

@@ -32,7 +32,9 @@ def test_ids_equal_the_templates_own(granite):
     own = granite.apply_chat_template(ASK, tools=tools, add_generation_prompt=True)["input_ids"]
     chat = Chat(granite)
     assert chat.prompt_ids(ASK, [TOOL]) == chat.prompt_ids(ASK, tools) == own
-    assert chat.describe() == dict.fromkeys(("tools", "calls", "system"), "template")
+    assert chat.describe() == {"date": "2026-01-01"} | dict.fromkeys(
+        ("tools", "calls", "system"), "template"
+    )
     assert call_opener(chat.call_text) == "<tool_call>"
     expected = '<tool_call>\n{"name": "f", "arguments": {"a": 1}}\n</tool_call>'
     assert chat.call_text("f", {"a": 1}) == expected
