@@ -186,8 +186,10 @@ class Ends(nn.Module):
         return self._scaled(matmul("td,vd->tv", self._normed(h), self.head))
 
     def logit_of(self, h: Float[Array, "T D"], tokens: Int[Array, " T"]) -> Float[Array, " T"]:
-        products = self._normed(h).astype(jnp.float32) * self.head[tokens]
-        return self._scaled(products.sum(axis=-1))
+        # XLA may skip a cast down and back up, and this must round just as `logits` does.
+        bits, normed = jnp.finfo(self.head.dtype), self._normed(h).astype(jnp.float32)
+        rounded = jax.lax.reduce_precision(normed, bits.nexp, bits.nmant)
+        return self._scaled(jnp.sum(rounded * self.head[tokens], axis=-1))
 
     def _scaled(self, logits: Float[Array, "..."]) -> Float[Array, "..."]:
         return soft_cap(logits / self.spec.logits_divisor, self.spec.logits_cap)

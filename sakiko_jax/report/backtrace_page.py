@@ -61,8 +61,19 @@ def build(result: Result) -> Document:
             *_team(name, suite["team"]),
             *_examples(name, suite),
         ]
-    headline = "Does the skill change the answer, and does the agent know?"
+    headline = "The skill is not shown to change more answers than a repeat or an irrelevant skill."
+    if above := [name for name, suite in result["suites"].items() if _above_floors(suite)]:
+        headline = (
+            f"On {' and '.join(above)} tasks, the skill changes more answers than a repeat or an "
+            "irrelevant skill."
+        )
     return Document("Backtrace", document.about(result), headline, lines, sections)
+
+
+def _above_floors(suite: dict[str, Any]) -> bool:
+    reliance = {name: own["reliance"] for name, own in suite["conditions"].items()}
+    ceilings = [reliance[floor]["high"] for floor in _FLOORS]
+    return None not in ceilings and (reliance["correct"]["low"] or 0) > max(ceilings)
 
 
 def _bars(axes: Axes, conditions: dict[str, Any]) -> None:

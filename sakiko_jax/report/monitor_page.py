@@ -26,6 +26,7 @@ _METRICS = {
     "accuracy": "Accuracy",
     "calibration_error": "ECE",
 }
+_FEW_ROWS = 30
 _TIERS = {"low": GOOD, "medium": SIDEWAYS, "high": BAD}
 
 
@@ -52,6 +53,8 @@ def build(result: Result) -> Document:
             f"{interval(need['sae']['auroc'])}."
         )
         lines = [_against(name, need[name]["sae_lead"]) for name in ("raw", "opener")]
+        if (rows := result["split_sizes"]["test"]) < _FEW_ROWS:
+            lines.append(f"With only {counted(rows, 'test row')}, the intervals are too narrow.")
         if elsewhere := result["scores"].get("transfer"):
             auroc = elsewhere["need"]["probes"]["sae"]["auroc"]
             lines.append(f"Frozen, on the other data set, its AUROC is {interval(auroc)}.")

@@ -105,7 +105,7 @@ def _chart(caption: str, points: list[dict], y: str) -> Chart:
 
 
 def _band(ends: list[float] | None) -> str:
-    return f"{ends[0]:.3f} to {ends[1]:.3f}" if ends else "-"
+    return " to ".join(dict.fromkeys(f"{end:.3f}" for end in ends)) if ends else "-"
 
 
 def _rates(result: Result) -> Section:

@@ -69,7 +69,8 @@ def reasons(result: Result) -> list[str]:
         return ["Run it again without stopping after development to open the test."]
     if result["stopped_at"]:
         stop = f"The run stopped in development, at {result['stopped_at']}, before any test."
-        return [stop, *_gate_failures(result)]
+        advice = "`sakiko preflight` says how many rows it needs; data.folds gives an estimate now."
+        return [stop, *_gate_failures(result), *[advice] * (result["stopped_at"] == "support")]
     counts, conditions = result["counts"], {c["name"]: c for c in result["conditions"]}
     lines = [
         f"Of {counted(counts['channel_errors'], 'error')} in the channel "

@@ -283,3 +283,10 @@ def test_a_killed_or_failed_run_pays_for_nothing_twice(stub, tmp_path):
 def test_an_endpoint_has_no_default(tmp_path):
     with pytest.raises(sj.InputError, match=r"both endpoint\.url"):
         sj.freeze(configs.resolve("backtrace_demo", {"endpoint.model": "m"}), tmp_path)
+
+
+@pytest.mark.parametrize(("follows", "opening"), [(True, "On logic"), (False, "The skill is not")])
+def test_the_headline_says_whether_reliance_clears_its_floors(tmp_path, capsys, follows, opening):
+    run(scripted(follows, bool), tmp_path)
+    sj.view(tmp_path).show()
+    assert capsys.readouterr().out.startswith(opening)

@@ -57,10 +57,9 @@ def run(dial: Dial) -> list[pd.DataFrame]:
     }.items():
         for arm in arms_over(config.agent.strengths, config.generation.random):
             episodes = [Episode(opening(system, query)) for query in queries]
+            title = f"Agent, {name}, {arm[1]:g}" + f" on random direction {arm[0]}" * (arm[0] > 0)
             for turn in range(config.agent.turns):
-                _take_turn(
-                    f"Agent, {name}, {arm[1]:g}, turn {turn + 1}", episodes, arm, dial, functions
-                )
+                _take_turn(f"{title}, turn {turn + 1}", episodes, arm, dial, functions)
             replies = [episode.answer or "" for episode in episodes]
             right = [float(is_right(text, q)) for text, q in zip(replies, queries, strict=True)]
             counts = {key: [getattr(e, key) for e in episodes] for key in ("calls", "errors")}
