@@ -83,12 +83,13 @@ def careful(name: str, dtype: str) -> Runner:
 
 
 def lm_eval(name: str, dtype: str) -> Runner:
-    """lm-evaluation-harness's `steered` model, with a row's candidates as one batch."""
+    """lm-evaluation-harness's `steered` model. Only a GPU has the memory to batch long rows."""
     from lm_eval.models.hf_steered import SteeredModel
 
     with tempfile.NamedTemporaryFile(suffix=".pt") as file:
         torch.save({}, file.name)
-        harness = SteeredModel(name, file.name, device=DEVICE, dtype=dtype, batch_size=4)
+        batch = 4 if DEVICE == "cuda" else 1
+        harness = SteeredModel(name, file.name, device=DEVICE, dtype=dtype, batch_size=batch)
 
     def arm(work: Workload, shift: np.ndarray) -> np.ndarray:
         add = functools.partial(harness.add, vector=_tensor(shift), head_index=None)
