@@ -22,4 +22,4 @@ def best_cell_p(real: Float[ArrayLike, " cells"], nulls: Float[ArrayLike, "nulls
     0.5
     """
     bests = np.reshape(nulls, (-1, np.size(real))).max(axis=1)
-    return null_p_value(np.max(real), bests.tolist()) or 1.0
+    return null_p_value(float(np.max(real)), bests.tolist()) or 1.0
