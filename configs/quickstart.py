@@ -2,7 +2,7 @@
 
     sakiko run quickstart --workdir out/quickstart
 
-It takes about 8 minutes on two cores. To fit that, support asks for 15 errors in train and 15 in
+It takes 4 to 8 minutes on two cores. To fit that, support asks for 15 errors in train and 15 in
 dev, where the paper asks for 60 and 30. It asks for no references, since the model never requests
 information unprompted and a gradient needs none. The verdict is ADMIT under the paper's licence
 and DECLINE under the strict one; docs/results.md has the figures.
