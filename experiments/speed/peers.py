@@ -92,7 +92,8 @@ def lm_eval(name: str, dtype: str) -> Runner:
         harness = SteeredModel(name, file.name, device=DEVICE, dtype=dtype, batch_size=batch)
 
     def arm(work: Workload, shift: np.ndarray) -> np.ndarray:
-        add = functools.partial(harness.add, vector=_tensor(shift), head_index=None)
+        vector = _tensor(shift, dtype=harness.model.dtype)
+        add = functools.partial(harness.add, vector=vector, head_index=None)
         harness.hook_to_steer = {f"layers.{work.layer}.{_mlp_name(harness.model)}": add}
         rows = zip(work.prompts, work.candidates, strict=True)
         requests = [(None, prompt, c) for prompt, options in rows for c in options]
