@@ -11,7 +11,7 @@ import numpy as np
 from jax.experimental import topologies
 from jax.sharding import NamedSharding, PartitionSpec
 
-from sakiko_jax.engine import head, layer
+from sakiko_jax.engine import attention, head, layer
 from sakiko_jax.engine.batching import Batching, Sizes
 from sakiko_jax.engine.kernels import Layout
 from sakiko_jax.engine.packing import Blocks, Listed, Nodes, Targets
@@ -77,7 +77,7 @@ def compile_sweep(
     blocks, flags = Blocks(*listed, keys, ids(capacity // size)), ids(capacity, kind=bool)
     work = layer.Work(Nodes(ids(capacity), ids(capacity), ids(capacity), flags), blocks, blocks)
     edited = (Edit("add", "mlp_out", 0, per_arm(spec.width), per_arm()),), (flags,)
-    options = (), False, sizes.keys_dtype, False, False
+    options = (), False, sizes.keys_dtype, attention.attend, False
     programs = {
         f"layer {i}": layer.forward.lower(
             layout, spec.blocks[i], params["blocks"][i], h, work, *edited, *options

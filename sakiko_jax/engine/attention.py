@@ -5,6 +5,7 @@ key head, H head size.
 """
 
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -17,6 +18,7 @@ from sakiko_jax.models.layers import matmul, soft_cap
 from sakiko_jax.models.spec import BlockSpec
 
 KeysValues = tuple[Float[Array, "C K H"], Float[Array, "C K H"]]
+Chunk = tuple[Float[Array, "K S H"], ...]  # Keys, then values.
 
 
 class View(NamedTuple):
@@ -27,6 +29,12 @@ class View(NamedTuple):
     depth: Int[Array, " T"]
     keys: Int[Array, "chunks S"]
     chunks: Int[Array, ""]
+
+
+Attention = Callable[
+    [BlockSpec, View, KeysValues, Float[Array, "T N H"], Float[Array, " N"]], Float[Array, "T N H"]
+]
+"""From the queries, and each head's sink logit."""
 
 
 class Partial(NamedTuple):
@@ -47,6 +55,28 @@ def attend(
     q, peak = _grouped(spec, queries), _sink_logits(spec, sinks, len(queries))
     start = Partial(peak, jnp.ones_like(peak), jnp.zeros_like(q))
     return _ungrouped(_attend(spec, view, keys_values, q, start), len(queries))
+
+
+def attend_by_head(
+    spec: BlockSpec,
+    view: View,
+    keys_values: KeysValues,
+    queries: Float[Array, "T N H"],
+    sinks: Float[Array, " N"],
+) -> Float[Array, "T N H"]:
+    """`attend` in bfloat16, with no gradient. A CPU widens a batch of such matmuls, but not one."""
+
+    def one_head(head: Int[Array, ""], q: Float[Array, "1 Q H"], peak: Array) -> Array:
+        def chunk(c: Array) -> Chunk:
+            rows = (x.at[view.keys[c], head].get(mode="clip") for x in keys_values)
+            return tuple(x[None].astype(jnp.bfloat16) for x in rows)
+
+        start = Partial(peak, jnp.ones_like(peak), jnp.zeros_like(q))
+        return _online_softmax(spec, view, chunk, q.astype(jnp.bfloat16), start)[0]
+
+    q, peak = _grouped(spec, queries), _sink_logits(spec, sinks, len(queries))
+    heads = jnp.arange(spec.kv_heads), q[:, None], peak[:, None]
+    return _ungrouped(jax.lax.map(lambda head: one_head(*head), heads)[:, 0], len(queries))
 
 
 def attend_with_reply(
@@ -72,7 +102,8 @@ def attend_with_reply(
         weights.sum(axis=-1).reshape(sink.shape) + jnp.exp(sink - peak),
         matmul("kgtl,tlkh->kgth", weights.astype(values.dtype), values).reshape(q.shape),
     )
-    return _ungrouped(_online_softmax(spec, view, keys_values, q, start)[0], rows)
+    chunk = functools.partial(_chunk, view, keys_values)
+    return _ungrouped(_online_softmax(spec, view, chunk, q, start)[0], rows)
 
 
 def _grouped(spec: BlockSpec, queries: Float[Array, "T N H"]) -> Float[Array, "K Q H"]:
@@ -87,7 +118,7 @@ def _sink_logits(spec: BlockSpec, sinks: Float[Array, " N"], tokens: int) -> Flo
     return jnp.repeat(sinks, tokens).reshape(spec.kv_heads, -1, 1)
 
 
-def _chunk(view: View, keys_values: KeysValues, c: Array) -> tuple[Float[Array, "K S H"], ...]:
+def _chunk(view: View, keys_values: KeysValues, c: Array) -> Chunk:
     return tuple(x.at[view.keys[c]].get(mode="clip").transpose(1, 0, 2) for x in keys_values)
 
 
@@ -108,13 +139,17 @@ def visible(spec: BlockSpec, view: View, keys: Int[Array, " S"]) -> Bool[Array, 
 
 
 def _online_softmax(
-    spec: BlockSpec, view: View, keys_values: KeysValues, q: Float[Array, "K Q H"], start: Partial
+    spec: BlockSpec,
+    view: View,
+    chunk: Callable[[Array], Chunk],
+    q: Float[Array, "K Q H"],
+    start: Partial,
 ) -> tuple[Float[Array, "K Q H"], Float[Array, "K Q 1"]]:
     """The output, and the log of the softmax's denominator."""
 
     def step(c: Array, carry: Partial) -> Partial:
         peak, total, mixed = carry
-        k, v = _chunk(view, keys_values, c)
+        k, v = chunk(c)
         logits = _logits(spec, view, c, q, k)
         new_peak = jnp.maximum(peak, logits.max(axis=-1, keepdims=True))
         weights, decay = jnp.exp(logits - new_peak), jnp.exp(peak - new_peak)
@@ -131,13 +166,14 @@ def _online_softmax(
 def _attend(
     spec: BlockSpec, view: View, keys_values: KeysValues, q: Float[Array, "K Q H"], start: Partial
 ) -> Float[Array, "K Q H"]:
-    return _online_softmax(spec, view, keys_values, q, start)[0]
+    return _forward(spec, view, keys_values, q, start)[0]
 
 
 def _forward(
     spec: BlockSpec, view: View, keys_values: KeysValues, q: Float[Array, "K Q H"], start: Partial
 ) -> tuple[Array, tuple]:
-    mixed, log_total = _online_softmax(spec, view, keys_values, q, start)
+    chunk = functools.partial(_chunk, view, keys_values)
+    mixed, log_total = _online_softmax(spec, view, chunk, q, start)
     return mixed, (view, keys_values, q, mixed, log_total)
 
 

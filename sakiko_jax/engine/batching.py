@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
@@ -49,7 +50,10 @@ class Sizes:
         device, self._batching, self._spec = mesh.devices.flat[0], batching, spec
         self._on_cpu, self._dtype = device.platform == "cpu", dtype
         self.largest_block = batching.block or (256 if self._on_cpu else 512)
-        self.key_chunk = batching.block or (128 if self._on_cpu else 512)
+        self.by_head = self._on_cpu and dtype == jnp.bfloat16 and mesh.shape[MODEL] == 1
+        self.key_chunk = batching.block or (
+            512 if not self._on_cpu else 256 if self.by_head else 128
+        )
         self.tree = batching.tree or (8192 if self._on_cpu else 16384)
         self._room = _CPU_WORKING_BYTES
         if not self._on_cpu:

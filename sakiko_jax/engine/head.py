@@ -1,5 +1,7 @@
 """The embedding and the output head over a packed tree. Logits exist for one block at a time."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
@@ -26,22 +28,37 @@ def log_probabilities(
     spec: Spec, params: dict, h: Streams, read: Listed, targets: Targets
 ) -> Float[Array, "arms B*T"]:
     """Of each target. `read` holds the nodes that predict them, each once."""
-    ends, (nodes, used) = Ends(spec).bind({"params": params}), targets.node
+    arms, (nodes, used) = len(h), targets.node
 
-    def one_arm(h: Stream) -> Float[Array, " B*T"]:
-        def normalise(b: Array, log_totals: Float[Array, " C"]) -> Float[Array, " C"]:
-            logits = ends.logits(take(h, read.values[b]))
-            return log_totals.at[read.values[b]].set(jax.nn.logsumexp(logits, -1), mode="drop")
+    def of_all_arms(index: Int[Array, " T"]) -> Float[Array, "arms*T stream"]:
+        """Under `vmap`, a CPU would transpose the whole head."""
+        return jax.vmap(take, (0, None))(h, index).reshape(-1, h.shape[-1])
 
-        log_totals = jax.lax.fori_loop(0, read.used, normalise, jnp.zeros(len(h)))
+    def normalise(b: Array, log_totals: Float[Array, "C arms"]) -> Float[Array, "C arms"]:
+        logits = Ends(spec).bind({"params": params}).logits(of_all_arms(read.values[b]))
+        fresh = _log_total(logits).reshape(arms, -1).T
+        return log_totals.at[read.values[b]].set(fresh, mode="drop")
 
-        def pick(b: Array, picked: Float[Array, "B T"]) -> Float[Array, "B T"]:
-            logit = ends.logit_of(take(h, nodes[b]), targets.token.values[b])
-            return picked.at[b].set(logit - take(log_totals, nodes[b]))
+    log_totals = jax.lax.fori_loop(0, read.used, normalise, jnp.zeros((h.shape[1], arms)))
 
-        return jax.lax.fori_loop(0, used, pick, jnp.zeros(nodes.shape)).ravel()
+    def pick(b: Array, picked: Float[Array, "arms B T"]) -> Float[Array, "arms B T"]:
+        # Tied to the step, or a CPU widens the whole head before the loop, to read a few rows.
+        weights, b = jax.lax.optimization_barrier((params, b))
+        ends, tokens = Ends(spec).bind({"params": weights}), jnp.tile(targets.token.values[b], arms)
+        logit = ends.logit_of(of_all_arms(nodes[b]), tokens).reshape(arms, -1)
+        return picked.at[:, b].set(logit - take(log_totals, nodes[b]).T)
 
-    return over_arms(one_arm, h)
+    return jax.lax.fori_loop(0, used, pick, jnp.zeros((arms, *nodes.shape))).reshape(arms, -1)
+
+
+def _log_total(logits: Float[Array, "T V"]) -> Float[Array, " T"]:
+    def by_matmul(logits: Float[Array, "T V"]) -> Float[Array, " T"]:
+        """A CPU fuses a plain sum with its exponentials, and is then several times slower."""
+        peak, ones = logits.max(axis=-1), jnp.ones(logits.shape[1], logits.dtype)
+        return peak + jnp.log(jnp.exp(logits - peak[:, None]) @ ones)
+
+    plain = functools.partial(jax.nn.logsumexp, axis=-1)
+    return jax.lax.platform_dependent(logits, cpu=by_matmul, default=plain)
 
 
 @kernel(by_arm="h")

@@ -15,8 +15,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from sakiko_jax.engine import attention
-from sakiko_jax.engine import fused as cudnn
-from sakiko_jax.engine.attention import KeysValues, View
+from sakiko_jax.engine.attention import Attention, KeysValues, View
 from sakiko_jax.engine.kernels import kernel, over_arms
 from sakiko_jax.engine.packing import Blocks, Nodes
 from sakiko_jax.interventions import HEADS, Edit
@@ -52,13 +51,12 @@ def _block_output(
     x: Array,
     keys_values: KeysValues,
     hook: Hook,
-    fused: bool = False,
+    attend: Attention = attention.attend,
 ) -> Float[Array, "T D"]:
     index = work.outputs.members[b]
     positions = work.nodes.positions(index)
     seen = work.outputs.keys[b], work.outputs.key_chunks[b]
     view = View(work.nodes, index, positions.depth, *seen)
-    attend = cudnn.attend if fused else attention.attend
     return block(x, positions, hook, functools.partial(attend, block.spec, view, keys_values))
 
 
@@ -74,7 +72,7 @@ def _editing(
     return masked_hook(edits, (mask[index] for mask in masks))
 
 
-@kernel(by_arm="h edits", static="spec taps keep keys_dtype fused in_turn")
+@kernel(by_arm="h edits", static="spec taps keep keys_dtype attend in_turn")
 def forward(
     spec: BlockSpec,
     params: dict,
@@ -85,7 +83,7 @@ def forward(
     taps: tuple[str, ...],
     keep: bool,
     keys_dtype: np.dtype,
-    fused: bool,
+    attend: Attention,
     in_turn: bool,
 ) -> Passed:
     """The layer's output and its activations at the sites in `taps`. `edits` all name layer 0.
@@ -105,7 +103,7 @@ def forward(
                 seen[site] = edit(site, x, *routed)
                 return seen[site]
 
-            output = _block_output(block, work, b, take(h, index), keys_values, hook, fused)
+            output = _block_output(block, work, b, take(h, index), keys_values, hook, attend)
             fresh = output, {site: seen[site] for site in taps}
             return jax.tree.map(lambda x, new: x.at[index].set(new, mode="drop"), buffers, fresh)
 

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
-from sakiko_jax.engine import head, layer, packing
+from sakiko_jax.engine import attention, fused, head, layer, packing
 from sakiko_jax.engine.batching import Batching, Sizes, power_of_two
 from sakiko_jax.engine.kernels import Layout, fetch
 from sakiko_jax.engine.packing import Blocks, Pack
@@ -16,6 +16,7 @@ from sakiko_jax.engine.tree import Ids
 from sakiko_jax.errors import InputError
 from sakiko_jax.interventions import Edit
 from sakiko_jax.models.model import Model
+from sakiko_jax.models.spec import BlockSpec
 
 Streams = Float[Array, "trees arms C stream"]
 Parts = Callable[[Pack], Sequence[Ids]]
@@ -103,7 +104,7 @@ class Wave:
             taps,
             keep,
             self.sizes.keys_dtype,
-            self.sizes.fused(spec),
+            self._attention(spec),
             self._in_turn and h.shape[1] > self.layout.arms,
         )
         return layer.forward(self.layout, spec, params, h, work, edits, masks, *options)
@@ -140,6 +141,14 @@ class Wave:
             return check_overflow(np.concatenate(means, axis=1), self.model)
 
         return scores
+
+    def _attention(self, spec: BlockSpec) -> attention.Attention:
+        if self.sizes.fused(spec):
+            return fused.attend
+        # Under `vmap`, one head's matmul is a batch again.
+        return (
+            attention.attend_by_head if self._in_turn and self.sizes.by_head else attention.attend
+        )
 
     def _block(self, arms: int) -> int:
         on_device = min(-(-arms // self.layout.arms), self.sizes.arms(self.capacity))

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
@@ -33,7 +34,9 @@ class Rope:
             other = jnp.asarray(self.long_frequencies, jnp.float32)
             frequencies = jnp.where(positions.long[:, None, None], other, frequencies)
         angles = positions.depth.astype(jnp.float32)[:, None, None] * frequencies
-        cos, sin = self.scale * jnp.cos(angles), self.scale * jnp.sin(angles)
+        # Without the barrier, XLA works the table out again for every head.
+        table = self.scale * jnp.concatenate([jnp.cos(angles), jnp.sin(angles)], axis=-1)
+        cos, sin = jnp.split(jax.lax.optimization_barrier(table), 2, axis=-1)
         pairs = len(self.frequencies)
         first, second, still = jnp.split(x, [pairs, 2 * pairs], axis=-1)
         turned = first * cos - second * sin, second * cos + first * sin
