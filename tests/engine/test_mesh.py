@@ -1,11 +1,14 @@
 """Any mesh gives one device's results."""
 
+import dataclasses
+
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import sakiko_jax as sj
-from sakiko_jax.engine import layer
+from sakiko_jax.engine import ahead, layer
 from sakiko_jax.models import loading, mesh
 from tests import oracle
 
@@ -84,3 +87,17 @@ def test_a_model_that_will_not_fit_is_refused_before_its_weights_are_fetched(tin
 def test_a_bad_mesh_is_named(tiny, shape, message):
     with pytest.raises(sj.InputError, match=message):
         sj.load(tiny("llama")[0].folder, mesh=shape)
+
+
+def test_a_sweep_compiles_with_no_weights_and_never_copies_the_head(tiny):
+    """Virtual devices stand in for a pod's chips."""
+    spec, dtype = dataclasses.replace(tiny("qwen3")[0].spec, vocab=2**18), np.dtype(jnp.bfloat16)
+    blocks = tuple(dataclasses.replace(block, width=2048) for block in spec.blocks)
+    spec = dataclasses.replace(spec, blocks=blocks)
+    found = ahead.compile_sweep(spec, dtype, jax.devices(), 2**34, 65, (1, 4, 2))
+    heads_share = spec.vocab * spec.width * dtype.itemsize // 2
+    assert found["programs"]["head"]["bytes"] < heads_share < found["weight_bytes"]
+    assert all(set(p["collectives"]) == {"all-reduce"} for p in found["programs"].values())
+    assert found["fits"]
+    tight = found["weight_bytes"] * 5 // 4
+    assert not ahead.compile_sweep(spec, dtype, jax.devices(), tight, 65, (1, 4, 2))["fits"]
