@@ -15,6 +15,7 @@ from sakiko_jax.report.page import ACCENT, BAD, GOOD, NEUTRAL, SIDEWAYS
 Result = dict[str, Any]
 
 _POPULAR = 1000  # Monthly page views. PopQA's well-known subjects have far more.
+_TOLERANCE = 0.1  # Between a requested call rate and the one on test.
 _OPENER = "log p(opener)"
 
 
@@ -51,12 +52,21 @@ def build(result: Result) -> Document:
 
 
 def _target(target: dict[str, Any]) -> str:
-    if target["strength"] is None:
-        return f"No strength in that range gives a call rate of {target['target']:g}."
-    tested = f" On test it gives {interval(target['rate'])}." if target.get("rate") else ""
-    return (
-        f"For a call rate of {target['target']:g}, use strength {target['strength']:.3g}.{tested}"
-    )
+    """
+    >>> asked = {"target": 0.3, "strength": -1.0}
+    >>> _target(asked | {"rate": {"value": 0.18, "low": 0.1, "high": 0.2}})
+    'Strength -1, solved on dev for a call rate of 0.3, misses: test gives 0.180 [0.100, 0.200].'
+    >>> _target(asked | {"rate": {"value": 0.4, "low": 0.3, "high": 0.5}})
+    'For a call rate of 0.3, use strength -1. On test it gives 0.400 [0.300, 0.500].'
+    """
+    asked, strength, rate = target["target"], target["strength"], target.get("rate")
+    if strength is None:
+        return f"No strength in that range gives a call rate of {asked:g}."
+    if rate and round(abs(rate["value"] - asked), 9) > _TOLERANCE:
+        solved = f"Strength {strength:.3g}, solved on dev for a call rate of {asked:g}"
+        return f"{solved}, misses: test gives {interval(rate)}."
+    tested = f" On test it gives {interval(rate)}." if rate else ""
+    return f"For a call rate of {asked:g}, use strength {strength:.3g}.{tested}"
 
 
 def _map(result: Result) -> Section:
