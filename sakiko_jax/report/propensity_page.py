@@ -15,7 +15,7 @@ from sakiko_jax.report.page import ACCENT, BAD, GOOD, NEUTRAL, SIDEWAYS
 Result = dict[str, Any]
 
 _POPULAR = 1000  # Monthly page views. PopQA's well-known subjects have far more.
-_TOLERANCE = 0.1  # Between a requested call rate and the one on test.
+_TOLERANCE = 0.1  # Between a requested call rate and a measured one.
 _OPENER = "log p(opener)"
 
 
@@ -52,21 +52,22 @@ def build(result: Result) -> Document:
 
 
 def _target(target: dict[str, Any]) -> str:
-    """
-    >>> asked = {"target": 0.3, "strength": -1.0}
-    >>> _target(asked | {"rate": {"value": 0.18, "low": 0.1, "high": 0.2}})
-    'Strength -1, solved on dev for a call rate of 0.3, misses: test gives 0.180 [0.100, 0.200].'
-    >>> _target(asked | {"rate": {"value": 0.4, "low": 0.3, "high": 0.5}})
-    'For a call rate of 0.3, use strength -1. On test it gives 0.400 [0.300, 0.500].'
-    """
-    asked, strength, rate = target["target"], target["strength"], target.get("rate")
+    asked, strength = target["target"], target["strength"]
     if strength is None:
         return f"No strength in that range gives a call rate of {asked:g}."
-    if rate and round(abs(rate["value"] - asked), 9) > _TOLERANCE:
-        solved = f"Strength {strength:.3g}, solved on dev for a call rate of {asked:g}"
-        return f"{solved}, misses: test gives {interval(rate)}."
-    tested = f" On test it gives {interval(rate)}." if rate else ""
-    return f"For a call rate of {asked:g}, use strength {strength:.3g}.{tested}"
+    rates = {}
+    if calibrated := target.get("calibrated"):  # Some stored runs have none.
+        rates[f"on {number(calibrated['rows'])} train and dev queries"] = calibrated
+    if tested := target.get("rate"):
+        rates["on test"] = tested
+    missed = any(round(abs(rate["value"] - asked), 9) > _TOLERANCE for rate in rates.values())
+    advice = (
+        f"Strength {strength:.3g}, solved for a call rate of {asked:g}, misses."
+        if missed
+        else f"For a call rate of {asked:g}, use strength {strength:.3g}."
+    )
+    found = ", and ".join(f"{interval(rate)} {where}" for where, rate in rates.items())
+    return f"{advice} It gives {found}." if found else advice
 
 
 def _map(result: Result) -> Section:

@@ -12,7 +12,9 @@ from hypothesis import strategies as st
 
 import sakiko_jax as sj
 from sakiko_jax.data.queries import Query, read_queries
-from sakiko_jax.studies.propensity import agent, development, grading, probing, tools
+from sakiko_jax.report import propensity_page
+from sakiko_jax.studies.propensity import agent, calibration, grading, probing, tools
+from sakiko_jax.studies.propensity.generated import demo
 from sakiko_jax.studies.propensity.outcome import with_front
 
 WIDTH = 32
@@ -108,6 +110,21 @@ def test_it_finds_the_layer_the_range_and_the_strength(dial):
     assert sj.verify(workdir) == []
 
 
+def test_a_target_is_calibrated_on_every_query_outside_test(dial):
+    workdir, result = dial
+    held = json.loads((workdir / "plan.json").read_bytes())["splits"]["test"]
+    model, (target,) = Scripted(), result["targets"]
+    states = [
+        model.state(model.encode([{}, {"content": query.text}], []))[0]
+        for query in demo(0)[0]
+        if query.id not in held
+    ]
+    rate = np.mean(states + target["strength"] * sj.load_direction(workdir).vectors[1][0] > 0)
+    assert (target["calibrated"]["rows"], target["calibrated"]["value"]) == (len(states), rate)
+    assert target["calibrated"]["low"] < rate < target["calibrated"]["high"]
+    assert rate == pytest.approx(0.75, abs=0.02)
+
+
 def test_ablation_lies_on_the_clamp_curve_and_the_direction_carries_over(dial):
     opener, held_out = dial[1]["opener"], dial[1]["held_out"]
     assert opener["ablate"][0]["value"] == by_strength(opener["clamp"])[0]["value"]
@@ -171,10 +188,43 @@ def test_python_has_limits(monkeypatch):
 
 def test_the_working_range_stops_at_the_first_break():
     broken = {-2: 0.0, -1: 0.5, 0: 0.1, 1: 0.15, 2: 0.3, 3: 0.0}
-    assert development.working_range({x: {"malformed": m} for x, m in broken.items()}, 0.1) == (
-        0,
-        1,
-    )
+    assert calibration.working_range(broken, 0.1) == (0, 1)
+
+
+@given(st.floats(0.15, 0.85), st.floats(-0.3, 0.3), st.floats(0.3, 0.6))
+def test_the_search_meets_a_target_though_its_guide_is_off(target, error, spread):
+    truth = scipy.stats.logistic(0, spread).cdf
+    guide = {x: truth(x + error) for x in (-3, -2, -1, 0, 1, 2, 3)}
+    (found,) = calibration.search(guide, [target], lambda xs: {x: truth(x) for x in xs})
+    assert truth(found) == pytest.approx(target, abs=0.02)
+
+
+def test_the_search_measures_once_and_stays_within_its_guide():
+    asked = []
+
+    def measure(strengths):
+        asked.extend(strengths)
+        return {x: 0.5 * x for x in strengths}
+
+    assert calibration.search({0: 0.0, 1: 0.8}, [0.7, 0.9, 0.7], measure) == [1, None, 1]
+    assert asked == [pytest.approx(0.875), 1]
+
+
+@pytest.mark.parametrize(
+    ("calibrated", "tested", "said"),
+    [
+        (0.31, None, "use strength -1. It gives 0.310 on 1,200 train and dev queries."),
+        (0.31, 0.4, "use strength -1. It gives 0.310 on 1,200 train and dev queries, and 0.400 on"),
+        (0.31, 0.18, "misses. It gives 0.310 on 1,200 train and dev queries, and 0.180 on test."),
+        (0.45, None, "misses. It gives 0.450 on 1,200 train and dev queries."),
+        (None, 0.3, "use strength -1. It gives 0.300 on test."),
+    ],
+)
+def test_the_report_names_a_missed_target(dial, calibrated, tested, said):
+    target = {"target": 0.3, "strength": -1.0, "rate": tested and {"value": tested, "low": None}}
+    if calibrated:
+        target["calibrated"] = {"value": calibrated, "low": None, "rows": 1200}
+    assert said in propensity_page.build(dial[1] | {"targets": [target]}).lines[1]
 
 
 def test_the_front_keeps_what_nothing_beats():

@@ -1,6 +1,5 @@
-"""The direction, its layer, its working range and each target's strength, from train and dev."""
+"""The direction and its layer, from train and dev."""
 
-import itertools
 from typing import Any
 
 import numpy as np
@@ -14,15 +13,13 @@ from sakiko_jax.steering.direction import Direction
 from sakiko_jax.steering.sweeping import Grid, rotations
 from sakiko_jax.studies.openers import propensity
 from sakiko_jax.studies.passes import Passes
+from sakiko_jax.studies.propensity.calibration import calibrate
 from sakiko_jax.studies.propensity.generated import HELD_OUT, held_out_queries
-from sakiko_jax.studies.propensity.inputs import MALFORMED, NO_CALL, Inputs
-from sakiko_jax.studies.propensity.probing import SITE, Dial, arms_over
+from sakiko_jax.studies.propensity.inputs import Inputs
+from sakiko_jax.studies.propensity.probing import SITE, Dial
 
 _NEARLY = 0.05  # Layers this close to the most monotone one compete on range.
-_REFINEMENTS, _CLOSE_ENOUGH = 2, 0.02
 _CLAMP_VALUES = 7
-
-Rates = dict[float, dict[str, float]]  # By strength.
 
 
 def develop(inputs: Inputs, passes: Passes) -> tuple[dict[str, Any], Arrays]:
@@ -45,7 +42,7 @@ def develop(inputs: Inputs, passes: Passes) -> tuple[dict[str, Any], Arrays]:
     reach = np.ptp(projections) / 2
     clamps = np.linspace(projections.min() - reach, projections.max() + reach, _CLAMP_VALUES)
     choices = {"layer": layer, "map": mapped, "clamp_values": sorted({0.0, *clamps.tolist()})}
-    return choices | _calibrate(Dial(inputs, passes, layer, arrays["vectors"])), arrays
+    return choices | calibrate(Dial(inputs, passes, layer, arrays["vectors"])), arrays
 
 
 def _directions(
@@ -103,70 +100,3 @@ def choose_layer(layers: list[dict[str, Any]], deepest: float) -> int:
     best = max(found["monotonicity"] for found in allowed)
     rivals = [found for found in allowed if found["monotonicity"] >= best - _NEARLY]
     return max(rivals, key=lambda found: found["range"])["layer"]
-
-
-def _calibrate(dial: Dial) -> dict[str, Any]:
-    config = dial.inputs.config
-
-    def measured(arms: list) -> Rates:
-        actions = dial.replies("dev", dial.inputs.queries["dev"], arms).groupby("strength")[
-            "action"
-        ]
-        return {
-            float(strength): {
-                "rate": float((own != NO_CALL).mean()),
-                "malformed": float((own == MALFORMED).mean()),
-            }
-            for strength, own in actions
-        }
-
-    rates = measured(arms_over(config.dial.strengths, 0))
-    low, high = working_range(rates, config.generation.max_malformed)
-    usable = {
-        strength: found["rate"] for strength, found in rates.items() if low <= strength <= high
-    }
-    for _ in range(_REFINEMENTS):
-        missed = [
-            t
-            for t in config.dial.targets
-            if all(abs(r - t) > _CLOSE_ENOUGH for r in usable.values())
-        ]
-        if fresh := sorted(
-            {x for target in missed if (x := solve(usable, target)) is not None} - set(usable)
-        ):
-            usable |= {x: found["rate"] for x, found in measured([(0, x) for x in fresh]).items()}
-    return {
-        "dev_rates": [{"strength": strength} | found for strength, found in rates.items()],
-        "working_range": [low, high],
-        "targets": [{"target": t, "strength": solve(usable, t)} for t in config.dial.targets],
-    }
-
-
-def working_range(rates: Rates, allowance: float) -> tuple[float, float]:
-    """The strengths around zero at which few more replies are malformed calls than at zero."""
-    broken = [
-        x for x, found in rates.items() if found["malformed"] > rates[0]["malformed"] + allowance
-    ]
-    floor, ceiling = (
-        max((x for x in broken if x < 0), default=-np.inf),
-        min((x for x in broken if x > 0), default=np.inf),
-    )
-    inside = [x for x in rates if floor < x < ceiling]
-    return min(inside), max(inside)
-
-
-def solve(rates: dict[float, float], target: float) -> float | None:
-    """Where the curve crosses the target, nearest to zero. None if it never does.
-
-    >>> solve({-1: 0.0, 0: 0.5, 1: 1.0, 2: 0.5}, 0.75), solve({0: 0.5, 1: 0.6}, 0.9)
-    (0.5, None)
-    """
-    points = sorted(rates.items())
-    found = [x for x, rate in points if abs(rate - target) <= _CLOSE_ENOUGH]
-    if not found:
-        found = [
-            x0 + (x1 - x0) * (target - y0) / (y1 - y0)
-            for (x0, y0), (x1, y1) in itertools.pairwise(points)
-            if min(y0, y1) < target < max(y0, y1)
-        ]
-    return min(found, key=abs, default=None)
