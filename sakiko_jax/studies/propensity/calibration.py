@@ -79,8 +79,8 @@ def _guess(guide: Curve, tried: Curve, target: float) -> float:
     if (between := solve(tried, target)) is not None:
         return between
     if tried:
-        x = _nearest(tried, target)
-        target -= tried[x] - float(np.interp(x, *zip(*sorted(guide.items()), strict=True)))
+        x, grid = _nearest(tried, target), sorted(guide)
+        target -= tried[x] - float(np.interp(x, grid, [guide[point] for point in grid]))
     along = solve(guide, target)
     return _nearest(guide, target) if along is None else along
 
