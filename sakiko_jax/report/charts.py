@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import Normalize, SymLogNorm
 from matplotlib.ticker import MaxNLocator
 
 from sakiko_jax.report.page import ACCENT, GOOD, NEUTRAL, SIDEWAYS
@@ -20,17 +21,23 @@ def heat_map(
     label: str,
     colours: str = "RdBu",
     reach: float = 0.0,
+    linear_to: float = np.inf,
 ) -> None:
-    """`values` is by layer, then by strength. Red and blue are centred on zero."""
+    """`values` is by layer, then by strength. Red and blue are centred on zero.
+
+    Beyond `linear_to` the scale is logarithmic.
+    """
     table = np.array(values, float).T
     reach = reach or np.nanmax(np.abs(table), initial=0) or 1
     low = -reach if colours == "RdBu" else 0
-    image = axes.imshow(table, colours, aspect="auto", origin="lower", vmin=low, vmax=reach)
+    logged = reach > linear_to
+    norm = SymLogNorm(linear_to, vmin=low, vmax=reach) if logged else Normalize(low, reach)
+    image = axes.imshow(table, colours, norm, aspect="auto", origin="lower")
     for axis, names in ((axes.xaxis, layers), (axes.yaxis, strengths)):
         step = -(-len(names) // _MOST_LABELS)
         axis.set_ticks(range(len(names))[::step], [f"{name:g}" for name in names[::step]])
     axes.set(xlabel="Layer", ylabel="Strength")
-    axes.figure.colorbar(image, label=label)
+    axes.figure.colorbar(image, label=label, format="%g" if logged else None)
 
 
 def curve(

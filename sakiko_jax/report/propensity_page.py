@@ -92,8 +92,9 @@ def _map(result: Result) -> Section:
 
     drawn = [
         Chart(
-            "Change in the opener's log-probability, on dev.",
-            lambda axes: charts.heat_map(axes, change, numbers, strengths, "Nats"),
+            "Change in the opener's log-probability, on dev. Past 1 nat the scale is logarithmic.",
+            # It can fall without bound but rise only to zero, so a linear scale hides the rises.
+            lambda axes: charts.heat_map(axes, change, numbers, strengths, "Nats", linear_to=1),
         ),
         Chart(
             "Rank correlation with strength, and the range of the opener's probability.", quality
