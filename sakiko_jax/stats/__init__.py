@@ -5,6 +5,7 @@ your JAX settings alone, and are not for use under `jit`.
 """
 
 from sakiko_jax.stats.binomial import clopper_pearson_upper, mcnemar
+from sakiko_jax.stats.certified import certify
 from sakiko_jax.stats.destinations import Counts, confusion, count, count_by, transitions
 from sakiko_jax.stats.licence import Rules, judge
 from sakiko_jax.stats.planning import Scenario, power, rows_needed
@@ -16,6 +17,7 @@ __all__ = [
     "Rules",
     "Scenario",
     "best_cell_p",
+    "certify",
     "clopper_pearson_upper",
     "confusion",
     "count",

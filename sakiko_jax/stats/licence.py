@@ -24,7 +24,22 @@ _RELATIONS = {">": operator.gt, ">=": operator.ge, "<=": operator.le}
 
 @dataclasses.dataclass(frozen=True)
 class Rules:
-    """The licence's thresholds, and the bootstrap behind its intervals."""
+    """The licences' thresholds, and the bootstrap behind the paper's intervals.
+
+    The certified licence reads only `max_p`, `max_collateral` and `worth`.
+
+    Attributes:
+      min_errors: The fewest errors in the channel that can be judged.
+      min_gain: What target gain, and its lower bound, must exceed.
+      max_p: The level of each test: against random arms, and of each certified condition.
+      min_hit: What target hit, and its lower bound, must exceed.
+      max_collateral: The share of correct rows that may break.
+      min_coverage: The share of the channel that the strict licence wants repaired.
+      draws: Of the bootstrap.
+      confidence: Of the bootstrap's intervals and the strict licence's exact bounds.
+      seed: Of the bootstrap.
+      worth: How many fixes one break costs; at least 1.
+    """
 
     min_errors: int = 30
     min_gain: float = 0.0
@@ -35,6 +50,7 @@ class Rules:
     draws: int = 10_000
     confidence: float = 0.95
     seed: int = 0
+    worth: float = 2.0
 
     @property
     def bootstrap(self) -> Bootstrap:

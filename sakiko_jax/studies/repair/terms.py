@@ -15,6 +15,7 @@ LICENCE_CHECKS: dict[str, Rule] = {
     "seed": SEED,
     "licence.binding": one_of(*LICENCES),
     "licence.draws": between(100, 1_000_000),
+    "licence.worth": between(1, 1_000_000),
     "licence.confidence": (lambda x: 0.5 < x < 1, "between 0.5 and 1"),
     **dict.fromkeys(("licence.min_errors", "licence.max_p"), POSITIVE),
     **dict.fromkeys(("licence.min_gain", "licence.min_hit"), SHARE),
