@@ -98,7 +98,9 @@ def _adjudicate_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("log", help="a decision log, a run folder, or the predictions before")
     parser.add_argument("after", nargs="?", help="the predictions after, to join on an id")
     parser.add_argument("--channel", metavar="GOLD:SOURCE", help="without it: all, as exploratory")
-    parser.add_argument("--licence", choices=("paper", "strict"), help="which binds (paper)")
+    parser.add_argument(
+        "--licence", choices=("paper", "strict", "certified"), help="which binds (paper)"
+    )
     parser.add_argument("--plan", metavar="DIR", help="take the terms from this frozen plan")
     parser.add_argument("--by", metavar="COLUMN", help="rates and drift per day or release")
     parser.add_argument(

@@ -9,7 +9,7 @@ from etils.epath import Path
 
 from sakiko_jax import __version__
 from sakiko_jax.errors import InputError
-from sakiko_jax.runs import checkpoints, files, looks, store
+from sakiko_jax.runs import checkpoints, files, formats, looks, plans, store
 from sakiko_jax.runs.ledger import Ledger
 from sakiko_jax.runs.lock import Lock
 
@@ -54,7 +54,7 @@ class RunFolder:
         """Fixes the plan, or checks that it is the one already fixed. Returns its hash."""
         if not store.exists(self._plan_path):
             files.write_json(self._plan_path, plan)
-        if changed := differences(self.plan(), plan):
+        if changed := differences(plans.with_defaults(self.plan()), plans.with_defaults(plan)):
             raise InputError(
                 f"{self.root} is frozen to a different plan. Use a new folder, or restore: "
                 + "; ".join(changed[:12])
@@ -66,15 +66,51 @@ class RunFolder:
         return self.plan_hash()
 
     def plan(self) -> dict[str, Any]:
+        """The frozen plan in today's format, with config keys added since at their defaults."""
         self.require_plan()
-        return files.read_json(self._plan_path)
+        plan = files.read_json(self._plan_path)
+        if not isinstance(plan.get("config"), dict) or "study" not in plan["config"]:
+            raise InputError(f"{self._plan_path} names no study. Restore the original.")
+        if unknown := plans.unknown_keys(plan):
+            raise formats.NewerFormatError(
+                f"{self._plan_path} has the config key {unknown[0]}, which this release lacks. "
+                "If a newer release wrote it, upgrade sakiko_jax."
+            )
+        return plans.as_read(plan)
 
     def require_plan(self) -> None:
         if not store.exists(self._plan_path):
             raise InputError(f"{self.root} is not a run folder: it has no plan.json.")
 
     def plan_hash(self) -> str:
-        return files.digest(self.plan())
+        """The hash of the plan as it is stored, so that one that was published stays true."""
+        self.require_plan()
+        _, stored = files.read_json_as_stored(self._plan_path)
+        return files.digest(stored)
+
+    def result_format(self) -> int:
+        """The format by whose rules this folder's result is computed and verified.
+
+        A result keeps the format in which it was first computed, so that no later release changes
+        its verdict. A folder that has no result yet gets the current format.
+
+        Raises:
+          NewerFormatError: If a newer release computed the result.
+        """
+        if noted := (self.ledger.find("finished") or {}).get("result_format"):
+            return formats.check("result", noted, self.result_path)
+        try:
+            version, _ = files.read_json_as_stored(self.result_path)
+        except formats.NewerFormatError:
+            raise
+        except InputError:  # It is missing or damaged, so it has yet to be computed.
+            return formats.current("result")
+        return version
+
+    def discard_result(self) -> None:
+        """Removes the result and report of a run that waited at the seal, once it goes on."""
+        for outdated in (self.result_path, self.report_path):
+            store.remove(outdated)
 
     def seal(
         self,
@@ -103,11 +139,10 @@ class RunFolder:
 
     def open_test(self, row_keys: Sequence[str]) -> None:
         if not self.ledger.find("opened"):
-            for outdated in (self.result_path, self.report_path):  # They say the test is sealed.
-                store.remove(outdated)
+            self.discard_result()  # It says that the test is sealed.
             looks.register(self.plan_hash(), row_keys)
-            plans, fitted_on = looks.others(self.plan_hash(), row_keys)
-            self.note("opened", looks=1 + plans, fitted_elsewhere=fitted_on)
+            other_plans, fitted_on = looks.others(self.plan_hash(), row_keys)
+            self.note("opened", looks=1 + other_plans, fitted_elsewhere=fitted_on)
 
     def fits_on(self, row_keys: Sequence[str]) -> None:
         looks.register(self.plan_hash(), row_keys, "fitted")
@@ -135,7 +170,8 @@ class RunFolder:
                 tables[path] = records.iloc[start : start + _SHARD_ROWS]
         for path, table in tables.items():
             files.write_table(path, table)
-        self.note("finished", tables)
+        self.discard_result()
+        self.note("finished", tables, result_format=formats.current("result"))
         store.remove(self.checkpoints)
 
     def records(self) -> pd.DataFrame | None:

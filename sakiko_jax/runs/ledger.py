@@ -10,7 +10,10 @@ from etils.epath import Path
 
 from sakiko_jax.errors import InputError
 from sakiko_jax.runs import files, store
+from sakiko_jax.runs.formats import Kind, NewerFormatError
 from sakiko_jax.runs.hosts import on_first_host
+
+_KIND: Kind = "ledger entry"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,7 +22,7 @@ class Ledger:
 
     @on_first_host
     def entries(self) -> list[dict[str, Any]]:
-        return [files.read_json(path) for path in self._paths()]
+        return [files.read_json(path, _KIND) for path in self._paths()]
 
     def find(self, event: str) -> dict[str, Any] | None:
         return next((entry for entry in self.entries() if entry["event"] == event), None)
@@ -37,7 +40,7 @@ class Ledger:
                 for path in sorted(vouches_for)
             },
         }
-        files.write_json(self.root / "ledger" / f"{len(earlier):06}.json", entry | details)
+        files.write_json(self.root / "ledger" / f"{len(earlier):06}.json", entry | details, _KIND)
 
     @on_first_host
     def problems(self) -> list[str]:
@@ -46,8 +49,10 @@ class Ledger:
         previous = None
         for path in self._paths():
             try:
-                entry = files.read_json(path)
+                entry = files.read_json(path, _KIND)
                 linked, vouched = entry["previous"], entry["files"]
+            except NewerFormatError:
+                raise
             except (InputError, KeyError) as error:
                 return [*found, f"ledger/{path.name} is damaged ({error})"]
             if linked != previous:

@@ -9,7 +9,7 @@ import safetensors.numpy
 
 from sakiko_jax.errors import InputError
 from sakiko_jax.probes import Probe
-from sakiko_jax.runs import files
+from sakiko_jax.runs import formats
 from sakiko_jax.steering.direction import Direction, Gate
 
 NAME = "direction.safetensors"  # In a run folder.
@@ -19,7 +19,8 @@ _PLAIN = ("site", "budget", "model", "verdict", "experts")
 
 def to_bytes(direction: Direction) -> bytes:
     tensors = {f"layer.{i}": np.array(v, np.float32) for i, v in direction.vectors.items()}
-    settings = {"format": files.FORMAT} | {name: getattr(direction, name) for name in _PLAIN}
+    plain = {name: getattr(direction, name) for name in _PLAIN}
+    settings = {"format": formats.current("direction")} | plain
     if gate := direction.gate:
         tensors["router.weight"] = np.array(gate.probe.weight)
         settings["gate"] = {
@@ -39,7 +40,8 @@ def read(path: Path) -> Direction:
             raise InputError("it was not saved by sakiko_jax. Build a Direction from its tensors")
         tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     settings, gate = json.loads(metadata[_KEY]), None
-    files.check_format(path, settings["format"])
+    version = formats.check("direction", settings["format"], path)
+    settings = formats.upgrade("direction", version, settings)
     if stored := settings.get("gate"):
         probe = Probe(tensors.pop("router.weight"), np.asarray(stored.pop("bias")))
         gate = Gate(probe, **stored | {"point": tuple(stored["point"])})

@@ -1,5 +1,6 @@
 """The studies. Each is a package whose `study` module has the functions of `Study`."""
 
+import functools
 import importlib
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, cast
@@ -8,6 +9,7 @@ from etils.epath import Path
 from ml_collections import ConfigDict, FrozenConfigDict
 
 from sakiko_jax.errors import InputError
+from sakiko_jax.runs import plans
 from sakiko_jax.runs.folder import RunFolder
 
 NAMES = ("repair", "sweep", "propensity", "monitor", "backtrace", "slices")
@@ -44,3 +46,12 @@ def find(name: str) -> Study:
     if name not in NAMES:
         raise InputError(f"Unknown study {name!r}: use {', '.join(NAMES)}.")
     return cast(Study, importlib.import_module(f"{__name__}.{name}.study"))
+
+
+def _planned_defaults(name: str) -> dict[str, Any]:
+    from sakiko_jax.studies import configs  # It imports this module.
+
+    return configs.planned(FrozenConfigDict(configs.default_config(name)))
+
+
+plans.DEFAULTS.update({name: functools.partial(_planned_defaults, name) for name in NAMES})

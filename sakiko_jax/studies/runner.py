@@ -7,7 +7,7 @@ from sakiko_jax import studies
 from sakiko_jax.engine.compilation import enable_cache
 from sakiko_jax.errors import InputError
 from sakiko_jax.report.delivery import delivered
-from sakiko_jax.runs import files, store
+from sakiko_jax.runs import files, formats, store
 from sakiko_jax.runs.folder import RunFolder, differences
 from sakiko_jax.runs.hosts import on_first_host
 from sakiko_jax.studies.configs import Config, resolve
@@ -67,8 +67,10 @@ def forecast(config: Config) -> dict[str, Any]:
 
 @on_first_host
 def _conclude(study: studies.Study, folder: RunFolder) -> dict[str, Any]:
-    result = _result(study, folder)
-    files.write_json(folder.result_path, result)
+    if not folder.ledger.find("finished"):  # No verdict was given, so today's rules apply.
+        folder.discard_result()
+    files.write_json(folder.result_path, _result(study, folder), version=folder.result_format())
+    result = files.read_json(folder.result_path)
     for path, content in study.outputs(folder, result).items():
         store.write(path, content)
     return result
@@ -87,9 +89,13 @@ def verify(workdir: store.Location) -> list[str]:
     if not folder.ledger.find("sealed"):
         return ["there is a result.json, but the ledger has no seal"]
     try:
-        stored = files.read_json(folder.result_path)
+        version, stored = files.read_json_as_stored(folder.result_path)
+    except formats.NewerFormatError:
+        raise
     except InputError as error:
         return [str(error)]
+    if version != (noted := folder.result_format()):
+        return [f"result.json has format {version}, but the ledger says format {noted}"]
     fresh = _result(studies.find(folder.plan()["config"]["study"]), folder)
     changed = differences(stored, fresh, tolerance=_ROUNDING)
     return [f"result.json does not follow from the records at {key}" for key in changed]

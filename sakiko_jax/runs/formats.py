@@ -1,0 +1,70 @@
+"""The format of each kind of stored file, and how an old one is brought up to date on reading.
+
+To change a kind's format, add one function to its row of `UPGRADES`. A new config key needs no new
+format, since a plan that lacks a key is read with the key at its default.
+"""
+
+from collections.abc import Callable
+from typing import Any, Literal, TypeAlias, TypeVar
+
+from sakiko_jax.errors import InputError
+from sakiko_jax.runs.store import Location
+
+T = TypeVar("T")
+Kind: TypeAlias = Literal[
+    "plan", "seal", "ledger entry", "result", "table", "direction", "monitor", "working file"
+]
+
+
+class NewerFormatError(InputError):
+    """A file that a newer release wrote. It is not damaged, but this release cannot judge it."""
+
+
+def _result_1_to_2(result: dict[str, Any]) -> dict[str, Any]:
+    """Format 2 adds fields and corrects a verdict rule. A verdict that was given stands."""
+    return result
+
+
+UPGRADES: dict[Kind, tuple[Callable[[Any], Any], ...]] = {
+    "plan": (),
+    "seal": (),
+    "ledger entry": (),
+    "result": (_result_1_to_2,),
+    "table": (),
+    "direction": (),
+    "monitor": (),
+    "working file": (),  # Any other JSON: a checkpoint's list, a preflight, the user's ledger.
+}
+"""For each kind, the step from format 1 to 2, then the step from 2 to 3, and so on."""
+
+
+def current(kind: Kind) -> int:
+    """The format in which this release writes a kind of file."""
+    return 1 + len(UPGRADES[kind])
+
+
+def check(kind: Kind, version: Any, path: Location) -> int:
+    """Returns `version`, the format that the file at `path` states, if this release can read it.
+
+    Raises:
+      NewerFormatError: If a newer release wrote the file.
+      InputError: If `version` is no format number.
+    """
+    if type(version) is not int or version < 1:
+        raise InputError(
+            f"{path} has no format number, so it was edited or another program wrote it. "
+            "Restore the original."
+        )
+    if version > current(kind):
+        raise NewerFormatError(
+            f"{path} was written by a newer release: it has format {version}, and this release "
+            f"reads up to format {current(kind)}. To use it, upgrade sakiko_jax."
+        )
+    return version
+
+
+def upgrade(kind: Kind, version: int, content: T) -> T:
+    """The `content` of a file of format `version`, in the current format. The file is untouched."""
+    for step in UPGRADES[kind][version - 1 :]:
+        content = step(content)
+    return content

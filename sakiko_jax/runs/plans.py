@@ -1,0 +1,57 @@
+"""Reading a plan that was frozen before some of today's config keys existed.
+
+A key's default never changes, and means what the code did before it had the key. So a plan that
+lacks a key is the same plan as one that has it at its default.
+"""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+from sakiko_jax.runs import files
+
+# By study, a function that gives its default config as a plan records it. The studies lie above
+# this package, so they enter themselves here.
+DEFAULTS: dict[str, Callable[[], dict[str, Any]]] = {}
+
+
+def with_defaults(plan: dict[str, Any]) -> dict[str, Any]:
+    """The plan, with every config key that it lacks at its default."""
+    return plan | {"config": _filled(plan["config"], _defaults(plan))}
+
+
+def as_read(plan: dict[str, Any]) -> dict[str, Any]:
+    """The plan as a study reads it: `with_defaults`, but the terms for a log gain no section.
+
+    Such a plan holds nothing but a few sections of its config. The others do not apply to it.
+    """
+    filled = with_defaults(plan)
+    if list(plan) == ["config"]:
+        return {"config": {name: filled["config"][name] for name in plan["config"]}}
+    return filled
+
+
+def unknown_keys(plan: dict[str, Any]) -> list[str]:
+    """The plan's config keys that this release lacks. Keys are never removed, so they are newer."""
+    return _unknown(plan["config"], _defaults(plan), "")
+
+
+def _defaults(plan: dict[str, Any]) -> dict[str, Any]:
+    defaults_of = DEFAULTS.get(plan["config"]["study"], dict)
+    return json.loads(files.canonical(defaults_of()))  # Tuples become lists, as when stored.
+
+
+def _filled(stored: Any, default: Any) -> Any:
+    if not (isinstance(stored, dict) and isinstance(default, dict)):
+        return stored
+    known = {name: _filled(value, default.get(name)) for name, value in stored.items()}
+    return known | {name: value for name, value in default.items() if name not in stored}
+
+
+def _unknown(stored: Any, default: Any, prefix: str) -> list[str]:
+    # An empty default is a table whose keys are the user's own.
+    if not (isinstance(stored, dict) and isinstance(default, dict) and default):
+        return []
+    within = (_unknown(stored.get(name), default[name], f"{prefix}{name}.") for name in default)
+    new = [prefix + name for name in stored if name not in default]
+    return new + [key for keys in within for key in keys]
