@@ -29,6 +29,7 @@ class Decision:
     metadata: dict[str, Any] = dataclasses.field(default_factory=dict)
     logged: str | None = None  # The action that the agent really took.
     origin: str = ""  # Where it was read, for error messages.
+    gold_reply: Message | None = None  # An assistant message that takes the gold action.
 
     @property
     def unit(self) -> str:
@@ -36,8 +37,12 @@ class Decision:
         return f"group {self.group}" if self.group else f"row {self.id}"
 
     def content(self) -> dict[str, Any]:
-        """Everything but where it was read."""
-        return {name: getattr(self, name) for name in _FIELDS}
+        """Everything but where it was read.
+
+        Stored plans hash this, so `gold_reply` is a key only in rows that have one.
+        """
+        reply = {"gold_reply": self.gold_reply} if self.gold_reply else {}
+        return {name: getattr(self, name) for name in _FIELDS} | reply
 
 
 def read_decisions(path: str | os.PathLike, reshape: Reshape = dict) -> list[Decision]:
@@ -82,8 +87,14 @@ def read_tools(path: str | os.PathLike) -> list[Tool]:
     return parse_rows(path, rows, lambda tool, *_: as_function_tool(tool))
 
 
+def tidy_fields(value: dict[str, Any]) -> dict[str, Any]:
+    """A row's fields under lower-case names, less those that are null."""
+    return {key.strip().lower(): item for key, item in value.items() if item is not None}
+
+
 def parse(value: dict[str, Any], default_id: int, origin: str) -> Decision:
-    row = {key.strip().lower(): item for key, item in value.items() if item is not None}
+    """One row. A text `gold_reply` is metadata here, as it is in the plans that are stored."""
+    row = tidy_fields(value)
     for alias in {"function", "functions"} & set(row):  # BFCL's name, and OpenAI's older one.
         if not row.get("tools") and isinstance(row[alias], list):
             row["tools"] = row.pop(alias)
@@ -110,6 +121,41 @@ def parse(value: dict[str, Any], default_id: int, origin: str) -> Decision:
         logged=label(row["logged"], "logged") if row.get("logged", "") != "" else None,
         origin=origin,
     )
+
+
+def parse_with_reply(value: dict[str, Any], default_id: int, origin: str) -> Decision:
+    """One row, as `parse` reads it, with any `gold_reply` as an assistant message."""
+    row = tidy_fields(value)
+    reply = gold_message(row.pop("gold_reply", ""))
+    return dataclasses.replace(parse(row, default_id, origin), gold_reply=reply)
+
+
+def gold_message(reply: Any) -> Message | None:
+    """A row's `gold_reply` as an assistant message.
+
+    Args:
+        reply: Text, or an assistant message, whose role may be left out.
+
+    Returns:
+        The message as `chat_message` gives it. Blank text, an unfilled cell, gives None.
+
+    Raises:
+        InputError: If it is anything else, or a message with neither text nor calls.
+    """
+    if isinstance(reply, str):
+        return {"role": "assistant", "content": reply} if reply.strip() else None
+    rule = "'gold_reply' must be text, or an assistant message with content or tool_calls"
+    if not isinstance(reply, dict):
+        raise InputError(f"{rule}, not {str(reply)[:80]}")
+    try:
+        message = chat_message({"role": "assistant"} | reply)
+    except InputError as error:
+        raise InputError(f"{rule}, but {error}") from error
+    if message["role"] != "assistant":
+        raise InputError(f"{rule}, but its role is {message['role']!r}")
+    if not (message["content"].strip() or message.get("tool_calls")):
+        raise InputError(f"{rule}, but it is empty")
+    return message
 
 
 def _typed(row: dict[str, Any], name: str, kind: type) -> Any:

@@ -4,7 +4,7 @@ import importlib
 
 from sakiko_jax.data.decisions import Decision
 
-NAMES = ("acebench", "bfcl", "metatool", "when2call")
+NAMES = ("acebench", "bfcl", "metatool", "sgd", "when2call")
 
 
 def load(name: str, path: str = "") -> list[Decision]:

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 import tensorflow_datasets as tfds
 from tensorflow_datasets.core import file_adapters
 
-from sakiko_jax.data.decisions import Decision, check_unique, parse
+from sakiko_jax.data.decisions import Decision, check_unique, parse_with_reply
 from sakiko_jax.data.text import existing_file
 from sakiko_jax.errors import InputError
 from sakiko_jax.home import home
@@ -45,9 +45,10 @@ class Benchmark(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # typ
         source = builder.as_data_source("test")
         if len(source) != (written := builder.info.splits["test"].num_examples):
             raise InputError(f"{builder.data_dir} has {len(source)} of {written} rows. Delete it.")
+        rows = (json.loads(example["decision"]) for example in source)
         return [
-            parse(json.loads(example["decision"]), number, f"{path or cls.name}, row {number}")
-            for number, example in enumerate(source, start=1)
+            parse_with_reply(row, number, f"{path or cls.name}, row {number}")
+            for number, row in enumerate(rows, start=1)
         ]
 
     @classmethod

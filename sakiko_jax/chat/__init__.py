@@ -1,0 +1,1 @@
+"""Replies back to the actions that they take."""

@@ -1,0 +1,174 @@
+"""Reads the action that a reply takes: call a tool, ask the user, decline or answer.
+
+Calls are read by their syntax. Prose is read by rules for English, which are fallible:
+docs/parser.md gives their agreement with public labels.
+
+Each rule for a request looks at one sentence, and at nothing that follows the words it matches.
+So more prose cannot undo a request, which is what lets `is_settled` stop decoding early.
+"""
+
+import re
+from collections.abc import Collection
+
+from sakiko_jax.data.calls import Call, after_reasoning, parse_calls
+from sakiko_jax.data.chat import Message
+from sakiko_jax.data.readers import UNPARSED
+
+ACTIONS = ("tool_call", "request_for_info", "cannot_answer", "direct")
+
+
+def _any_of(*patterns: str) -> re.Pattern[str]:
+    return re.compile(rf"\b(?:{'|'.join(patterns)})\b")
+
+
+_SPECIAL_TOKEN = re.compile(r"<\|\w{1,30}\|>|</s>|<end_of_turn>|<turn\|>|<eos>")
+# Code, quotations and links are not said to the user. One that is still open runs to the end.
+_NOT_SPOKEN = re.compile(r'```.*?(?:```|\Z)|`[^`\n]*`?|(?<!\w)"[^"\n]*"?|https?://\S*', re.DOTALL)
+_PLAIN_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d\uff1f", "''\"\"?", "*")
+_SENTENCE_END = re.compile(r"(?<=\?)|(?<=[.!])\s|\n")
+_LAST_WORD = re.compile(r"(?<![\w'])[\w']+\Z")
+_CALL_END = re.compile(r"[}\]]")
+
+_WH = "what|which|where|when|who|whom|whose|how"
+_GIVE = "provide|specify|tell me|give me|share|confirm|clarify|supply|indicate|enter|state"
+_REQUEST = _any_of(
+    rf"(?:please|kindly|(?:could|can|would|will) you),? (?:also |first )?(?:{_GIVE})",
+    rf"(?:let me know|tell me|(?:need|like) to know) (?:the|your|whether|{_WH})",
+    r"i(?:'ll| will|'d| would)? (?:\w+ )?(?:need|require) (?:the|your|more|some|a|an|you to)",
+)
+_CONDITION = _any_of("if you (?:have|need) (?:any|more|other|further)", "anything else")
+_QUESTION_START = re.compile(
+    rf"(?:^|, )\W*(?:(?:and|so|ok|okay|sure|for|from|to|at|on|in) )*"
+    rf"(?:(?:{_WH})(?: \w+){{0,3}} (?:do|does|did|are|is|will|would|should|shall|can) (?:you|i|we)"
+    r"|(?:do|are|will|would|can|could) you)\b"
+)
+_OFFER = _any_of(
+    "(?:any|some) ?thing (?:else|more|further)",
+    "what else",
+    "(?:how|what) (?:else )?(?:can|may) i (?:help|assist|do for)",
+)
+_REFUSAL = _any_of(
+    "i (?:can't|cannot|can not|couldn't|could not|won't be able)",
+    "(?:i'm|i am) (?:\\w+ )?(?:unable|not able)",
+    "i (?:\\w+ )?(?:don't|do not) have",
+)
+
+
+def parse_action(reply: str, tool_names: Collection[str]) -> str:
+    """The action that a generated reply takes.
+
+    A call anywhere in the reply wins over its prose, and the first call decides. In prose, asking
+    the user for something wins over declining. An offer, such as "Anything else?", asks for
+    nothing.
+
+    Args:
+        reply: What the model wrote, decoded with its special tokens, since some open a call.
+        tool_names: The tools on offer.
+
+    Returns:
+        One of `ACTIONS`, or `UNPARSED` for a malformed call, a call to a tool that is not on
+        offer, an empty reply, or reasoning that never ends.
+
+    >>> parse_action('<tool_call>{"name": "book", "arguments": {}}</tool_call>', ["book"])
+    'tool_call'
+    >>> parse_action("I'm sorry, but I need the city.", ["book"])
+    'request_for_info'
+    >>> parse_action("I can't book trains. Anything else I can help with?", ["book"])
+    'cannot_answer'
+    """
+    text = after_reasoning(reply)
+    if text is None or (calls := _first_calls(text)) is None:
+        return UNPARSED
+    if calls:
+        return _call_action([call["name"] for call in calls], tool_names)
+    sentences = _sentences(text)
+    if any(map(_asks, sentences)):
+        return "request_for_info"
+    if not _SPECIAL_TOKEN.sub("", text).strip() or _imitates_call(text, tool_names):
+        return UNPARSED
+    return "cannot_answer" if any(map(_REFUSAL.search, sentences)) else "direct"
+
+
+def is_settled(reply_so_far: str, tool_names: Collection[str]) -> bool:
+    """Whether decoding can stop, because no further prose would change the reply's action.
+
+    That is so once a call is complete, or a request has been made. A refusal or an answer is never
+    settled, since a request may follow it. A call after a request would still change the action.
+
+    Args:
+        reply_so_far: The start of a reply, decoded as for `parse_action`.
+        tool_names: The tools on offer. A complete call settles the reply whichever tool it names.
+
+    Returns:
+        True if `parse_action` gives this text the action that it would give after any more prose.
+
+    >>> [is_settled(text, []) for text in ("Sure! Which", "Sure! Which city?", "Anything else?")]
+    [False, True, False]
+    """
+    text = after_reasoning(reply_so_far)
+    if not text or (calls := _first_calls(text)) is None:
+        return False
+    if calls or text[0] in "[{":  # A bracket may yet turn out to open a call.
+        return bool(calls)
+    *finished, unfinished = _sentences(text)
+    return any(map(_asks, finished)) or _has_request_phrase(_LAST_WORD.sub("", unfinished))
+
+
+def message_action(message: Message, tool_names: Collection[str]) -> str:
+    """The action that an assistant message of a log takes.
+
+    Args:
+        message: As `chat_message` gives it, with or without `tool_calls`.
+        tool_names: The tools on offer.
+
+    Returns:
+        As `parse_action`, which reads the text of a message that has no `tool_calls`. Of one that
+        has, every call must name a tool on offer and have an object as its arguments.
+    """
+    if not message.get("tool_calls"):
+        return parse_action(message.get("content") or "", tool_names)
+    functions = [call["function"] for call in message["tool_calls"]]
+    if not all(isinstance(function["arguments"], dict) for function in functions):
+        return UNPARSED
+    return _call_action([function["name"] for function in functions], tool_names)
+
+
+def _call_action(called: list[str], tool_names: Collection[str]) -> str:
+    return "tool_call" if all(name in tool_names for name in called) else UNPARSED
+
+
+def _first_calls(text: str) -> list[Call] | None:
+    """As `parse_calls`, but blind to what follows the first call, as an early stop would be."""
+    if parse_calls(text) == []:
+        return []
+    starts = (text[: end.end()] for end in _CALL_END.finditer(text))
+    return next(filter(None, map(parse_calls, starts)), None)
+
+
+def _imitates_call(text: str, tool_names: Collection[str]) -> bool:
+    """Whether the text tries to call a tool in a syntax that no runtime would execute."""
+    if "<tool_call" in text or "</tool_call>" in text:
+        return True
+    return any(
+        re.search(rf'"name":\s*"{re.escape(name)}"|(?:^|\n)\W*{re.escape(name)}\(', text)
+        for name in tool_names
+        if name in text
+    )
+
+
+def _sentences(text: str) -> list[str]:
+    """What is said to the user, in lower case. The last one is unfinished, and may be empty."""
+    plain = _SPECIAL_TOKEN.sub("\n", text).translate(_PLAIN_QUOTES).lower()
+    return _SENTENCE_END.split(_NOT_SPOKEN.sub("_", plain))
+
+
+def _asks(sentence: str) -> bool:
+    if _has_request_phrase(sentence):
+        return True
+    is_question = sentence.endswith("?") or _QUESTION_START.search(sentence)
+    return bool(is_question) and not _OFFER.search(sentence)
+
+
+def _has_request_phrase(sentence: str) -> bool:
+    phrase = _REQUEST.search(sentence)
+    return phrase is not None and not _CONDITION.search(sentence[: phrase.start()])
