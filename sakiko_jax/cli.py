@@ -147,7 +147,7 @@ def _given(args: argparse.Namespace, *names: str) -> dict[str, Any]:
 
 
 def _config(args: argparse.Namespace) -> Any:
-    from sakiko_jax.studies.configs import resolve
+    from sakiko_jax.studies.configs import settings_for
 
     overrides, words = {}, iter(args.extra)
     for word in words:
@@ -158,7 +158,7 @@ def _config(args: argparse.Namespace) -> Any:
         overrides[key] = value
     if getattr(args, "mesh", None):
         overrides["execution.mesh"] = args.mesh
-    return resolve(args.config, overrides)
+    return settings_for(args.config, overrides, args.workdir)
 
 
 def _join_hosts(args: argparse.Namespace) -> bool:

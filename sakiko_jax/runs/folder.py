@@ -1,6 +1,7 @@
 """A run folder and the order of its events: frozen, sealed, opened, finished."""
 
 import contextlib
+import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from etils.epath import Path
 from sakiko_jax import __version__
 from sakiko_jax.errors import InputError
 from sakiko_jax.runs import checkpoints, files, formats, looks, plans, store
+from sakiko_jax.runs.first_configs import FIRST_CONFIGS
 from sakiko_jax.runs.ledger import Ledger
 from sakiko_jax.runs.lock import Lock
 
@@ -50,11 +52,17 @@ class RunFolder:
         self._lock.check()
         self.ledger.append(event, vouches_for, **details)
 
-    def freeze(self, plan: dict[str, Any]) -> str:
-        """Fixes the plan, or checks that it is the one already fixed. Returns its hash."""
+    def freeze(self, plan: dict[str, Any], bundled: dict[str, Any] | None = None) -> str:
+        """Fixes the plan, or checks that it is the one already fixed. Returns its hash.
+
+        Args:
+          plan: The study's settings, and its model and rows by content.
+          bundled: `{name: values}` of the bundled config that the settings began from, if any.
+        """
         if not store.exists(self._plan_path):
             files.write_json(self._plan_path, plan)
-        if changed := differences(plans.with_defaults(self.plan()), plans.with_defaults(plan)):
+        asked = json.loads(files.canonical(plan))  # As it would be stored.
+        if changed := differences(plans.with_defaults(self.plan()), plans.with_defaults(asked)):
             raise InputError(
                 f"{self.root} is frozen to a different plan. Use a new folder, or restore: "
                 + "; ".join(changed[:12])
@@ -62,8 +70,18 @@ class RunFolder:
         if problems := self.ledger.problems():
             raise InputError(f"{self.root} cannot be continued: {'; '.join(problems)}.")
         if not self.ledger.find("frozen"):
-            self.note("frozen", [self._plan_path], version=__version__)
+            self.note("frozen", [self._plan_path], version=__version__, bundled=bundled or {})
         return self.plan_hash()
+
+    def bundled_config(self, name: str) -> dict[str, Any] | None:
+        """The bundled config `name` as it was when the plan was frozen.
+
+        None if no plan is frozen, or if it is known to come from another config.
+        """
+        if not (frozen := self.ledger.find("frozen")):
+            return None
+        self.plan()  # Refuses a newer release's, whose config keys may be unknown here.
+        return frozen.get("bundled", FIRST_CONFIGS).get(name)
 
     def plan(self) -> dict[str, Any]:
         """The frozen plan in today's format, with config keys added since at their defaults."""

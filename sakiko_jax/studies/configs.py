@@ -1,21 +1,34 @@
 """Loading, overriding and checking configs."""
 
 import ast
+import contextlib
 import difflib
 import importlib.resources
 import math
 import os
 import runpy
+import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from ml_collections import ConfigDict, FrozenConfigDict
 
 from sakiko_jax import studies
 from sakiko_jax.errors import InputError
+from sakiko_jax.runs import store
+from sakiko_jax.runs.folder import RunFolder
 
-Config: TypeAlias = ConfigDict | str | os.PathLike
+
+class Settings(NamedTuple):
+    """A config that is ready to run, and what a run folder keeps of where it came from."""
+
+    config: FrozenConfigDict
+    # {name: values} for a bundled config. Overrides are left out: they may hold paths and secrets.
+    bundled: dict[str, Any]
+
+
+Config: TypeAlias = ConfigDict | Settings | str | os.PathLike
 Rule = tuple[Callable[[Any], bool], str]
 """A test of a value, and what the test asks for."""
 
@@ -62,8 +75,44 @@ def load_config(name: str | os.PathLike) -> ConfigDict:
         raise InputError(f"{path}: get_config() failed: {error!r}") from error
 
 
+def settings_for(
+    config: Config, overrides: Mapping[str, str] | None, workdir: store.Location | None
+) -> Settings:
+    """What to run in `workdir`, for `run`, `freeze` or `preflight`. It writes nothing.
+
+    If the folder was begun with the bundled config that `config` names, that config is taken as it
+    was then, so a release that edits it strands no run. The overrides always apply as given, so
+    one that has changed still makes a different plan, which the folder refuses.
+
+    Args:
+      config: A bundled name, a file with `get_config()`, or a config.
+      overrides: Values as text by dotted key, as in `{"data.path": "requests.jsonl"}`.
+      workdir: The run folder, which need not exist. None if there is none, as in a dry run.
+
+    Returns:
+      The resolved config, and the bundled config under it for the folder to keep.
+    """
+    if isinstance(config, Settings):
+        return config._replace(config=resolve(config, overrides))
+    if isinstance(config, ConfigDict) or Path(config).is_file() or str(config) not in bundled():
+        return Settings(resolve(config, overrides), {})
+    name, base, kept = str(config), resolve(config), None
+    if workdir is not None:
+        with contextlib.suppress(OSError, ImportError):  # The run says why a folder is unusable.
+            kept = RunFolder(workdir).bundled_config(name)
+    if kept and (earlier := resolve(ConfigDict(kept))) != base:
+        print(
+            f"sakiko: the config {name} has changed since {workdir} was begun, so it is taken as "
+            "it was then. For its new settings, use a new folder.",
+            file=sys.stderr,
+        )
+        base = earlier
+    return Settings(resolve(base, overrides), {name: base.to_dict()})
+
+
 def resolve(config: Config, overrides: Mapping[str, str] | None = None) -> FrozenConfigDict:
     """The study's defaults, then the config, then `dotted.key: text` overrides, type-checked."""
+    config = config.config if isinstance(config, Settings) else config
     given = (config if isinstance(config, ConfigDict) else load_config(config)).to_dict()
     defaults = default_config(given.get("study", "")).to_dict()
     values = _merged(defaults, given, "")

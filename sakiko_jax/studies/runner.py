@@ -10,16 +10,17 @@ from sakiko_jax.report.delivery import delivered
 from sakiko_jax.runs import files, formats, store
 from sakiko_jax.runs.folder import RunFolder, differences
 from sakiko_jax.runs.hosts import on_first_host
-from sakiko_jax.studies.configs import Config, resolve
+from sakiko_jax.studies.configs import Config, resolve, settings_for
 
 _ROUNDING = 1e-9  # Exact bounds may differ in their last digits between machines.
 
 
 def freeze(config: Config, workdir: store.Location, model: Any = None) -> str:
     """Checks the input and fixes the plan in `workdir`, running nothing. Returns its hash."""
-    folder, (_, prepared) = RunFolder(workdir), _prepare(config, model)
+    settings = settings_for(config, None, workdir)
+    folder, (_, prepared) = RunFolder(workdir), _prepare(settings, model)
     with folder.writing():
-        return folder.freeze(prepared.plan)
+        return folder.freeze(prepared.plan, settings.bundled)
 
 
 def run(
@@ -32,13 +33,15 @@ def run(
     """Runs a study in `workdir`, or resumes it there. Returns what `result.json` holds.
 
     Args:
-      config: A config, a file with `get_config()`, or a bundled name.
+      config: A config, a file with `get_config()`, or a bundled name. A folder that was begun
+        with a bundled name resumes with that config as it was then.
       workdir: The run folder.
       model: A loaded model, to use instead of the one that the config names.
       development_only: Stop with the test rows still sealed. Run again without it to go on.
     """
     enable_cache()
-    folder, (study, prepared) = RunFolder(workdir), _prepare(config, model)
+    settings = settings_for(config, None, workdir)
+    folder, (study, prepared) = RunFolder(workdir), _prepare(settings, model)
     if development_only and not prepared.holds_out:
         raise InputError("This study seals no rows, so it cannot stop after development.")
     with folder.writing():
@@ -46,7 +49,7 @@ def run(
         begun = ledger.find("frozen") and (
             store.exists(folder.checkpoints) or ledger.find("sealed")
         )
-        folder.freeze(prepared.plan)
+        folder.freeze(prepared.plan, settings.bundled)
         if begun and not ledger.find("finished"):
             folder.note("resumed")
         if not ledger.find("sealed"):
@@ -78,7 +81,17 @@ def _conclude(study: studies.Study, folder: RunFolder) -> dict[str, Any]:
 
 @on_first_host
 def verify(workdir: store.Location) -> list[str]:
-    """Rechecks a run's hashes and recomputes its result from the records. Returns mismatches."""
+    """Rechecks a run's hashes, and recomputes its result from the records with no model.
+
+    Args:
+      workdir: The run folder. Its result is judged by the rules of the format that it is stored in.
+
+    Returns:
+      One sentence for each mismatch, so an empty list means that the run verifies.
+
+    Raises:
+      InputError: If it is not a run folder, or a newer release wrote it.
+    """
     folder = RunFolder(workdir)
     if not store.names(folder.root / "ledger"):
         folder.require_plan()

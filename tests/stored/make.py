@@ -1,6 +1,7 @@
-"""Writes a small run folder for each study: `python -m tests.stored.make tests/stored/format-N`.
+"""Writes small finished runs: `python -m tests.stored.make tests/stored/format-N [NAME ...]`.
 
-Add a folder when the format changes. Never write an old one again: it stands for users' files.
+The names are those of `runs`, by default all. When a format changes, add a folder with the runs
+that it affects. Never write an old one again: it stands for users' files.
 """
 
 import os
@@ -14,7 +15,7 @@ from tests.studies import test_backtrace, test_monitor, test_propensity
 
 
 def runs(scratch):
-    """By study, a config and the model to pass with it."""
+    """By the name of its folder, each run's config and the model to pass with it."""
     planted.save_model(model := scratch / "model")
     data = planted.write_rows(scratch / "rows.jsonl", planted.rows())
     repair, sweep = planted.config_for(model, data), planted.sweep_config(model, data, scratch)
@@ -40,11 +41,17 @@ def runs(scratch):
     }
 
 
+def tidy(folder):
+    for name in ("report.html", ".lock"):
+        (folder / name).unlink(missing_ok=True)
+
+
 if __name__ == "__main__":
     Path(sys.argv[1]).mkdir()
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["SAKIKO_HOME"] = scratch
-        for study, (config, model) in runs(Path(scratch)).items():
-            sj.run(config, folder := Path(sys.argv[1], study), model)
-            for name in ("report.html", ".lock"):
-                (folder / name).unlink(missing_ok=True)
+        known = runs(Path(scratch))
+        for name in sys.argv[2:] or known:
+            config, model = known[name]
+            sj.run(config, folder := Path(sys.argv[1], name), model)
+            tidy(folder)

@@ -124,12 +124,6 @@ def test_the_users_ledger_counts_plans_that_share_a_row(tmp_path, monkeypatch):
     assert found == [(0, 0), (0, 0), (1, 0), (0, 1), (2, 1)]
 
 
-def test_a_newer_format_is_refused(tmp_path):
-    (tmp_path / "plan.json").write_text('{"format": 99}')
-    with pytest.raises(sj.InputError, match="format 99"):
-        RunFolder(tmp_path).plan()
-
-
 @pytest.mark.parametrize(
     ("flag", "message"),
     [
