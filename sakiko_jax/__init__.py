@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from sakiko_jax.engine.generation import generate
     from sakiko_jax.engine.gradients import gradient
     from sakiko_jax.engine.scoring import capture, score
+    from sakiko_jax.engine.training import train
     from sakiko_jax.errors import InputError
     from sakiko_jax.interventions import Edit, grid
     from sakiko_jax.models.loading import load
@@ -63,6 +64,7 @@ __all__ = [
     "score",
     "slices",
     "sweep",
+    "train",
     "verify",
     "view",
 ]
@@ -97,6 +99,7 @@ _HOMES = {
     "score": "engine.scoring",
     "slices": "studies.slices.janus",
     "sweep": "steering.sweeping",
+    "train": "engine.training",
     "verify": "studies.runner",
     "view": "studies.reports",
 }

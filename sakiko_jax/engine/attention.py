@@ -20,6 +20,8 @@ from sakiko_jax.models.spec import BlockSpec
 KeysValues = tuple[Float[Array, "C K H"], Float[Array, "C K H"]]
 Chunk = tuple[Float[Array, "K S H"], ...]  # Keys, then values.
 
+REPLY_CHUNK = 32  # A reply's cache is read this many keys at a time, as far as it is filled.
+
 
 class View(NamedTuple):
     """What one block of queries may look at."""
@@ -81,29 +83,44 @@ def attend_by_head(
 
 def attend_with_reply(
     spec: BlockSpec,
-    view: View,
+    views: View,
     keys_values: KeysValues,
-    reply: tuple[Float[Array, "T L K H"], Float[Array, "T L K H"]],
-    step: Int[Array, ""],
-    queries: Float[Array, "T N H"],
+    reply: tuple[Float[Array, "R K L H"], Float[Array, "R K L H"]],
+    steps: Int[Array, " R"],
+    queries: Float[Array, "R N H"],
     sinks: Float[Array, " N"],
-) -> Float[Array, "T N H"]:
-    """For decoding: each query also sees its own reply's keys, up to and including `step`."""
-    (keys, values), (rows, _, size) = reply, queries.shape
-    q, sink = _grouped(spec, queries), _sink_logits(spec, sinks, rows)
-    by_row = q.reshape(spec.kv_heads, -1, rows, size).astype(keys.dtype)
-    logits = soft_cap(matmul("kgth,tlkh->kgtl", by_row, keys), spec.attention_cap)
-    distance = step - jnp.arange(keys.shape[1])
-    logits = jnp.where((distance >= 0) & (distance < (spec.window or step + 1)), logits, MASKED)
-    peak = jnp.maximum(logits.max(axis=-1).reshape(sink.shape), sink)
-    weights = jnp.exp(logits - peak.reshape(*logits.shape[:-1], 1))
-    start = Partial(
-        peak,
-        weights.sum(axis=-1).reshape(sink.shape) + jnp.exp(sink - peak),
-        matmul("kgtl,tlkh->kgth", weights.astype(values.dtype), values).reshape(q.shape),
-    )
-    chunk = functools.partial(_chunk, view, keys_values)
-    return _ungrouped(_online_softmax(spec, view, chunk, q, start)[0], rows)
+) -> Float[Array, "R N H"]:
+    """For decoding: each of R rows sees its prompt, and its own reply up to its step.
+
+    `views` has a first axis of blocks of rows, so that a block visits only its own prompts' keys.
+    """
+    (rows, _, size), blocks = queries.shape, len(views.chunks)
+    by_row = queries.reshape(rows, spec.kv_heads, -1, size)
+    sink = jnp.broadcast_to(sinks.reshape(spec.kv_heads, -1, 1), (*by_row.shape[:-1], 1))
+    length = min(REPLY_CHUNK, reply[0].shape[2])
+
+    def over_reply(c: Array, so_far: Partial) -> Partial:
+        k, v = (jax.lax.dynamic_slice_in_dim(x, c * length, length, axis=2) for x in reply)
+        logits = soft_cap(matmul("rkgh,rklh->rkgl", by_row.astype(k.dtype), k), spec.attention_cap)
+        distance = steps[:, None, None, None] - c * length - jnp.arange(length)
+        seen = (distance >= 0) & (distance < (spec.window or reply[0].shape[2]))
+        return _extended(so_far, jnp.where(seen, logits, MASKED), v)
+
+    nothing = Partial(sink, jnp.ones_like(sink), jnp.zeros_like(by_row))
+    own = jax.lax.fori_loop(0, steps.max() // length + 1, over_reply, nothing)
+
+    def in_blocks(x: Float[Array, "R K G H"]) -> Float[Array, "blocks K Q H"]:
+        x = x.reshape(blocks, -1, spec.heads, x.shape[-1])
+        return jax.vmap(functools.partial(_grouped, spec))(x)
+
+    def over_prompt(block: tuple) -> Float[Array, "T N H"]:
+        listed, q, start = block
+        view = View(views.nodes, *listed)
+        chunk = functools.partial(_chunk, view, keys_values)
+        return _ungrouped(_online_softmax(spec, view, chunk, q, start)[0], rows // blocks)
+
+    blocked = views[1:], in_blocks(by_row), jax.tree.map(in_blocks, own)
+    return jax.lax.map(over_prompt, blocked).reshape(queries.shape)
 
 
 def _grouped(spec: BlockSpec, queries: Float[Array, "T N H"]) -> Float[Array, "K Q H"]:
@@ -138,6 +155,16 @@ def visible(spec: BlockSpec, view: View, keys: Int[Array, " S"]) -> Bool[Array, 
     return seen
 
 
+def _extended(
+    so_far: Partial, logits: Float[Array, "... Q S"], values: Float[Array, "... S H"]
+) -> Partial:
+    peak = jnp.maximum(so_far.peak, logits.max(axis=-1, keepdims=True))
+    weights, decay = jnp.exp(logits - peak), jnp.exp(so_far.peak - peak)
+    total = so_far.total * decay + weights.sum(axis=-1, keepdims=True)
+    fresh = matmul("...qs,...sh->...qh", weights.astype(values.dtype), values)
+    return Partial(peak, total, so_far.mixed * decay + fresh)
+
+
 def _online_softmax(
     spec: BlockSpec,
     view: View,
@@ -147,15 +174,9 @@ def _online_softmax(
 ) -> tuple[Float[Array, "K Q H"], Float[Array, "K Q 1"]]:
     """The output, and the log of the softmax's denominator."""
 
-    def step(c: Array, carry: Partial) -> Partial:
-        peak, total, mixed = carry
+    def step(c: Array, so_far: Partial) -> Partial:
         k, v = chunk(c)
-        logits = _logits(spec, view, c, q, k)
-        new_peak = jnp.maximum(peak, logits.max(axis=-1, keepdims=True))
-        weights, decay = jnp.exp(logits - new_peak), jnp.exp(peak - new_peak)
-        total = total * decay + weights.sum(axis=-1, keepdims=True)
-        fresh = matmul("kqs,ksh->kqh", weights.astype(v.dtype), v)
-        return Partial(new_peak, total, mixed * decay + fresh)
+        return _extended(so_far, _logits(spec, view, c, q, k), v)
 
     peak, total, mixed = jax.lax.fori_loop(0, view.chunks, step, start)
     return mixed / total, peak + jnp.log(total)

@@ -13,7 +13,7 @@ from sakiko_jax.models.spec import BlockSpec, Spec
 _CPU_WORKING_BYTES = 2**30
 _MOST_BLOCKS = 256  # Each lists the keys that it sees, so a long tree needs bigger ones.
 _FULL_BLOCKS = 4
-_ROWS = (1, 2, 4, 8, 12, 16, 24, 32, 48, 64)
+_ROWS = (1, 2, 4, 8, 16, 32, 64)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -108,6 +108,12 @@ class Sizes:
         most = 4 if self._on_cpu and not cached else 64
         fitting = self._room // self.bytes_per_arm(capacity, cached)
         return self._batching.arms or max(1, min(most, fitting))
+
+    def suffix_tokens(self, keys: int) -> int:
+        """Tokens that go through a layer together, over all arms, if each sees this many keys."""
+        first = self._spec.blocks[0]
+        per_token = max(2 * self._spec.vocab, 3 * first.heads * keys + 3 * first.mlp_width)
+        return max(1, min(4 * self.largest_block, self._room // (4 * per_token)))
 
     def rows(self, reply_tokens: int) -> int:
         """Those decoded at once. Each holds a cache for every layer."""

@@ -1,44 +1,56 @@
-"""One step of decoding, for every row of a tree and a chunk of arms.
+"""The compiled parts of one decoding step, for a batch of slots and a chunk of arms.
 
-The prompts' keys and values stay in the tree, so rows share their prefixes and, below the first
-edit, so do arms. Each reply has a cache of its own. Axis letters: R rows, L the longest reply.
+A slot holds one reply that is being written. The prompts' keys and values stay in the tree, so
+rows share their prefixes and, below the first edit of the prompt, so do arms. Each slot has a cache
+of its own, which starts at the last prompt token. Axis letters: R slots, L the longest reply.
 """
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from sakiko_jax.engine.attention import KeysValues, View, attend_with_reply
+from sakiko_jax.engine.attention import REPLY_CHUNK, KeysValues, View, attend_with_reply
 from sakiko_jax.engine.kernels import kernel, over_arms
-from sakiko_jax.engine.layer import masked_hook
+from sakiko_jax.engine.layer import row_hook
+from sakiko_jax.engine.packing import Nodes
 from sakiko_jax.interventions import Edit
 from sakiko_jax.models.decoder import Block, Ends
 from sakiko_jax.models.rope import Positions
 from sakiko_jax.models.spec import BlockSpec, Spec
 
-Reply = tuple[Float[Array, "arms R L K H"], Float[Array, "arms R L K H"]]
+ReplyCache = tuple[Float[Array, "arms R K L H"], Float[Array, "arms R K L H"]]
 
 
-@kernel(by_arm="prefilled prompts", static="steps")
-def start(
-    prefilled: Float[Array, "arms C D"],
-    prompts: list[KeysValues],
-    last: Int[Array, " R"],
-    steps: int,
-) -> tuple[Float[Array, "arms R D"], list[Reply]]:
-    """Each row's last state, and an empty cache for its reply in each layer."""
-    shape = len(prefilled), len(last), steps
-    return prefilled[:, last], jax.tree.map(
-        lambda x: jnp.zeros(shape + x.shape[-2:], x.dtype), prompts
+class Slots(NamedTuple):
+    """Where each slot's prompt lies in the tree. Neighbouring slots form blocks."""
+
+    last: Int[Any, " R"]  # The last prompt token's node.
+    before_last: Int[Any, " R"]  # Its parent, or -1.
+    keys: Int[Any, "blocks chunks S"]  # The nodes that each block sees.
+    chunks: Int[Any, " blocks"]
+
+
+@kernel(by_arm="tokens prompts", static="max_tokens")
+def empty_caches(
+    tokens: Int[Array, "arms R"], prompts: list[KeysValues], max_tokens: int
+) -> list[ReplyCache]:
+    length = min(max_tokens, REPLY_CHUNK) * -(-max_tokens // REPLY_CHUNK)
+    return jax.tree.map(
+        lambda x: jnp.zeros((*tokens.shape, x.shape[-2], length, x.shape[-1]), x.dtype), prompts
     )
 
 
-@kernel(by_arm="state")
-def keep_rows(state: Any, rows: Int[Array, " fewer"]) -> Any:
-    return jax.tree.map(lambda x: x[:, rows], state)
+@kernel(by_arm="cache")
+def keep_slots(cache: ReplyCache, slots: Int[Array, " fewer"]) -> ReplyCache:
+    return cache[0][:, slots], cache[1][:, slots]
+
+
+@kernel(by_arm="tokens")
+def embed(spec: Spec, params: dict, tokens: Int[Array, "arms R"]) -> Float[Array, "arms R D"]:
+    return jax.vmap(Ends(spec).bind({"params": params}).embed)(tokens)
 
 
 @kernel(by_arm="h prompts edits", donated="reply")
@@ -47,28 +59,29 @@ def through_layer(
     params: dict,
     h: Float[Array, "arms R D"],
     prompts: KeysValues,
-    reply: Reply,
-    view: View,
-    step: Int[Array, ""],
+    reply: ReplyCache,
+    nodes: Nodes,
+    slots: Slots,
+    steps: Int[Array, " R"],
     edits: tuple[Edit, ...],
     masks: tuple[Bool[Array, " R"], ...],
-) -> tuple[Float[Array, "arms R D"], Reply]:
-    """`view` is from each row's first reply token."""
-    block, view = Block(spec).bind({"params": params}), view._replace(depth=view.depth + step)
-    positions = Positions(view.depth, view.nodes.long[view.queries])
+) -> tuple[Float[Array, "arms R D"], ReplyCache]:
+    """At step 0 a slot reads its last prompt token. `edits` have an arm for each slot."""
+    block = Block(spec).bind({"params": params})
+    positions = Positions(nodes.depth[slots.last] + steps, nodes.long[slots.last])
+    in_blocks = (x.reshape(len(slots.chunks), -1) for x in (slots.before_last, positions.depth))
+    views = View(nodes, next(in_blocks), next(in_blocks), slots.keys, slots.chunks)
 
     def one_arm(
-        h: Float[Array, "R D"], prompts: KeysValues, reply: Reply, edits: tuple[Edit, ...]
-    ) -> tuple[Float[Array, "R D"], Reply]:
-        hook = masked_hook(edits, masks)
+        h: Float[Array, "R D"], prompts: KeysValues, reply: ReplyCache, edits: tuple[Edit, ...]
+    ) -> tuple[Float[Array, "R D"], ReplyCache]:
+        hook = row_hook(edits, tuple(mask[:, None] for mask in masks))
         reply = jax.tree.map(
-            lambda cache, new: jax.lax.dynamic_update_index_in_dim(
-                cache, new.astype(cache.dtype), step, axis=1
-            ),
+            lambda cache, new: cache.at[jnp.arange(len(h)), :, steps].set(new.astype(cache.dtype)),
             reply,
             block.keys_values(h, positions, hook),
         )
-        attention = functools.partial(attend_with_reply, spec, view, prompts, reply, step)
+        attention = functools.partial(attend_with_reply, spec, views, prompts, reply, steps)
         return block(h, positions, hook, attention), reply
 
     return over_arms(one_arm, h, prompts, reply, edits)
@@ -80,18 +93,17 @@ def choose(
     params: dict,
     h: Float[Array, "arms R D"],
     seeds: UInt32[Array, "R 2"],
-    step: Int[Array, ""],
+    steps: Int[Array, " R"],
     temperature: float,
-) -> tuple[Int[Array, "arms R"], Float[Array, "arms R D"], Float[Array, "arms R"]]:
-    """The next tokens, their embeddings and the best logits. All arms get a row's same noise."""
-    ends = Ends(spec).bind({"params": params})
-    logits = jax.vmap(ends.logits)(h)
+) -> tuple[Int[Array, "arms R"], Float[Array, "arms R"]]:
+    """The next tokens and their logits. All arms get a row's same noise."""
+    flat = Ends(spec).bind({"params": params}).logits(h.reshape(-1, h.shape[-1]))
+    logits = flat.reshape(*h.shape[:2], -1)
     if temperature:
 
-        def noise(seed: UInt32[Array, " 2"]) -> Float[Array, " V"]:
+        def noise(seed: UInt32[Array, " 2"], step: Int[Array, ""]) -> Float[Array, " V"]:
             key = jax.random.fold_in(jax.random.key(seed[0]), seed[1])
             return jax.random.gumbel(jax.random.fold_in(key, step), (spec.vocab,))
 
-        logits += temperature * jax.vmap(noise)(seeds)
-    tokens = jnp.argmax(logits, axis=-1)
-    return tokens, jax.vmap(ends.embed)(tokens), logits.max(axis=-1)
+        logits += temperature * jax.vmap(noise)(seeds, steps)
+    return jnp.argmax(logits, axis=-1), logits.max(axis=-1)

@@ -54,7 +54,8 @@ def log_probabilities(
 def _log_total(logits: Float[Array, "T V"]) -> Float[Array, " T"]:
     def by_matmul(logits: Float[Array, "T V"]) -> Float[Array, " T"]:
         """A CPU fuses a plain sum with its exponentials, and is then several times slower."""
-        peak, ones = logits.max(axis=-1), jnp.ones(logits.shape[1], logits.dtype)
+        peak = jax.lax.stop_gradient(logits.max(axis=-1))
+        ones = jnp.ones(logits.shape[1], logits.dtype)
         return peak + jnp.log(jnp.exp(logits - peak[:, None]) @ ones)
 
     plain = functools.partial(jax.nn.logsumexp, axis=-1)
@@ -62,18 +63,21 @@ def _log_total(logits: Float[Array, "T V"]) -> Float[Array, " T"]:
 
 
 @kernel(by_arm="h")
-def backward(spec: Spec, params: dict, h: Streams, targets: Targets, weights: Listed) -> Streams:
-    """The gradient in `h` of the weighted sum of the targets' log-probabilities."""
+def backward(
+    spec: Spec, params: dict, h: Streams, targets: Targets, weights: Listed
+) -> tuple[Float[Array, " arms"], Streams]:
+    """The weighted sum of the targets' log-probabilities, and its gradient in `h`."""
     ends, (nodes, used) = Ends(spec).bind({"params": params}), targets.node
 
     def objective(x: Float[Array, "T D"], b: Array) -> Float[Array, ""]:
-        log_total = jax.nn.logsumexp(ends.logits(x), axis=-1)
+        log_total = _log_total(ends.logits(x))
         return jnp.sum(weights.values[b] * (ends.logit_of(x, targets.token.values[b]) - log_total))
 
-    def one_arm(h: Stream) -> Stream:
-        def step(b: Array, d_h: Stream) -> Stream:
-            return d_h.at[nodes[b]].add(jax.grad(objective)(take(h, nodes[b]), b), mode="drop")
+    def one_arm(h: Stream) -> tuple[Float[Array, ""], Stream]:
+        def step(b: Array, sums: tuple) -> tuple:
+            value, d_x = jax.value_and_grad(objective)(take(h, nodes[b]), b)
+            return sums[0] + value, sums[1].at[nodes[b]].add(d_x, mode="drop")
 
-        return jax.lax.fori_loop(0, used, step, jnp.zeros_like(h))
+        return jax.lax.fori_loop(0, used, step, (jnp.zeros(()), jnp.zeros_like(h)))
 
     return over_arms(one_arm, h)

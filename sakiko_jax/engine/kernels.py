@@ -51,6 +51,19 @@ class Layout:
             lambda x: jax.make_array_from_callback(x.shape, sharding, x.__getitem__), values
         )
 
+    def stacked(self, by_tree: list[Any]) -> Any:
+        """One value for each tree, on that tree's devices. Spare devices repeat the last."""
+
+        def stack(*arrays: np.ndarray) -> np.ndarray:
+            whole = np.zeros((len(arrays), *max(a.shape for a in arrays)), arrays[0].dtype)
+            for i, array in enumerate(arrays):
+                corner: Any = (i, *map(slice, array.shape))
+                whole[corner] = array
+            return whole
+
+        repeated = by_tree + by_tree[-1:] * (self.trees - len(by_tree))
+        return self.place(jax.tree.map(stack, *repeated), self.by_tree)
+
 
 def fetch(values: Any) -> Any:
     """To NumPy, whole on every host."""
@@ -71,7 +84,7 @@ def over_arms(function: Callable[..., Any], *by_arm: Any) -> Any:
 class Kernel:
     """A compiled function that takes a `Layout` and then its own arguments. Results are by arm."""
 
-    _WHOLE = ("params", "step")  # The same on every device, but for the model axis.
+    _WHOLE = ("params",)  # The same on every device, but for the model axis.
 
     def __init__(
         self, function: Callable[..., Any], by_arm: str, static: str, donated: str

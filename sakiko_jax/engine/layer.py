@@ -66,6 +66,19 @@ def masked_hook(edits: tuple[Edit, ...], masks: Iterable[Bool[Array, " T"]]) -> 
     return editing(local, 0)
 
 
+def row_hook(edits: tuple[Edit, ...], masks: tuple[Bool[Array, "R T"], ...]) -> Hook:
+    """As `masked_hook`, for R rows of T tokens in a line. Each row has its own arm of each edit."""
+
+    def hook(site: str, x: Float[Array, "R*T D"], *routed: Array | None) -> Float[Array, "R*T D"]:
+        if not any(edit.site == site for edit in edits):
+            return x
+        by_row = jax.tree.map(lambda y: y.reshape(*masks[0].shape, -1), (x, *routed))
+        one_row = jax.vmap(lambda edits, masks, given: masked_hook(edits, masks)(site, *given))
+        return one_row(edits, masks, by_row).reshape(x.shape)
+
+    return hook
+
+
 def _editing(
     edits: tuple[Edit, ...], masks: tuple[Bool[Array, " C"], ...], index: Int[Array, " T"]
 ) -> Hook:

@@ -90,14 +90,16 @@ class Pack:
     def blocks(self, parts: Sequence[Ids], size: int) -> Blocks:
         """The union of `parts`."""
         chosen = np.unique(np.concatenate(parts))
-        keys = np.full((self.capacity // size, self.capacity), self.capacity, np.int32)
-        key_chunks = np.zeros(len(keys), np.int32)
-        for b, start in enumerate(range(0, len(chosen), size)):
-            seen = self.tree.seen_by(chosen[start : start + size])
-            keys[b, : len(seen)] = seen
-            key_chunks[b] = -(-len(seen) // self.key_chunk)
-        chunked = keys.reshape(len(keys), -1, self.key_chunk)
-        return Blocks(*self.listed(chosen, size), chunked, key_chunks)
+        starts = range(0, self.capacity, size)
+        seen = (self.keys_seen_by(chosen[start : start + size]) for start in starts)
+        keys, key_chunks = (np.stack(column) for column in zip(*seen, strict=True))
+        return Blocks(*self.listed(chosen, size), keys, key_chunks)
+
+    def keys_seen_by(self, nodes: Ids) -> Listed:
+        """In chunks, every node that at least one of the sorted `nodes` sees."""
+        seen = self.tree.seen_by(nodes) if len(nodes) else nodes
+        chunks = padded(seen, self.capacity, self.capacity).reshape(-1, self.key_chunk)
+        return Listed(chunks, np.int32(-(-len(seen) // self.key_chunk)))
 
     def targets(self, size: int, only: int | None = None) -> Targets:
         nodes, tokens = np.concatenate(self.predictors(only)), np.concatenate(self.candidates(only))

@@ -30,6 +30,7 @@ class Arms:
     edits: tuple[Edit, ...]  # Each with a direction [arms, D] and a strength [arms].
     count: int
     has_axis: bool  # Whether the caller's edits had an arm axis.
+    reply_only: bool  # Whether all edits start at the last prompt token, so arms share the prompt.
 
     @property
     def lowest(self) -> int:
@@ -113,12 +114,17 @@ def _edited(edit: Edit, row: int, length: int) -> Bool[np.ndarray, " prompt+1"]:
     return np.append(mask.astype(bool), False)
 
 
-def check_arms(spec: Spec, edits: Sequence[Edit]) -> Arms:
+def check_arms(spec: Spec, edits: Sequence[Edit], may_add_zero: bool = False) -> Arms:
     if len(edits) > MAX_EDITS:
         raise InputError(f"One call takes at most {MAX_EDITS} edits, not {len(edits)}.")
     for one in edits:
         check_edit(one, spec)
     pairs = [_numbers(edit, spec.blocks[edit.layer].width_at(edit.site)) for edit in edits]
+    for edit, (direction, _) in zip(edits, pairs, strict=True):
+        if not (direction.any(axis=-1).all() or (may_add_zero and edit.op == "add")):
+            raise InputError(
+                "A direction is zero. For an arm that changes nothing, add at strength 0."
+            )
     sizes = {size for v, strength in pairs for size in (*v.shape[:-1], *strength.shape)}
     if len(sizes) > 1 or 0 in sizes:
         raise InputError(
@@ -135,7 +141,8 @@ def check_arms(spec: Spec, edits: Sequence[Edit]) -> Arms:
         )
         for edit, (direction, strength) in zip(edits, pairs, strict=True)
     ]
-    return Arms(tuple(zipped), arms or 1, arms is not None)
+    reply_only = all(isinstance(e.positions, str) and e.positions == "reply" for e in edits)
+    return Arms(tuple(zipped), arms or 1, arms is not None, reply_only)
 
 
 def _numbers(edit: Edit, width: int) -> tuple[np.ndarray, np.ndarray]:
@@ -150,6 +157,4 @@ def _numbers(edit: Edit, width: int) -> tuple[np.ndarray, np.ndarray]:
         raise InputError(f"The strength has shape {strength.shape}; give a number or (arms,).")
     if not (np.isfinite(direction).all() and np.isfinite(strength).all()):
         raise InputError("The direction or strength holds NaN or infinity.")
-    if not direction.any(axis=-1).all():
-        raise InputError("A direction is zero. For an arm that changes nothing, add at strength 0.")
     return direction, strength

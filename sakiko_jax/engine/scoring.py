@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from sakiko_jax.engine import request
+from sakiko_jax.engine import request, suffixes
 from sakiko_jax.engine.batching import Batching
 from sakiko_jax.engine.packing import Pack
 from sakiko_jax.engine.request import Arms, Candidates, Prompts, Row
@@ -36,7 +36,8 @@ def score(
       model: From `load`.
       prompts: A list of token ids for each row.
       candidates: K lists of token ids for each row.
-      edit: An `Edit`, or several that apply in order.
+      edit: An `Edit`, or several that apply in order. If all have the positions "reply", the arms
+        share one pass over the prompt, and each pays only for the candidates' tokens.
       batching: Sizes that trade memory for speed.
       progress: Called with each finished share of the work; the shares sum to one.
 
@@ -156,6 +157,11 @@ def _branched(
     """Takes one unedited stream up the model. Each branch leaves it at its own first edit."""
     most = max(arms.count for arms in branches)
     for wave in waves(model, rows, batching, most):
+        if all(arms.reply_only for arms in branches):
+            cached = suffixes.CachedWave(wave, {arms.lowest for arms in branches})
+            for i, arms in enumerate(branches):
+                yield from ((i, *scored) for scored in cached.scores(arms))
+            continue
         alone, together = wave.works(Pack.predictors), wave.works(Pack.predictors, most)
         shared, reached, scorer = wave.embed(), 0, wave.scorer(most)
         for i, arms in sorted(enumerate(branches), key=lambda pair: pair[1].lowest):

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 from jaxtyping import Array, Float
 
@@ -50,17 +49,7 @@ class Wave:
 
     def each(self, make: Callable[[Pack], Any]) -> Any:
         """What `make` gives for each tree, on that tree's devices. Spare devices repeat one."""
-
-        def stack(*arrays: np.ndarray) -> np.ndarray:
-            stacked = np.zeros((len(arrays), *max(a.shape for a in arrays)), arrays[0].dtype)
-            for i, array in enumerate(arrays):
-                corner: Any = (i, *map(slice, array.shape))
-                stacked[corner] = array
-            return stacked
-
-        made = [make(pack) for pack in self.packs]
-        made += made[-1:] * (self.layout.trees - len(made))
-        return self.layout.place(jax.tree.map(stack, *made), self.layout.by_tree)
+        return self.layout.stacked([make(pack) for pack in self.packs])
 
     def blocks(self, parts: Parts, arms: int = 1) -> Blocks:
         size = self._block(1 if self._in_turn else arms)
@@ -78,10 +67,13 @@ class Wave:
         size = self.sizes.arms(self.capacity, cached) * self.layout.arms
         return [range(arms)[start : start + size] for start in range(0, arms, size)]
 
+    def filled(self, chunk: range) -> Ids:
+        """The arms of a chunk, with repeats for any devices that it would leave idle."""
+        return np.resize(chunk, -(-len(chunk) // self.layout.arms) * self.layout.arms)
+
     def edits(self, arms: Arms, index: int, chunk: range) -> tuple[list[int], tuple[Edit, ...]]:
-        """Which edits act on a layer, and those edits on the devices. Spare ones repeat an arm."""
-        chosen = np.resize(chunk, -(-len(chunk) // self.layout.arms) * self.layout.arms)
-        which, edits = arms.at(index, np.tile(chosen, (self.layout.trees, 1)))
+        """Which edits act on a layer, and those edits on the devices."""
+        which, edits = arms.at(index, np.tile(self.filled(chunk), (self.layout.trees, 1)))
         return which, self.layout.place(edits, self.layout.by_arm)
 
     def embed(self) -> Streams:

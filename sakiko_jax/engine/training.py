@@ -1,0 +1,206 @@
+"""Fits an edit's arrays by gradient descent, with the model's weights held still."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import optax
+from jaxtyping import ArrayLike, Float
+
+from sakiko_jax.engine import request
+from sakiko_jax.engine.batching import Batching, Sizes
+from sakiko_jax.engine.kernels import Layout, fetch
+from sakiko_jax.engine.request import Arms, Prompts, Row
+from sakiko_jax.engine.scoring import Progress
+from sakiko_jax.engine.suffixes import Batch, CachedWave, Shape, Suffix
+from sakiko_jax.engine.wave import waves
+from sakiko_jax.errors import InputError
+from sakiko_jax.interventions import Edit, Edits, as_edits
+from sakiko_jax.models.model import Model
+
+_RATE = 0.04  # Adam's first steps, as a share of the residual stream's root mean square.
+_PREFILL_SHARE = 0.5  # Of the work, for the progress bar.
+
+
+class _Cached(NamedTuple):
+    """A row's unedited pass, kept on the host so that device memory is that of one batch."""
+
+    row: Suffix
+    h: Float[np.ndarray, "T stream"]
+    keys_values: dict[int, Any]  # By layer, for the row's whole tree, which other rows share.
+
+
+def train(
+    model: Model,
+    prompts: Prompts,
+    targets: Prompts,
+    edit: Edits,
+    *,
+    steps: int = 40,
+    batch_size: int = 8,
+    optimizer: optax.GradientTransformation | None = None,
+    weights: Sequence[ArrayLike] | None = None,
+    seed: int = 0,
+    batching: Batching = Batching(),
+    progress: Progress | None = None,
+) -> Any:
+    """Fits an edit so that the model writes each target after its prompt.
+
+    Each step lowers `-sum(w * log p(target token)) / sum(w)` over a batch of rows. Everything
+    before the first edited token, and below the lowest edited layer, is computed once for all
+    steps. So with `positions="reply"` a step costs only the targets' tokens in the upper layers.
+
+    The direction is fitted. So is the strength, unless the op is "add", where it would only
+    repeat the direction's length.
+
+    Args:
+      model: From `load`. Its weights do not change.
+      prompts: A list of token ids for each row.
+      targets: For each row, the token ids that should follow.
+      edit: Where to start from: an `Edit` with no arm axis, or several to fit together. For "add",
+        the direction `[D]` may be zero.
+      steps: How many updates.
+      batch_size: Rows in each update. Every row is seen once before any is seen again.
+      optimizer: By default Adam with cosine decay, at a rate that suits the activations' size.
+      weights: For each row, a weight `w` for each target token. By default all are 1.
+      seed: Of the order of the rows.
+      batching: Sizes that trade memory for speed.
+      progress: Called with each finished share of the work.
+
+    Returns:
+      The edit with its fitted arrays, or a list of them if several were given.
+
+    Raises:
+      InputError: If an argument is malformed, or the loss stops being finite.
+    """
+    edits = as_edits(edit)
+    arms = request.check_arms(model.spec, edits, may_add_zero=True)
+    if not edits or arms.has_axis:
+        raise InputError("Give `train` an Edit with one direction [D] and one strength to fit.")
+    if len(targets) != len(prompts):
+        raise InputError(f"There are {len(prompts)} prompts, but {len(targets)} targets.")
+    if min(steps, batch_size) < 1:
+        raise InputError(f"steps and batch_size must be at least 1, not {steps} and {batch_size}.")
+    rows = request.check_rows(model.spec, prompts, [[target] for target in targets], edits)
+    per_token = _token_weights(weights, targets)
+    advance = progress or (lambda _: None)
+    cached = _prefill(model, rows, arms.lowest, batching, lambda x: advance(_PREFILL_SHARE * x))
+    params = [_fitted_arrays(one) for one in arms.edits]
+    optimizer = optimizer or _default_optimizer(cached, arms, steps)
+    state, update = optimizer.init(params), jax.jit(optimizer.update)
+    sizes = Sizes(batching, model.spec, model.dtype, model.mesh)
+    shape = Shape.fitting([one.row for one in cached], sizes.key_chunk)
+    for step, chosen in enumerate(_batches(len(rows), batch_size, steps, seed)):
+        total = sum(per_token[place].sum() for place in chosen)
+        shares = {place: -per_token[place] / total for place in chosen}
+        now = dataclasses.replace(arms, edits=_with_arrays(arms.edits, params))
+        loss, gradients = _loss(model, [cached[i] for i in chosen], now, shares, shape, sizes)
+        if not all(np.isfinite(x).all() for x in jax.tree.leaves((loss, gradients))):
+            raise InputError(f"The loss is not finite at step {step + 1}. Lower the learning rate.")
+        own = [{name: g[name] for name in p} for g, p in zip(gradients, params, strict=True)]
+        updates, state = update(own, state, params)
+        params = jax.device_get(optax.apply_updates(params, updates))
+        advance((1 - _PREFILL_SHARE) / steps)
+    fitted = [dataclasses.replace(one, **arrays) for one, arrays in zip(edits, params, strict=True)]
+    return fitted[0] if isinstance(edit, Edit) else fitted
+
+
+def _token_weights(weights: Sequence[ArrayLike] | None, targets: Prompts) -> list[np.ndarray]:
+    if weights is None:
+        return [np.ones(len(target), np.float32) for target in targets]
+    given = [np.asarray(own, np.float32) for own in weights]
+    if [own.shape for own in given] != [(len(target),) for target in targets]:
+        raise InputError("`weights` needs one number for each token of each target.")
+    if not all(np.isfinite(own).all() and own.min() >= 0 < own.max() for own in given):
+        raise InputError("Weights must be finite and 0 or more, with one above 0 in each row.")
+    return given
+
+
+def _fitted_arrays(edit: Edit) -> dict[str, np.ndarray]:
+    strength = {} if edit.op == "add" else {"strength": edit.strength[0]}
+    return {"direction": edit.direction[0]} | strength
+
+
+def _with_arrays(edits: Sequence[Edit], params: list[dict]) -> tuple[Edit, ...]:
+    return tuple(
+        dataclasses.replace(edit, **{name: np.asarray(x)[None] for name, x in arrays.items()})
+        for edit, arrays in zip(edits, params, strict=True)
+    )
+
+
+def _prefill(
+    model: Model, rows: list[Row], lowest: int, batching: Batching, progress: Progress
+) -> list[_Cached]:
+    found = {}
+    for wave in waves(model, rows, batching):
+        cached = CachedWave(wave, [lowest])
+        h, keys_values = fetch((cached.streams[lowest], cached.keys_values))
+        for tree, (pack, suffixes) in enumerate(zip(wave.packs, cached.suffixes, strict=True)):
+            used = tree, 0, slice(len(pack.tree.depth))
+            shared = jax.tree.map(lambda x, used=used: x[used].copy(), keys_values)
+            found |= {s.place: _Cached(s, h[tree, 0, s.suffix.node], shared) for s in suffixes}
+        progress(len(wave.places) / len(rows))
+    return [found[place] for place in range(len(rows))]
+
+
+def _default_optimizer(
+    cached: list[_Cached], arms: Arms, steps: int
+) -> optax.GradientTransformation:
+    # The median, since a first token's activation can be a hundred times the others'.
+    size = np.median(np.concatenate([np.sqrt(np.mean(one.h**2, axis=-1)) for one in cached]))
+    gain = max([abs(float(e.strength[0])) for e in arms.edits if e.op == "add"], default=1.0)
+    return optax.adam(optax.cosine_decay_schedule(_RATE * float(size) / (gain or 1), steps, 0.1))
+
+
+def _batches(rows: int, size: int, steps: int, seed: int) -> Iterator[list[int]]:
+    stream, size = np.random.RandomState(seed), min(size, rows)
+    waiting: list[int] = []
+    for _ in range(steps):
+        if len(waiting) < size:  # Rows that are still waiting come last, so no batch has one twice.
+            waiting += sorted(stream.permutation(rows).tolist(), key=set(waiting).__contains__)
+        yield waiting[:size]
+        waiting = waiting[size:]
+
+
+def _loss(
+    model: Model,
+    rows: list[_Cached],
+    arms: Arms,
+    weights: dict[int, np.ndarray],
+    shape: Shape,
+    sizes: Sizes,
+) -> tuple[float, list[dict[str, np.ndarray]]]:
+    """The weighted sum over the rows and its gradient, in as many parts as memory asks for."""
+    layout = Layout(model.mesh, has_arms=False)
+    fitting = min(
+        sizes.suffix_tokens(shape.prefix + shape.suffix) // shape.suffix, sizes.tree // shape.prefix
+    )
+    parts = -(-len(rows) // (max(1, fitting) * layout.trees))
+    shape = shape._replace(rows=-(-len(rows) // (parts * layout.trees)))
+    by_tree = [rows[start : start + shape.rows] for start in range(0, len(rows), shape.rows)]
+    results = []
+    for part in (by_tree[i : i + layout.trees] for i in range(0, len(by_tree), layout.trees)):
+        batch = Batch(model, layout, [[one.row for one in own] for own in part], shape)
+        h, prefixes = layout.stacked([_inputs(own, shape) for own in part])
+        value, by_edit = batch.gradients(h, prefixes, arms, weights)
+        sums = [{"direction": v.sum(axis=0), "strength": s.sum()} for v, s in by_edit]
+        results.append((value, sums))
+    return jax.tree.map(lambda *terms: sum(terms), *results)
+
+
+def _inputs(rows: list[_Cached], shape: Shape) -> tuple[np.ndarray, dict[int, Any]]:
+    """One device's suffixes, and their prefixes' keys and values, each with an axis of one arm."""
+    h = np.zeros((shape.rows, shape.suffix, rows[0].h.shape[-1]), np.float32)
+    for i, one in enumerate(rows):
+        h[i, : len(one.h)] = one.h
+
+    def prefixes(*trees: np.ndarray) -> np.ndarray:
+        table = np.zeros((1, shape.rows, shape.prefix, *trees[0].shape[1:]), trees[0].dtype)
+        for i, (one, tree) in enumerate(zip(rows, trees, strict=True)):
+            table[0, i, : len(one.row.prefix.node)] = tree[one.row.prefix.node]
+        return table
+
+    keys_values = jax.tree.map(prefixes, *(one.keys_values for one in rows))
+    return h.reshape(1, -1, h.shape[-1]), keys_values
