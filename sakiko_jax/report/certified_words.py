@@ -76,7 +76,7 @@ def table(certificate: Certificate) -> Table:
             if c["trials"]
             else "undefined",
             f"{c['threshold']:.3f}",
-            f"{_largest_p(c):.2g}",
+            _p(c).removeprefix("= "),
             "pass" if c["passed"] else "FAIL" if c["refuted"] else "unsure",
         ]
         for c in certificate["conditions"]
@@ -84,8 +84,9 @@ def table(certificate: Certificate) -> Table:
     return Table(["Certified condition", "Rows", "Share [bounds]", "Limit", "p", "Outcome"], rows)
 
 
-def _largest_p(condition: dict[str, Any]) -> float:
-    return max(condition["p_value"], condition["guard_p"] or 0.0)
+def _p(condition: dict[str, Any]) -> str:
+    largest = max(condition["p_value"], condition["guard_p"] or 0.0)
+    return "< 0.0001" if largest < 1e-4 else f"= {largest:.3g}"
 
 
 def _observed(condition: dict[str, Any], unit: str) -> str:
@@ -112,8 +113,8 @@ def _limit(condition: dict[str, Any]) -> str:
 
 def _passed(condition: dict[str, Any], unit: str) -> str:
     return (
-        f"{condition['name'].capitalize()} passed: {_observed(condition, unit)}, surely under "
-        f"{_limit(condition)} (p = {_largest_p(condition):.2g})."
+        f"{condition['name'].capitalize()} passed: {_observed(condition, unit)}, "
+        f"significantly under {_limit(condition)} (p {_p(condition)})."
     )
 
 
@@ -130,7 +131,7 @@ def _failed(condition: dict[str, Any], unit: str, level: float) -> str:
     by_row = " with rows weighted equally" * (condition["p_value"] <= level)
     return (
         f"{name} is not settled: {_observed(condition, unit)}. That is under {_limit(condition)}, "
-        f"but could be luck (p = {_largest_p(condition):.2g}{by_row}, needs at most {level:g})."
+        f"but could be luck (p {_p(condition)}{by_row}, needs at most {level:g})."
     )
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sakiko_jax.report import repair_tables, repair_words
+from sakiko_jax.report import repair_stops, repair_tables, repair_words
 from sakiko_jax.report.formats import Table, channel_name, clock, counted, number
 from sakiko_jax.report.terminal import say, tabulate
 
@@ -34,9 +34,16 @@ def show_preflight(found: dict[str, Any]) -> None:
         "admit": f"to admit a good edit ({assumed}) 80% of the time",
     }
     for key, count in needed.items():
-        rows = f"about {count:,} rows" if count else "rows of a kind not seen here"
-        say(f"  {goals[key]}, it needs {rows}.")
-    if found["discovered"] and not channel["supported"]:
+        if count:
+            say(f"  {goals[key]}, it needs about {count:,} rows.")
+        elif key == "admit" and channel["train_errors"] + channel["dev_errors"]:
+            say(f"  {goals[key]}, a million test rows would not be enough.")
+        else:
+            absent = "errors" if key != "support" else repair_stops.absent_rows(channel)
+            say(f"  {goals[key]}, it needs {absent}, and there are none.")
+    if not channel["supported"] and (advice := repair_stops.for_absent_rows(channel)):
+        say(advice)
+    elif not channel["supported"]:
         say("With too few rows, --config.data.folds=5 gives an exploratory estimate.")
     if found["seconds"]:
         say(f"If it passes its gates, the rest of the audit takes about {clock(found['seconds'])}.")

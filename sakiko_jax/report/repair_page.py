@@ -7,7 +7,15 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from sakiko_jax.report import charts, page, repair_tables, repair_words, slices_page, slices_summary
+from sakiko_jax.report import (
+    certified_words,
+    charts,
+    page,
+    repair_tables,
+    repair_words,
+    slices_page,
+    slices_summary,
+)
 from sakiko_jax.report.formats import Table
 from sakiko_jax.report.page import ACCENT, BAD, GOOD, NEUTRAL, SIDEWAYS
 from sakiko_jax.report.repair_words import Result
@@ -33,6 +41,7 @@ def render(result: Result, real: pd.DataFrame | None = None) -> str:
         "repair.html",
         result=result,
         words=repair_words,
+        certified=certified_words,
         tables=repair_tables,
         figures=figures,
         janus=slices_summary,

@@ -1,6 +1,6 @@
 """An audit's result in the terminal."""
 
-from sakiko_jax.report import repair_tables, repair_words
+from sakiko_jax.report import certified_words, repair_tables, repair_words
 from sakiko_jax.report.formats import channel_name, interval, number
 from sakiko_jax.report.terminal import say, tabulate
 
@@ -16,6 +16,8 @@ def show(result: repair_words.Result) -> None:
         tabulate(repair_tables.discovery(result["development"]))
         tabulate(repair_tables.choices(result))
         return
+    if certificate := result.get("certified"):
+        tabulate(certified_words.table(certificate))
     tabulate(repair_tables.rates(result))
     tabulate(repair_tables.transitions(result))
     for table in (repair_tables.arms(result), repair_tables.channels(result)):
@@ -40,4 +42,7 @@ def figures(result: repair_words.Result) -> dict[str, str]:
     found |= counts | {
         name.replace("_", " ").capitalize(): interval(result[name]) for name in rates
     }
-    return found | {"p against random": number(result["p_value"])}
+    return found | {
+        "p against random": number(result["p_value"]),
+        "Certified verdict": result.get("certified", {}).get("verdict", "not judged"),
+    }

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from sakiko_jax.report import certified_words, repair_stops
 from sakiko_jax.report.formats import channel_name, counted, looks, number
 
 Result = dict[str, Any]
@@ -17,6 +18,7 @@ MEANINGS = {
     "hit_interval": "Lower bound of target hit",
     "collateral": "Share of correct rows broken",
     "collateral_interval": "Upper bound of that share",
+    "net_gain": "Rows fixed, less rows broken",
     "zero_arm": "A zero dose changes nothing",
     "integrity": "The records are whole and consistent",
     "collateral_bound": "Exact bound on harm to correct rows",
@@ -36,6 +38,7 @@ _FAILURES = {
     "hit_interval": "It is not certain that moved errors mostly reach the right action",
     "collateral": "Too many correct decisions broke",
     "collateral_interval": "Harm to correct decisions may be over the limit",
+    "net_gain": "It broke more rows than it fixed, so accuracy fell",
     "zero_arm": "A zero dose did not reproduce the baseline",
     "integrity": "The records are incomplete or inconsistent",
     "collateral_bound": "The correct rows do not rule out harm",
@@ -69,18 +72,19 @@ def reasons(result: Result) -> list[str]:
         return ["Run it again without stopping after development to open the test."]
     if result["stopped_at"]:
         stop = f"The run stopped in development, at {result['stopped_at']}, before any test."
-        advice = "`sakiko preflight` says how many rows it needs; data.folds gives an estimate now."
-        return [stop, *_gate_failures(result), *[advice] * (result["stopped_at"] == "support")]
-    counts, conditions = result["counts"], {c["name"]: c for c in result["conditions"]}
+        return [stop, *repair_stops.failures(result), *repair_stops.next_steps(result)]
+    counts, scope = result["counts"], "of every kind"
+    if result["channel"]:
+        scope = f"in the channel {channel_name(result['channel'])} (gold → baseline)"
     lines = [
-        f"Of {counted(counts['channel_errors'], 'error')} in the channel "
-        f"{channel_name(result['channel'])} (gold → baseline), {counts['arrived']:,} reached gold, "
+        f"Of {counted(counts['channel_errors'], 'error')} {scope}, "
+        f"{counts['arrived']:,} reached gold, "
         f"{counts['other_wrong']:,} went to another wrong action "
         f"and {counts['retained']:,} stayed.",
         f"Over all rows, {counts['fixed']:,} were fixed, and {counts['broken']:,} of "
         f"{counts['correct']:,} correct ones broke ({counts['exposed']:,} were exposed): "
         f"net {result['net_gain']:+,}, McNemar p = {result['mcnemar_p']:.3g}.",
-        *(_failure(conditions[name]) for name in result["failed"]),
+        *_failures(result),
         *(f"Integrity: {problem}." for problem in result["integrity_problems"]),
         *(f"{name} was not evaluated: {_MISSING[name]}." for name in result["not_evaluated"]),
     ]
@@ -90,28 +94,55 @@ def reasons(result: Result) -> list[str]:
             f"If these estimates are the truth, a fresh test needs {size} independent rows to be "
             "admitted 80% of the time."
         )
-    other = "strict" if result["licence"] == "paper" else "paper"
-    ruling = result["licences"][other]
-    extra = [name for name in ruling["failed"] if name not in result["failed"]]
-    also = f", failing {'also ' * bool(result['failed'])}{', '.join(extra)}" if extra else ""
-    return [
-        *lines,
-        f"The {result['licence']} licence binds. Under {other}: {ruling['verdict']}{also}.",
-    ]
+    others = [_under(name, result) for name in result["licences"] if name != result["licence"]]
+    return [*lines, " ".join([f"The {result['licence']} licence binds.", *others])]
+
+
+def certified_reasons(result: Result) -> list[str]:
+    unit = "row" if result["certified"]["groups"] == result["rows"] else "group"
+    return certified_words.reasons(result["certified"], unit)
+
+
+def _failures(result: Result) -> list[str]:
+    if result["licence"] == "certified":
+        return certified_reasons(result)
+    conditions = {condition["name"]: condition for condition in result["conditions"]}
+    return [_failure(conditions[name]) for name in result["failed"]]
+
+
+def _under(licence: str, result: Result) -> str:
+    """The ruling of a licence that does not bind."""
+    ruling, why = result["licences"][licence], ""
+    if extra := [name for name in ruling["failed"] if name not in result["failed"]]:
+        also = "also " * (len(extra) < len(ruling["failed"]))
+        why = f", failing {also}{', '.join(extra)}"
+    elif ruling["verdict"] == "UNADJUDICABLE" and not ruling["failed"]:
+        missing = " and ".join(ruling["not_evaluated"])
+        why = f", with {missing} not evaluated" if missing else ", being exploratory"
+    whole = licence == "certified" and not result.get("channel_named", True)
+    return f"Under {licence}{', for the whole change' * whole}: {ruling['verdict']}{why}."
 
 
 def caveats(result: Result) -> list[str]:
     lines = []
+    if result["verdict"] == "ADMIT" and result["net_gain"] < 0:
+        lines.append(
+            "WARNING: this edit broke more rows than it fixed. Its ADMIT was stored under an "
+            "earlier rule; today every licence gives DECLINE."
+        )
     if folds := result.get("folds"):
         lines.append(
             f"Exploratory, so it can never be admitted: cross-fitted over {folds} folds. It judges "
             "the method, not one direction, and its intervals leave out the luck of each fit."
         )
-    elif result["exploratory"] and "development" in result:
-        gates = " ".join(_gate_failures(result))
+    elif result["exploratory"] and result.get("development", {}).get("exploratory"):
+        gates = " ".join(repair_stops.failures(result))
         lines.append(f"Exploratory, so it can never be admitted: it went on past a gate. {gates}")
-    elif result["exploratory"] and result["channel_named"]:
-        lines.append("Exploratory, so it can never be admitted: its run was exploratory.")
+    elif result["exploratory"] and "development" in result:
+        lines.append("Exploratory, so it can never be admitted: its test rows were opened before.")
+    elif result["exploratory"] and (result["channel_named"] or not result["channel"]):
+        why = "was exploratory" + ", or a second look" * (result["licence"] == "certified")
+        lines.append(f"Exploratory, so it can never be admitted: its run {why}.")
     elif result["exploratory"]:
         lines.append(
             "Exploratory, so it can never be admitted: no channel was named in advance. Every "
@@ -152,18 +183,3 @@ def _failure(condition: dict[str, Any]) -> str:
     name = condition["name"]
     figures = f" is {number(condition['observed'])}, needs {condition['needs']}"
     return f"{_FAILURES[name]} ({name}{figures if condition['needs'] else ''})."
-
-
-def _gate_failures(result: Result) -> list[str]:
-    primary = result["development"]["channels"][0]
-    router = primary.get("router", {})
-    texts = {
-        "support": f"The channel {channel_name(primary)} has too few rows: "
-        f"{counted(primary['train_errors'], 'error')} and "
-        f"{counted(primary['train_references'], 'reference')} in train, "
-        f"{primary['dev_errors']} and {primary['dev_references']} in dev.",
-        "router": "The router did not reach the AUC and precision asked of it on dev "
-        f"(AUC {number(router.get('auc'))}).",
-        "dose": "No dose met the conditions on dev.",
-    }
-    return [texts[gate] for gate in primary["failed_gates"]]

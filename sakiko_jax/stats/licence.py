@@ -1,4 +1,7 @@
-"""The conditions under which an intervention may be called a repair, and the verdict."""
+"""The paper's and the strict licence: when an intervention may be called a repair.
+
+The third licence is in `certified`.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +20,7 @@ from sakiko_jax.stats.intervals import Bootstrap, Rates, destination_rates, rate
 if TYPE_CHECKING:
     from jaxtyping import Int
 
-LICENCES = ("paper", "strict")
+LICENCES = ("paper", "strict", "certified")
 VERDICTS = ("ADMIT", "DECLINE", "UNADJUDICABLE", "VOID")
 _RELATIONS = {">": operator.gt, ">=": operator.ge, "<=": operator.le}
 
@@ -94,7 +97,10 @@ def judge(
     groups: Int[np.ndarray, "groups 8"] | None = None,
     rules: Rules = Rules(),
 ) -> Judgement:
-    """Applies both licences to one channel.
+    """Applies the paper's and the strict licence to one channel.
+
+    Under both, an intervention that breaks more rows than it fixes is declined, however few the
+    channel's errors are.
 
     Args:
       counts: Of the real arm.
@@ -104,6 +110,12 @@ def judge(
       exploratory: An exploratory run is never admitted.
       groups: The real arm's `count_by` group, where rows are not independent.
       rules: The thresholds.
+
+    Returns:
+      The rates with their intervals, every condition, and each licence's ruling.
+
+    Raises:
+      InputError: If the counts are impossible.
 
     >>> counts = Counts(87, 35, 38, 14, correct=211, exposed=6, broken=0, fixed=40)
     >>> nothing = counts._replace(retained=87, arrived=0, other_wrong=0, fixed=0)
@@ -127,6 +139,7 @@ def judge(
         _condition("hit_interval", hit.low, ">", rules.min_hit),
         _condition("collateral", collateral.value, "<=", rules.max_collateral),
         _condition("collateral_interval", collateral.high, "<=", rules.max_collateral),
+        _condition("net_gain", counts.net_gain, ">=", 0),
         Condition("zero_arm", zero_arm),
         Condition("integrity", integrity),
     ]
@@ -138,6 +151,15 @@ def judge(
     strict = paper + [condition._replace(strict_only=True) for condition in extra]
     return Judgement(
         estimates, p_value, strict, _ruling(paper, exploratory), _ruling(strict, exploratory)
+    )
+
+
+def without_net_gain(judgement: Judgement, exploratory: bool) -> Judgement:
+    """The judgement by the rules that wrote results of format 1, which ignore net gain."""
+    strict = [condition for condition in judgement.conditions if condition.name != "net_gain"]
+    paper = [condition for condition in strict if not condition.strict_only]
+    return judgement._replace(
+        conditions=strict, paper=_ruling(paper, exploratory), strict=_ruling(strict, exploratory)
     )
 
 
@@ -187,7 +209,7 @@ def _ruling(conditions: list[Condition], exploratory: bool) -> Ruling:
     not_evaluated = [c.name for c in conditions if c.passed is None]
     if "zero_arm" in failed or "integrity" in failed:
         verdict = "VOID"
-    elif "support" in failed:
+    elif "support" in failed and "net_gain" not in failed:
         verdict = "UNADJUDICABLE"
     elif failed:
         verdict = "DECLINE"

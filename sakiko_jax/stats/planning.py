@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
+from collections.abc import Callable
 from fractions import Fraction
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,7 @@ from jax.scipy.stats import norm
 
 from sakiko_jax.errors import InputError
 from sakiko_jax.stats.binomial import cdf
+from sakiko_jax.stats.certified import claims
 from sakiko_jax.stats.destinations import Counts
 from sakiko_jax.stats.licence import LICENCES, Rules
 from sakiko_jax.stats.precision import float64, frozen_stream, ratio
@@ -84,7 +86,21 @@ def power(
 ) -> float:
     """The share of simulated tests of `rows` independent rows that the licence admits.
 
-    It assumes that the random arms do worse than the real one and that the run is not void.
+    It assumes that the random arms do worse than the real one, that only the channel's errors are
+    fixed, and that the run is not void.
+
+    Args:
+      scenario: The true rates.
+      rows: The size of each test.
+      licence: "paper", "strict" or "certified".
+      rules: The thresholds, and the seed of the simulation.
+      tests: How many to simulate.
+
+    Returns:
+      The estimated chance of ADMIT.
+
+    Raises:
+      InputError: For an unknown licence, or a minimum gain above zero where one applies.
     """
     return float(admits(scenario.sample(rows, tests, rules.seed), licence, rules).mean())
 
@@ -92,18 +108,45 @@ def power(
 def rows_needed(
     scenario: Scenario, licence: str = "paper", rules: Rules = Rules(), target: float = 0.8
 ) -> int | None:
-    """Test rows for `target` power, to about 2%; None if a million rows are not enough."""
+    """How many independent test rows give a chance of ADMIT of `target`.
+
+    Args:
+      scenario: The true rates.
+      licence: "paper", "strict" or "certified".
+      rules: The thresholds, and the seed of the simulation.
+      target: The power to reach.
+
+    Returns:
+      The rows, to about 2%; None if a million are not enough.
+
+    Raises:
+      InputError: If `target` is not between 0 and 1, or as `power` does.
+    """
     if not 0 < target < 1:
         raise InputError(f"The power must lie between 0 and 1, not {target}.")
+    return _fewest_rows(lambda rows: power(scenario, rows, licence, rules) >= target)
+
+
+def rows_needed_without_net_gain(scenario: Scenario, licence: str, rules: Rules) -> int | None:
+    """`rows_needed` by the rules that wrote results of format 1, which ignore net gain."""
+
+    @float64()
+    def enough(rows: int) -> bool:
+        tests = Counts(*scenario.sample(rows, 2000, rules.seed).T)
+        return np.asarray(_admits(tests, licence == "strict", rules)).mean() >= 0.8
+
+    return _fewest_rows(enough)
+
+
+def _fewest_rows(enough: Callable[[int], bool]) -> int | None:
     low, high = 0, 64
-    while power(scenario, high, licence, rules) < target:
+    while not enough(high):
         if high == MAX_ROWS:
             return None
         low, high = high, min(8 * high, MAX_ROWS)
     while high - low > max(1, 0.02 * high):
         middle = max(low + 1, math.isqrt(low * high))
-        enough = power(scenario, middle, licence, rules) >= target
-        low, high = (low, middle) if enough else (middle, high)
+        low, high = (low, middle) if enough(middle) else (middle, high)
     return high
 
 
@@ -130,12 +173,19 @@ def exposed_to_bound_harm(breaks: int, rules: Rules = Rules()) -> int | None:
 def admits(
     tests: Int[np.ndarray, "tests 8"], licence: str, rules: Rules
 ) -> Bool[np.ndarray, " tests"]:
-    """`judge` for many tests at once, with each bootstrap replaced by its limit of many draws."""
+    """A licence for many tests at once, with any bootstrap replaced by its limit of many draws."""
     if licence not in LICENCES:
-        raise InputError(f"Unknown licence {licence!r}: use {' or '.join(LICENCES)}.")
+        raise InputError(f"Unknown licence {licence!r}: use one of {', '.join(LICENCES)}.")
+    counts = Counts(*tests.T)
+    if licence == "certified":
+        passed = [
+            (np.asarray(cdf(events, trials, limit)) <= rules.max_p) & (events < limit * trials)
+            for events, trials, limit in claims(counts, rules).values()
+        ]
+        return np.all(passed, axis=0)
     if rules.min_gain:
         raise InputError("The planner simulates only a minimum gain of zero.")
-    return np.asarray(_admits(Counts(*tests.T), licence == "strict", rules))
+    return np.asarray(_admits(counts, licence == "strict", rules)) & (counts.net_gain >= 0)
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2))

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from experiments import certified_calibration as simulation
 from sakiko_jax import stats
 from sakiko_jax.errors import InputError
 from sakiko_jax.report import certified_words
@@ -154,3 +155,28 @@ def test_the_chain_ships_the_last_setting_before_its_first_failure():
     assert walk(GOOD, GOOD, exploratory=True) == (1, ["UNADJUDICABLE"] * 2)
     with pytest.raises(InputError, match="no setting"):
         walk()
+
+
+@pytest.mark.parametrize("layout", [simulation.ROWS, simulation.DIALOGUES], ids=["rows", "groups"])
+def test_false_admits_are_rare_at_each_boundary(layout):
+    stream = np.random.default_rng(0)
+    for position, truth in enumerate(simulation.BOUNDARIES.values()):
+        large = stats.certify(simulation.sample(truth.reaching(0.8), layout, 500_000, stream))
+        condition = large.conditions[position]
+        assert condition.estimate == pytest.approx(condition.threshold, rel=0.04)
+        assert max(simulation.false_admits(truth, layout, 1000, tests=60).values()) <= 0.12
+
+
+def test_the_simulation_ships_what_the_chain_does():
+    stream, shipped = np.random.default_rng(0), set()
+    truths = [simulation.CAUTIOUS, simulation.Truth(harm=0.03)]
+    for _ in range(12):
+        dev, test = (
+            [simulation.sample(t, simulation.ROWS, 400, stream) for t in truths] for _ in "ab"
+        )
+        chain = seal_chain(dev)
+        position, certificates = certify_chain([test[i] for i in chain])
+        setting = chain[position] if certificates[position].verdict == "ADMIT" else None
+        assert simulation.shipped(dev, test) == setting
+        shipped.add(setting)
+    assert shipped >= {0, 1}

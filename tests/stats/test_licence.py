@@ -9,6 +9,7 @@ from sakiko_jax import InputError, stats
 from sakiko_jax.stats import Counts
 from sakiko_jax.stats.binomial import fisher
 from sakiko_jax.stats.intervals import rates
+from sakiko_jax.stats.licence import without_net_gain
 
 
 def counts_of(n, a, o, b, c, exposed):
@@ -78,6 +79,19 @@ def test_strict_declines_what_six_exposed_rows_cannot_show():
 def test_the_first_verdict_that_applies(counts, options, verdict, not_evaluated):
     ruling = judge(counts, **options).paper
     assert (ruling.verdict, ruling.not_evaluated) == (verdict, not_evaluated)
+
+
+@pytest.mark.parametrize("errors", [30, 20], ids=["supported", "too few errors"])
+def test_an_edit_that_breaks_more_than_it_fixes_is_declined(errors):
+    harmful = counts_of(errors, errors, 0, errors + 1, 2000, 2000)
+    judgement = judge(harmful)
+    assert judgement.paper.verdict == judgement.strict.verdict == "DECLINE"
+    assert judgement.paper.failed[-1] == "net_gain"
+    assert judge(harmful, integrity=False).paper.verdict == "VOID"
+    even = judge(harmful._replace(broken=errors))
+    assert even.paper.verdict == ("ADMIT" if errors == 30 else "UNADJUDICABLE")
+    earlier = without_net_gain(judgement, exploratory=False)
+    assert (earlier.paper, earlier.strict) == (even.paper, even.strict)
 
 
 def test_thresholds_are_exact():

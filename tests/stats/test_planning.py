@@ -4,7 +4,7 @@ import scipy.stats
 
 from experiments import calibration
 from sakiko_jax import InputError, stats
-from sakiko_jax.stats import planning
+from sakiko_jax.stats import certified, planning
 from sakiko_jax.stats.precision import float64
 
 
@@ -28,6 +28,20 @@ def test_the_planner_rules_as_the_licence_does(licence, rows, rates):
     real = np.array([getattr(j, licence).verdict == "ADMIT" for j in calibration.judged(tests)])
     assert 0.1 < real.mean() < 0.9
     assert (planning.admits(tests, licence, stats.Rules()) == real).mean() > 0.96
+
+
+def test_the_planner_certifies_as_the_licence_does():
+    tests = scenario(hit=0.7, harm=0.03).sample(400, 200)
+    real = [certified.ruling(stats.Counts(*row)).verdict == "ADMIT" for row in tests.tolist()]
+    assert 0.1 < np.mean(real) < 0.9
+    assert planning.admits(tests, "certified", stats.Rules(min_gain=0.1)).tolist() == real
+
+
+@pytest.mark.parametrize("licence", ["paper", "strict"])
+def test_no_size_is_enough_for_an_edit_that_lowers_accuracy(licence):
+    lowering = scenario(hit=1.0, exposure=1.0, harm=0.03, channel_share=0.01, correct_share=0.9)
+    assert stats.rows_needed(lowering, licence) is None
+    assert planning.rows_needed_without_net_gain(lowering, licence, stats.Rules()) < 5000
 
 
 @pytest.mark.parametrize("fates", [(35, 38, 14), (0, 9, 4), (60, 2, 1), (300, 390, 340)])

@@ -9,6 +9,7 @@ import scipy.stats
 
 import sakiko_jax as sj
 from sakiko_jax.cli import main
+from sakiko_jax.report import repair_summary, repair_words
 
 CHANNEL = "NA:None"
 
@@ -92,7 +93,74 @@ def test_a_decline_on_intervals_says_how_many_rows_would_do():
     result = sj.adjudicate(log, CHANNEL)
     assert result["failed"] == ["gain_interval", "hit_interval"]
     assert 250 < result["rows_needed"] * 64 / 338 < 380
-    assert sj.plan(log, CHANNEL)["paper"]["rows"] == result["rows_needed"]
+    planned = sj.plan(log, CHANNEL)
+    assert planned["paper"]["rows"] == result["rows_needed"]
+    assert (
+        result["certified"]["groups_needed"] < planned["certified"]["rows"] < result["rows_needed"]
+    )
+
+
+def test_the_certified_verdict_stands_beside_the_papers(tmp_path, capsys):
+    log = log_of(37, 27, 124, 214, 50, 1)
+    paper, certified = (sj.adjudicate(log, CHANNEL, name) for name in (None, "certified"))
+    assert (paper["licence"], paper["verdict"]) == ("paper", "DECLINE")
+    assert (certified["verdict"], certified["failed"]) == ("UNADJUDICABLE", ["direction"])
+    assert (paper["licences"], paper["certified"]) == (
+        certified["licences"],
+        certified["certified"],
+    )
+    assert paper["certified"]["largest_p"] == pytest.approx(0.130218, abs=1e-6)
+    log.to_csv(tmp_path / "a.csv")
+    main(["adjudicate", f"{tmp_path}/a.csv", "--channel", CHANNEL, f"--report={tmp_path}/r.html"])
+    for text in (capsys.readouterr().out, (tmp_path / "r.html").read_text()):
+        assert "Under certified: UNADJUDICABLE, failing direction." in " ".join(text.split())
+        assert "27 / 64" in text
+
+
+def test_with_no_channel_the_certified_licence_judges_the_whole_change(tmp_path, capsys):
+    extra = sj.decision_log(["ask"] * 3, ["NA"] * 3, ["ask", "None", "NA"], ids=list("abc"))
+    log = pd.concat([log_of().query("arm == 'real'").drop(columns="fired"), extra])
+    result = sj.adjudicate(log, licence="certified", report=tmp_path / "r.html")
+    assert (result["verdict"], result["exploratory"], result["channel"]) == ("ADMIT", False, None)
+    assert list(result["counts"].values()) == [90, 36, 39, 15, 211, 211, 0, 39]
+    assert result["arms"][0]["counts"] == result["counts"]
+    assert result["certified"]["conditions"][0]["trials"] == 54
+    assert {c["verdict"] for c in result["channels"]} == {"UNADJUDICABLE", "DECLINE"}
+    assert sj.adjudicate(log)["certified"] == result["certified"]
+    assert sj.adjudicate(log, CHANNEL)["certified"]["conditions"][0]["trials"] == 52
+    repair_summary.show(result)
+    for text in (capsys.readouterr().out, (tmp_path / "r.html").read_text()):
+        assert "Of 90 errors of every kind, 39 reached gold" in text
+
+
+@pytest.mark.parametrize("channel", [CHANNEL, None])
+def test_the_certified_licence_counts_a_dialogue_once(channel):
+    log = log_of(30, 0, 30)
+    assert sj.adjudicate(log, channel, "certified")["verdict"] == "ADMIT"
+    log["group"] = log["id"].where(log["gold"] == "None", "one dialogue")
+    result = sj.adjudicate(log, channel, "certified")
+    assert (result["verdict"], result["failed"]) == ("UNADJUDICABLE", ["direction", "worth"])
+    assert [c["groups"] for c in result["certified"]["conditions"]] == [1, 1, 211]
+
+
+@pytest.mark.parametrize("channel", [CHANNEL, None])
+def test_every_licence_declines_an_edit_that_lowers_accuracy(channel):
+    result = sj.adjudicate(log_of(30, 0, 30, 2000, 2000, 60), channel)
+    assert {name: (r["verdict"], r["failed"]) for name, r in result["licences"].items()} == {
+        "paper": ("DECLINE", ["net_gain"]),
+        "strict": ("DECLINE", ["net_gain"]),
+        "certified": ("DECLINE", ["worth"]),
+    }
+    assert "It broke more rows than it fixed" in " ".join(repair_words.reasons(result))
+
+
+def test_a_frozen_plan_fixes_the_certified_thresholds(tmp_path):
+    keys = f"channels.primary={CHANNEL}", "licence.binding=certified", "licence.worth=50"
+    freeze = ["freeze", "own_log", "--workdir", str(tmp_path), *(f"--config.{k}" for k in keys)]
+    assert main([*freeze[:-1], "--config.licence.worth=0.5"]) == 2
+    assert main(freeze) == 0
+    result = sj.adjudicate(log_of(), plan=tmp_path)
+    assert (result["licence"], result["failed"]) == ("certified", ["worth"])
 
 
 def spreadsheet(log, path):

@@ -8,14 +8,21 @@ import pandas as pd
 import pytest
 
 import sakiko_jax as sj
+from sakiko_jax.report import forecasts, repair_page, repair_words
 from sakiko_jax.runs.folder import RunFolder
 from sakiko_jax.studies import configs
-from sakiko_jax.studies.repair import dose, router
+from sakiko_jax.studies.repair import assessment, dose, log, router
 from sakiko_jax.studies.repair.baseline import Baseline, sites_for
+from sakiko_jax.studies.repair.terms import Terms
 from sakiko_jax.studies.subject import Ported
 from tests import planted
 
-UNLOOKED = {"looks": 0, "fitted_elsewhere": 0}
+# What depends on the other plans in the user's ledger.
+UNLOOKED = dict.fromkeys(("looks", "fitted_elsewhere", "certified", "licences", "channels"))
+
+
+def words(result):
+    return " ".join(repair_words.reasons(result) + repair_words.caveats(result))
 
 
 class Altered(Ported):
@@ -32,7 +39,7 @@ def test_a_planted_fault_is_admitted(audit):
     counts = result["counts"]
     assert counts["arrived"] == counts["channel_errors"] == result["net_gain"] > 40
     assert counts["broken"] == counts["other_wrong"] == 0
-    assert json.loads((workdir / "result.json").read_text()) == {"format": 1} | result
+    assert json.loads((workdir / "result.json").read_text()) == {"format": 2} | result
     assert sj.verify(workdir) == []
 
 
@@ -94,6 +101,8 @@ class Useless(Altered):
 def test_a_useless_direction_stops_with_the_test_sealed(config, tmp_path):
     result = sj.run(config, tmp_path, Useless(config))
     assert (result["verdict"], result["stopped_at"], result["looks"]) == ("DECLINE", "dose", 0)
+    assert "exits is 0 (needs 10)" in words(result)
+    assert "try larger doses" in words(result)
     assert not (tmp_path / "records").exists()
     assert sj.verify(tmp_path) == []
 
@@ -126,6 +135,55 @@ def test_too_few_rows_are_unadjudicable(config, tmp_path):
     config.support.dev_references = 500
     result = sj.run(config, tmp_path)
     assert (result["verdict"], result["stopped_at"]) == ("UNADJUDICABLE", "support")
+    seen = result["development"]["channels"][0]["dev_references"]
+    assert "fails support.dev_references:" in words(result)
+    assert f"{seen} references in dev (needs 500)" in words(result)
+    assert "`sakiko preflight` says how many" in words(result)
+
+
+def test_with_no_references_the_advice_is_to_use_repair(config, tmp_path, audit, capsys):
+    seen = RunFolder(audit[0]).rows()
+    references = set(seen.query("gold == 'cannot_answer' and baseline == gold")["id"])
+    rows = [row for row in planted.rows() if row["id"] not in references]
+    config.data.path = str(planted.write_rows(tmp_path / "r.jsonl", rows))
+    config.channels.primary, config.licence.binding = "cannot_answer:tool_call", "certified"
+    found = sj.preflight(config, tmp_path / "run")
+    assert found["rows_needed"]["support"] is None and found["rows_needed"]["admit"] > 0
+    forecasts.show_preflight(found)
+    for text in (
+        " ".join(capsys.readouterr().out.split()),
+        words(sj.run(config, tmp_path / "run")),
+    ):
+        assert "never chooses cannot_answer where it should" in text
+        assert "Use `sakiko repair`, which needs none." in text
+
+
+def test_the_certified_licence_admits_only_a_first_look(config, tmp_path, monkeypatch):
+    monkeypatch.setenv("SAKIKO_LEDGER", str(tmp_path / "ledger"))
+    config.licence.binding, config.arms.random = "certified", 0
+    first = sj.run(config, tmp_path / "first")
+    assert (first["verdict"], first["licences"]["paper"]["verdict"]) == ("ADMIT", "UNADJUDICABLE")
+    config.licence.worth = 3.0
+    second = sj.run(config, tmp_path / "second")
+    assert (second["verdict"], second["failed"], second["looks"]) == ("UNADJUDICABLE", [], 2)
+    assert second["exploratory"] and "opened before" in words(second)
+    for name, result in (("first", first), ("second", second)):
+        assert sj.verify(tmp_path / name) == []
+        assert sj.adjudicate(tmp_path / name)["certified"] == result["certified"]
+    assert sj.adjudicate(tmp_path / "second" / "records", licence="certified")["exploratory"]
+
+
+def test_a_result_of_format_1_keeps_its_verdict_and_gets_a_warning():
+    gold, baseline = ["a"] * 30 + ["b"] * 2000, ["b"] * 2030
+    controls = {"random": [baseline] * 19}
+    harmful = log.code(
+        sj.decision_log(gold, baseline, ["a"] * 90 + ["b"] * 1940, controls=controls)
+    )
+    terms = Terms(sj.stats.Rules(), "paper", exploratory=False, zero_arm=True, result_format=1)
+    stored = assessment.assess(harmful, [(0, 1)], terms) | {"preregistered": True}
+    assert (stored["verdict"], list(stored["licences"])) == ("ADMIT", ["paper", "strict"])
+    assert "certified" not in stored
+    assert "today every licence gives DECLINE" in repair_page.render(stored)
 
 
 class Blind(Altered):
@@ -137,6 +195,15 @@ class Blind(Altered):
 def test_a_failed_router_declines(config, tmp_path):
     result = sj.run(config, tmp_path, Blind(config))
     assert (result["verdict"], result["stopped_at"]) == ("DECLINE", "router")
+    assert "its AUC is 0.500 (needs 0.75)" in words(result)
+    assert "--config.sites.observe_layer" in words(result)
+    del result["gates"]  # As in format 1.
+    assert "(AUC 0.500)" in words(result)
+
+
+def test_an_imprecise_router_is_told_from_a_blind_one(config, tmp_path):
+    config.router.update(thresholds=(0.0,), min_precision=0.99)
+    assert "fails router.min_precision: its AUC is 1.000" in words(sj.run(config, tmp_path))
 
 
 @pytest.mark.parametrize("estimator", ["difference_of_means", "principal_component", "class_mean"])

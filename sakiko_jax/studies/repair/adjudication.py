@@ -31,19 +31,28 @@ def adjudicate(
     by: str | None = None,
     report: str | os.PathLike | None = None,
 ) -> dict[str, Any]:
-    """Counts where decisions went and applies both licences.
+    """Counts where decisions went and applies every licence.
 
     Args:
       log: A data frame or file with id, arm, gold, baseline, prediction, and optionally fired
         and group. A run folder stands for its records, bound to its own plan.
-      channel: "GOLD:SOURCE". Without one, every channel is covered and the result is exploratory.
-      licence: Which binds: "paper", the default, or "strict".
+      channel: "GOLD:SOURCE". Without one, the certified licence judges the whole change; under the
+        others every channel is covered and the result is exploratory.
+      licence: Which gives the verdict: "paper", the default, "strict" or "certified".
       plan: A frozen run folder, whose plan then fixes the channel, licence and thresholds.
       by: A column, such as a day or release, to give rates and a drift flag for each value.
       report: Where to write the HTML report.
+
+    Returns:
+      The verdict, the counts and rates behind it, each licence's ruling in "licences", and the
+      certified licence's evidence in "certified". A notebook displays it as the report.
+
+    Raises:
+      InputError: If the log cannot be read or has no errors, or the channel or licence is unknown
+        or disagrees with the plan.
     """
     if licence not in (None, *LICENCES):
-        raise InputError(f"Unknown licence {licence!r}: use {' or '.join(LICENCES)}.")
+        raise InputError(f"Unknown licence {licence!r}: use one of {', '.join(LICENCES)}.")
     run = binding.origin(log)
     if run and (Path(str(log)).expanduser() / "plan.json").exists():
         log, plan = run.root / "records", plan or run.root
@@ -57,8 +66,10 @@ def adjudicate(
     terms = Terms(
         rules=bound.rules if bound else Rules(),
         licence=bound.licence if bound else licence or "paper",
-        exploratory=not named or any(source and source.exploratory for source in (run, bound)),
+        exploratory=any(source and source.exploratory for source in (run, bound)),
         zero_arm=_zero_arm(coded),
+        channel_named=bool(named),
+        second_look=bool(run and run.second_look),
     )
     real = frame[frame["arm"] == REAL]
     result = assess(coded, channels[:MAX_CHANNELS], terms) | {

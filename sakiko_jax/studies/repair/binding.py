@@ -20,7 +20,7 @@ from sakiko_jax.studies.repair.terms import rules_of
 @dataclasses.dataclass(frozen=True)
 class Binding:
     folder: RunFolder
-    channel: str
+    channel: str | None  # None: the whole change, which only the certified licence judges.
     licence: str
     rules: Rules
     exploratory: bool
@@ -50,16 +50,17 @@ def bind(workdir: str | os.PathLike, channel: str | None, licence: str | None) -
         choices = folder.sealed_choices()
         planned = "{gold}:{source}".format(**choices["channels"][0])
         exploratory = choices["exploratory"] or bool(choices["stopped_at"])
-    if not planned:
-        raise InputError(f"The plan in {workdir} names no channel. Set channels.primary.")
     binds = config["licence"]["binding"]
+    if not planned and binds != "certified":
+        raise InputError(f"The plan in {workdir} names no channel. Set channels.primary.")
     for what, given, fixed in (("channel", channel, planned), ("licence", licence, binds)):
         if given not in (None, fixed):
             raise InputError(
-                f"The plan fixes the {what} as {fixed}, so it cannot be {given}. To look outside "
-                "the plan, give the log alone; a run's log is its records folder."
+                f"The plan fixes the {what} as {fixed or 'the whole change'}, so it cannot be "
+                f"{given}. To look outside the plan, give the log alone; a run's log is its "
+                "records folder."
             )
-    return Binding(folder, planned, binds, rules_of(config), exploratory)
+    return Binding(folder, planned or None, binds, rules_of(config), exploratory)
 
 
 class Origin(NamedTuple):
@@ -68,6 +69,12 @@ class Origin(NamedTuple):
     root: Path
     exploratory: bool
     faults: list[str]
+    second_look: bool
+
+
+def is_second_look(folder: RunFolder) -> bool:
+    """Whether another plan had opened any of this run's test rows before it did."""
+    return folder.looks()["looks"] > 1
 
 
 def origin(log: Source) -> Origin | None:
@@ -83,4 +90,4 @@ def origin(log: Source) -> Origin | None:
     stored = files.read_json(RunFolder(root).result_path)
     drifted = ["the run's zero arm moved the scores"] * ("zero_arm" in stored.get("failed", ()))
     faults = drifted + stored.get("integrity_problems", [])
-    return Origin(root, stored.get("exploratory", False), faults)
+    return Origin(root, stored.get("exploratory", False), faults, is_second_look(RunFolder(root)))

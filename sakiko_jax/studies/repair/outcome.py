@@ -12,6 +12,7 @@ from sakiko_jax.stats.intervals import Estimate, Rates
 from sakiko_jax.studies.repair import log as logs
 from sakiko_jax.studies.repair.arms import arm_names
 from sakiko_jax.studies.repair.assessment import assess
+from sakiko_jax.studies.repair.binding import is_second_look
 from sakiko_jax.studies.repair.failures import failure_slices
 from sakiko_jax.studies.repair.terms import Terms, rules_of
 
@@ -22,8 +23,13 @@ _OF_A_TEST = (
 
 
 def result(folder: RunFolder) -> dict[str, Any]:
+    """With the fields, and by the rules, of the folder's result format."""
     plan, choices, records = folder.plan(), folder.sealed_choices(), folder.records()
-    judged = _untested(plan, choices) if records is None else _tested(plan, choices, records)
+    judged = (
+        _untested(plan, choices) if records is None else _tested(folder, plan, choices, records)
+    )
+    if folder.result_format() > 1:
+        judged |= {"certified": judged.get("certified"), "gates": _gates(plan["config"])}
     real = None if records is None else records[records["arm"] == logs.REAL]
     return judged | {
         "failure_slices": failure_slices(folder.rows(), real, plan["config"]["seed"]),
@@ -32,6 +38,17 @@ def result(folder: RunFolder) -> dict[str, Any]:
         **folder.about(),
         "sites": plan["sites"],
         "development": choices | {"actions": plan["config"]["readout"]["actions"]},
+    }
+
+
+def _gates(config: dict[str, Any]) -> dict[str, Any]:
+    """What each stage of development had to reach, so that a stop can be explained."""
+    router, licence = config["router"], config["licence"]
+    return {
+        "support": config["support"],
+        "router": {key: router[key] for key in ("min_auc", "min_precision", "thresholds")},
+        "dose": {"min_exits": config["dose"]["min_exits"]}
+        | {key: licence[key] for key in ("min_gain", "min_hit", "max_collateral")},
     }
 
 
@@ -54,7 +71,9 @@ def _untested(plan: dict[str, Any], choices: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _tested(plan: dict[str, Any], choices: dict[str, Any], records: pd.DataFrame) -> dict[str, Any]:
+def _tested(
+    folder: RunFolder, plan: dict[str, Any], choices: dict[str, Any], records: pd.DataFrame
+) -> dict[str, Any]:
     config, steered = plan["config"], [c for c in choices["channels"] if c["steered"]]
     actions = config["readout"]["actions"]
     log = logs.code(records, actions, arm_names(choices, config["arms"]["controls"]))
@@ -67,7 +86,12 @@ def _tested(plan: dict[str, Any], choices: dict[str, Any], records: pd.DataFrame
     drift = float(np.abs(drifts).max(initial=0))
     tolerance = max(c["zero_tolerance"] for c in steered)
     terms = Terms(
-        rules_of(config), config["licence"]["binding"], choices["exploratory"], drift <= tolerance
+        rules_of(config),
+        config["licence"]["binding"],
+        choices["exploratory"],
+        drift <= tolerance,
+        second_look=is_second_look(folder),
+        result_format=folder.result_format(),
     )
     channels = [
         *dict.fromkeys((actions.index(c["gold"]), actions.index(c["source"])) for c in steered)

@@ -25,6 +25,13 @@ def plan(
       power: The chance of ADMIT to aim for.
       **rates: The fields of `stats.Scenario`: hit, exit, exposure and harm; optionally
         channel_share (0.2) and correct_share (0.4).
+
+    Returns:
+      The scenario and, under each licence's name, the rows and what they would hold. The rows are
+      None where a million are not enough.
+
+    Raises:
+      InputError: If a rate is unknown, missing or not a share, or the pilot cannot be read.
     """
     known, names = _DEFAULT_SHARES, [field.name for field in dataclasses.fields(stats.Scenario)]
     if unknown := sorted(set(rates) - set(names)):

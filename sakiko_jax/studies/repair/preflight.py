@@ -70,9 +70,10 @@ def _rows_needed(
     scenario = stats.Scenario(
         **_ASSUMED, channel_share=share, correct_share=float(both.correct.mean())
     )
-    in_test: dict[str, Any] = {"verdict": share and rules.min_errors / share}
+    certified = config.licence.binding == "certified"  # It has no fewest errors or least gain.
+    in_test: dict[str, Any] = {} if certified else {"verdict": share and rules.min_errors / share}
     # A cross-fit is never admitted, and the planner simulates only a minimum gain of zero.
-    if not (config.data.folds or rules.min_gain):
+    if not config.data.folds and (certified or not rules.min_gain):
         in_test["admit"] = share and stats.rows_needed(scenario, config.licence.binding, rules)
     tested = 1 if config.data.folds else config.data.splits[2]
     in_all = {key: math.ceil(n / tested) if n else None for key, n in in_test.items()}

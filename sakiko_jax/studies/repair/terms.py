@@ -25,10 +25,26 @@ LICENCE_CHECKS: dict[str, Rule] = {
 
 @dataclasses.dataclass(frozen=True)
 class Terms:
+    """What a verdict depends on besides the decisions.
+
+    Attributes:
+      rules: The thresholds.
+      licence: The one that gives the verdict.
+      exploratory: Whether the run was, so that no licence admits it.
+      zero_arm: Whether a zero dose reproduced the baseline; None if there was none.
+      channel_named: Whether the channel was chosen before these rows were seen.
+      second_look: Whether another plan had opened these test rows. It binds only under `certified`.
+      result_format: 1 gives the fields and verdict of a result stored in that format, which has
+        neither the net gain condition nor the certified licence.
+    """
+
     rules: Rules
     licence: str
     exploratory: bool
     zero_arm: bool | None
+    channel_named: bool = True
+    second_look: bool = False
+    result_format: int = 2
 
 
 def licence_keys() -> dict[str, Any]:
