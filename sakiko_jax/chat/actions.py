@@ -3,8 +3,8 @@
 Calls are read by their syntax. Prose is read by rules for English, which are fallible:
 docs/parser.md gives their agreement with public labels.
 
-Each rule for a request looks at one sentence, and at nothing that follows the words it matches.
-So more prose cannot undo a request, which is what lets `is_settled` stop decoding early.
+A request is either a whole question, or a phrase such as "please provide" that is judged without
+the words after it. So more prose cannot undo one, which lets `is_settled` stop decoding early.
 """
 
 import re
@@ -30,27 +30,59 @@ _LAST_WORD = re.compile(r"(?<![\w'])[\w']+\Z")
 _CALL_END = re.compile(r"[}\]]")
 
 _WH = "what|which|where|when|who|whom|whose|how"
-_GIVE = "provide|specify|tell me|give me|share|confirm|clarify|supply|indicate|enter|state"
+_GIVE = "provide|specify|tell me|give me|share|confirm|clarify|supply|indicate|enter|state|say"
 _REQUEST = _any_of(
     rf"(?:please|kindly|(?:could|can|would|will) you),? (?:also |first )?(?:{_GIVE})",
-    rf"(?:let me know|tell me|(?:need|like) to know) (?:the|your|whether|{_WH})",
-    r"i(?:'ll| will|'d| would)? (?:\w+ )?(?:need|require) (?:the|your|more|some|a|an|you to)",
+    r"(?:if you (?:can|could)|you(?:'ll| will)? need to) (?:please )?(?:provide|specify|tell me)",
+    r"(?:let me (?:also )?know|tell me) (?:the|your|whether|which|where|who|how (?:many|much))",
+    r"(?:let me (?:also )?know|tell me) (?:what (?!else\b)\w+|when you(?:'d| would| want| plan))",
+    r"i(?:'ll| will|'d| would)? (?:just |also |still |first )?(?:need|require) "
+    r"(?:the|your|more|some|an?|additional|you to|to (?:know|confirm))",
+    r"i(?: want|'d like| would like) to know",
 )
-_CONDITION = _any_of("if you (?:have|need) (?:any|more|other|further)", "anything else")
+# Before a request's words, these make it a closing offer: "If you need more, please tell me."
+_IF_MORE = _any_of("if you (?:have|need) (?:any|more|other|further)", "(?:any|some)thing else")
+# A question whose mark was left out, or cut off by the token limit.
 _QUESTION_START = re.compile(
-    rf"(?:^|, )\W*(?:(?:and|so|ok|okay|sure|for|from|to|at|on|in) )*"
-    rf"(?:(?:{_WH})(?: \w+){{0,3}} (?:do|does|did|are|is|will|would|should|shall|can) (?:you|i|we)"
-    r"|(?:do|are|will|would|can|could) you)\b"
+    r"(?:^|, )\W{0,8}(?:(?:and|so|for|from|to|at|on|in|until) ){0,3}"
+    rf"(?:(?:{_WH})(?: \w+){{0,3}} (?:do|does|did|are|is|will|would|should|can) (?:you|your|i|we)"
+    r"|(?:do|did|are|will|would|can|could) you)\b"
 )
+_CLOSING = _any_of(
+    r"(?<!or )(?:any|some) ?thing (?:else|more|further|i can)",
+    r"what (?:else|more)",
+    r"(?:other|further|more|additional) (?:help|assist\w*|questions?|requests?|services?)",
+    r"(?:can|may|could) i (?:help|assist|do for|be of)",
+    r"(?:is|will) that (?:be )?(?:all|everything)",
+    r"(?:does|did) (?:that|this) (?:help|answer|make sense)",
+    r"need me(?! to)",
+    r"how are you(?: doing)?(?: today)?(?=\W*$)",
+)
+# An offer or a suggestion wants only a yes...
 _OFFER = _any_of(
-    "(?:any|some) ?thing (?:else|more|further)",
-    "what else",
-    "(?:how|what) (?:else )?(?:can|may) i (?:help|assist|do for)",
+    r"you (?:like|want|need|wish) (?:for )?me to(?! add| include)",
+    r"(?:shall|should) i(?! add| include)",
+    r"(?:can|may) i (?:book|buy|reserve|set|try|suggest|recommend)",
+    r"(?:would|do) you (?:like|want|wish) (?:to(?! add| include)|an?|more|help)",
+    r"(?:how|what) about",
+    r"what (?:do you (?:think|say)|is your opinion)",
+    r"you (?:be )?(?:interested|okay|fine)",
+    r"(?:sounds?|is (?:that|it|this)) (?:good|ok|okay|fine|alright)",
+)
+# ...unless the question leaves a value open: "Which city shall I search?", "Should I buy or rent?"
+_OPEN_VALUE = re.compile(
+    rf"(?:^|[,:] |\band )\W{{0,8}}(?:\w+ )?(?:{_WH})\b"
+    r"(?! about| is your opinion| is an? | is from| has | do you (?:think|say))"
+    r"|\b(?:or|specific|particular|certain|prefer\w*|in mind)\b"
 )
 _REFUSAL = _any_of(
-    "i (?:can't|cannot|can not|couldn't|could not|won't be able)",
-    "(?:i'm|i am) (?:\\w+ )?(?:unable|not able)",
-    "i (?:\\w+ )?(?:don't|do not) have",
+    r"i (?:\w+ )?(?:can't|cannot|can not|couldn't|could not|won't be able)(?! wait)",
+    r"(?:i'm|i am|i was) (?:\w+ )?(?:unable|not able|not capable|not equipped)",
+    r"i (?:\w+ )?(?:don't|do not) (?:\w+ )?(?:have|know|support)",
+    r"(?:sorry|apologi[sz]e|apologies),? but",
+    r"(?:beyond|outside(?: of)?) my",
+    r"(?:no|none of (?:the|my|these)) (?:\w+ )?(?:tools?|functions?)",
+    r"(?:tools|functions) (?:\w+ ){0,4}(?:don't|do not|can't|cannot)",
 )
 
 
@@ -165,10 +197,13 @@ def _sentences(text: str) -> list[str]:
 def _asks(sentence: str) -> bool:
     if _has_request_phrase(sentence):
         return True
-    is_question = sentence.endswith("?") or _QUESTION_START.search(sentence)
-    return bool(is_question) and not _OFFER.search(sentence)
+    if not (sentence.endswith("?") or _QUESTION_START.search(sentence)):
+        return False
+    if _CLOSING.search(sentence):
+        return False
+    return not _OFFER.search(sentence) or bool(_OPEN_VALUE.search(sentence))
 
 
 def _has_request_phrase(sentence: str) -> bool:
     phrase = _REQUEST.search(sentence)
-    return phrase is not None and not _CONDITION.search(sentence[: phrase.start()])
+    return phrase is not None and not _IF_MORE.search(sentence[: phrase.start()])
