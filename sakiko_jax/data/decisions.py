@@ -14,6 +14,7 @@ Reshape = Callable[[Any], dict[str, Any]]
 
 MAX_ROWS = 1_000_000
 _FIELDS = ("id", "messages", "tools", "gold", "logged", "candidates", "group", "metadata")
+_OPTIONAL = ("id", "gold", "gold_reply", "logged", "group")  # In a log, blank means left out.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,23 +88,55 @@ def read_tools(path: str | os.PathLike) -> list[Tool]:
     return parse_rows(path, rows, lambda tool, *_: as_function_tool(tool))
 
 
-def tidy_fields(value: dict[str, Any]) -> dict[str, Any]:
+def _tidy_fields(value: dict[str, Any]) -> dict[str, Any]:
     """A row's fields under lower-case names, less those that are null."""
     return {key.strip().lower(): item for key, item in value.items() if item is not None}
 
 
 def parse(value: dict[str, Any], default_id: int, origin: str) -> Decision:
     """One row. A text `gold_reply` is metadata here, as it is in the plans that are stored."""
-    row = tidy_fields(value)
+    return _before_reply(_decision(_tidy_fields(value), ("messages", "gold"), default_id, origin))
+
+
+def parse_with_reply(value: dict[str, Any], default_id: int, origin: str) -> Decision:
+    """One line of a log, which `parse` reads more strictly.
+
+    Args:
+        value: The line's object. Its messages may end with the assistant's turn.
+        default_id: The id of a row that has none.
+        origin: Where it was read.
+
+    Returns:
+        The row, with any `gold_reply` as an assistant message, and a `gold` of "" if it has none.
+
+    Raises:
+        InputError: If a field is malformed, or `messages` is missing.
+    """
+    row = {k: v for k, v in _tidy_fields(value).items() if k not in _OPTIONAL or not _blank(v)}
+    reply = _gold_message(row.pop("gold_reply")) if "gold_reply" in row else None
+    return dataclasses.replace(_decision(row, ("messages",), default_id, origin), gold_reply=reply)
+
+
+def _blank(value: Any) -> bool:
+    return isinstance(value, str) and not value.strip()
+
+
+def _before_reply(decision: Decision) -> Decision:
+    if not decision.messages or decision.messages[-1]["role"] == "assistant":
+        raise InputError("the messages must end just before the assistant's turn")
+    return decision
+
+
+def _decision(
+    row: dict[str, Any], required: tuple[str, ...], default_id: int, origin: str
+) -> Decision:
     for alias in {"function", "functions"} & set(row):  # BFCL's name, and OpenAI's older one.
         if not row.get("tools") and isinstance(row[alias], list):
             row["tools"] = row.pop(alias)
-    if missing := [name for name in ("messages", "gold") if name not in row]:
+    if missing := [name for name in required if name not in row]:
         raise InputError(f"the field {missing[0]!r} is missing (found {', '.join(row) or 'none'})")
     messages = [chat_message(message) for message in _typed(row, "messages", list)]
-    if not messages or messages[-1]["role"] == "assistant":
-        raise InputError("the messages must end just before the assistant's turn")
-    if row.get("system") and messages[0]["role"] != "system":
+    if row.get("system") and messages and messages[0]["role"] != "system":
         messages.insert(0, chat_message({"role": "system", "content": row.pop("system")}))
     candidates = {k.strip(): text for k, text in _typed(row, "candidates", dict).items()}
     if bad := [k for k, text in candidates.items() if not (isinstance(text, str) and text.strip())]:
@@ -114,7 +147,7 @@ def parse(value: dict[str, Any], default_id: int, origin: str) -> Decision:
         id=label(row.get("id", default_id), "id"),
         messages=messages,
         tools=[as_function_tool(decoded(t, "a tool")) for t in _typed(row, "tools", list)],
-        gold=label(row["gold"], "gold"),
+        gold=label(row["gold"], "gold") if "gold" in row else "",
         candidates=candidates,
         group=label(row["group"], "group") if row.get("group", "") != "" else None,
         metadata={k: v for k, v in metadata.items() if isinstance(v, str | int | float)},
@@ -123,27 +156,9 @@ def parse(value: dict[str, Any], default_id: int, origin: str) -> Decision:
     )
 
 
-def parse_with_reply(value: dict[str, Any], default_id: int, origin: str) -> Decision:
-    """One row, as `parse` reads it, with any `gold_reply` as an assistant message."""
-    row = tidy_fields(value)
-    reply = gold_message(row.pop("gold_reply", ""))
-    return dataclasses.replace(parse(row, default_id, origin), gold_reply=reply)
-
-
-def gold_message(reply: Any) -> Message | None:
-    """A row's `gold_reply` as an assistant message.
-
-    Args:
-        reply: Text, or an assistant message, whose role may be left out.
-
-    Returns:
-        The message as `chat_message` gives it. Blank text, an unfilled cell, gives None.
-
-    Raises:
-        InputError: If it is anything else, or a message with neither text nor calls.
-    """
+def _gold_message(reply: Any) -> Message:
     if isinstance(reply, str):
-        return {"role": "assistant", "content": reply} if reply.strip() else None
+        return {"role": "assistant", "content": reply}
     rule = "'gold_reply' must be text, or an assistant message with content or tool_calls"
     if not isinstance(reply, dict):
         raise InputError(f"{rule}, not {str(reply)[:80]}")
