@@ -27,7 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Returns 0 for any result, 1 for a mismatch or a failed gate, and 2 for bad input."""
     parser = _parser()
     args, extra = parser.parse_known_args(argv)
-    if extra and "config" not in args:
+    if extra and not {"config", "requests"} & set(vars(args)):
         parser.error(f"unrecognized arguments: {' '.join(extra)}")
     args.extra = extra
     try:
@@ -53,14 +53,18 @@ def _parser() -> argparse.ArgumentParser:
         sub.set_defaults(action=action)
         return sub
 
+    repair = command(_repair)
+    _repair_arguments(repair)
     run, preflight, freeze = command(_run), command(_preflight), command(_freeze)
     for sub in (run, preflight, freeze):
         sub.add_argument("config", help="a Python file with get_config(), or a bundled name")
         sub.add_argument("--workdir", required=sub is not run, help="the run folder")
+    for sub in (repair, run, preflight, freeze):
         sub.epilog = f"Set any config key with {_OVERRIDE}KEY=VALUE, such as {_OVERRIDE}seed=1."
-    run.add_argument("--development-only", action="store_true", help="leave the test rows sealed")
-    run.add_argument("--dry-run", action="store_true", help="print a sweep's cost, and stop")
-    for sub in (run, preflight):
+    for sub, what in ((repair, "check and count the rows"), (run, "print a sweep's cost")):
+        sub.add_argument("--development-only", action="store_true", help="leave the test sealed")
+        sub.add_argument("--dry-run", action="store_true", help=f"{what}, and stop")
+    for sub in (repair, run, preflight):
         _device_arguments(sub)
     command(_verify).add_argument("workdir", help="the run folder")
     report, fit = command(_report), command(_fit)
@@ -73,9 +77,16 @@ def _parser() -> argparse.ArgumentParser:
     _export_arguments(command(_export))
     for sub in (adjudicate, slices, report):
         sub.add_argument("--report", metavar="FILE.html", help="also write the HTML report")
-    for sub in (run, preflight, adjudicate, plan, slices, fit):
+    for sub in (repair, run, preflight, adjudicate, plan, slices, fit):
         sub.add_argument("--json", action="store_true", help="print only the result, as JSON")
     return parser
+
+
+def _repair_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("requests", nargs="?", help="the agent's log, as JSON Lines")
+    parser.add_argument("--demo", action="store_true", help="use built-in rows instead")
+    parser.add_argument("--workdir", help="the run folder")
+    parser.add_argument("--model", metavar="NAME", help="a hub name or folder (granite-4.0-350m)")
 
 
 def _device_arguments(parser: argparse.ArgumentParser) -> None:
@@ -182,16 +193,29 @@ def _print(args: argparse.Namespace, result: dict[str, Any], show: Callable[...,
         show(result)
 
 
+def _repair(args: argparse.Namespace) -> int:
+    """Find, train and certify a fix for the mistakes that a model makes on an agent's log."""
+    if bool(args.requests) == args.demo:
+        raise InputError(
+            "Give either a log to repair, or --demo: sakiko repair FILE --workdir DIR."
+        )
+    given = {"data.path": args.requests, "model.name": args.model}
+    args.config = "repair_demo" if args.demo else "agent_log"
+    args.extra = [f"{_OVERRIDE}{key}={text}" for key, text in given.items() if text] + args.extra
+    return _run(args)
+
+
 def _run(args: argparse.Namespace) -> int:
     """Run a study, or resume it."""
     first = _join_hosts(args)  # Before anything else starts JAX.
     from sakiko_jax import studies
-    from sakiko_jax.report.forecasts import show_dry_run
+    from sakiko_jax.report.forecasts import show_dry_run, show_survey
     from sakiko_jax.runs.folder import RunFolder
     from sakiko_jax.studies.runner import forecast, run
 
     if args.dry_run:
-        _print(args, forecast(_config(args)), show_dry_run)
+        found = forecast(_config(args))
+        _print(args, found, show_survey if "gold" in found else show_dry_run)
         return 0
     if not args.workdir:
         raise InputError("Name the run folder with --workdir DIR.")

@@ -1,6 +1,8 @@
 """From a generated reply to the action that it took."""
 
+import hashlib
 import importlib
+import inspect
 import os
 import re
 import sys
@@ -45,7 +47,19 @@ def find(name: str) -> Reader:
     """One of ours, or the user's own as "module:function"."""
     if ours := {"calls": calls, "acebench": acebench}.get(name):
         return ours
-    return own_function(name, "readout.parser, unless it is calls or acebench,")
+    return own_function(name, "readout.parser, unless it is one of ours,")
+
+
+def source_hash(name: str) -> str | None:
+    """Of the file that holds a user's reader, which is part of a plan. None for one of ours."""
+    if ":" not in name:
+        return None
+    read = find(name)
+    try:
+        source = inspect.getsource(inspect.getmodule(read) or read)
+    except (OSError, TypeError) as error:
+        raise InputError("The parser must be defined in a Python file, to be hashed.") from error
+    return hashlib.sha256(source.encode()).hexdigest()
 
 
 def own_function(name: str, key: str) -> Callable[[str], str]:

@@ -20,6 +20,30 @@ def sample(rows: Sequence[T], count: int, seed: int) -> list[T]:
     return sorted(rows, key=lambda row: shuffle_key(seed, f"sample {row.id}"))[: count or None]
 
 
+def sample_groups(rows: Sequence[T], count: int, seed: int) -> list[T]:
+    """Whole groups, drawn by their names, until there are `count` rows; with a count of 0, all."""
+    ordered = sorted(rows, key=lambda row: shuffle_key(seed, f"sample {row.unit}"))
+    units = {row.unit for row in ordered[: count or None]}
+    return [row for row in rows if row.unit in units]
+
+
+def connected(keys: Sequence[Sequence[str]]) -> list[str]:
+    """A name for each row, which is the same for rows that are linked by keys in common."""
+    parent: dict[str, str] = {}
+
+    def root(key: str) -> str:
+        while parent.setdefault(key, key) != key:
+            parent[key] = parent[parent[key]]  # Halves the path, so that long chains stay cheap.
+            key = parent[key]
+        return key
+
+    for first, *others in keys:
+        for other in others:
+            low, high = sorted((root(first), root(other)))
+            parent[high] = low
+    return [root(own[0]) for own in keys]
+
+
 def assign(
     groups: Sequence[str], labels: Sequence[str], shares: Mapping[str, float], seed: int
 ) -> list[str]:

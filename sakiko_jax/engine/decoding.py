@@ -23,6 +23,8 @@ from sakiko_jax.models.spec import BlockSpec, Spec
 
 ReplyCache = tuple[Float[Array, "arms R K L H"], Float[Array, "arms R K L H"]]
 
+_FEW_LOGITS = 16  # With more rows than this, finding the best of transposed logits is too slow.
+
 
 class Slots(NamedTuple):
     """Where each slot's prompt lies in the tree. Neighbouring slots form blocks."""
@@ -37,10 +39,20 @@ class Slots(NamedTuple):
 def empty_caches(
     tokens: Int[Array, "arms R"], prompts: list[KeysValues], max_tokens: int
 ) -> list[ReplyCache]:
-    length = min(max_tokens, REPLY_CHUNK) * -(-max_tokens // REPLY_CHUNK)
+    length = _in_chunks(max_tokens)
     return jax.tree.map(
         lambda x: jnp.zeros((*tokens.shape, x.shape[-2], length, x.shape[-1]), x.dtype), prompts
     )
+
+
+@kernel(by_arm="cache", static="max_tokens")
+def lengthened(cache: ReplyCache, max_tokens: int) -> ReplyCache:
+    more = [(0, 0)] * 3 + [(0, _in_chunks(max_tokens) - cache[0].shape[3]), (0, 0)]
+    return jnp.pad(cache[0], more), jnp.pad(cache[1], more)
+
+
+def _in_chunks(tokens: int) -> int:
+    return min(tokens, REPLY_CHUNK) * -(-tokens // REPLY_CHUNK)
 
 
 @kernel(by_arm="cache")
@@ -67,7 +79,7 @@ def through_layer(
     masks: tuple[Bool[Array, " R"], ...],
 ) -> tuple[Float[Array, "arms R D"], ReplyCache]:
     """At step 0 a slot reads its last prompt token. `edits` have an arm for each slot."""
-    block = Block(spec).bind({"params": params})
+    block = Block(spec, few_tokens=len(h) == 1).bind({"params": params})
     positions = Positions(nodes.depth[slots.last] + steps, nodes.long[slots.last])
     in_blocks = (x.reshape(len(slots.chunks), -1) for x in (slots.before_last, positions.depth))
     views = View(nodes, next(in_blocks), next(in_blocks), slots.keys, slots.chunks)
@@ -97,7 +109,8 @@ def choose(
     temperature: float,
 ) -> tuple[Int[Array, "arms R"], Float[Array, "arms R"]]:
     """The next tokens and their logits. All arms get a row's same noise."""
-    flat = Ends(spec).bind({"params": params}).logits(h.reshape(-1, h.shape[-1]))
+    ends = Ends(spec, few_tokens=h.shape[0] * h.shape[1] <= _FEW_LOGITS).bind({"params": params})
+    flat = ends.logits(h.reshape(-1, h.shape[-1]))
     logits = flat.reshape(*h.shape[:2], -1)
     if temperature:
 

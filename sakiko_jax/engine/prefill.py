@@ -11,7 +11,7 @@ from sakiko_jax.engine import request, scheduling
 from sakiko_jax.engine.batching import Batching
 from sakiko_jax.engine.request import Prompts
 from sakiko_jax.engine.scheduling import Reply
-from sakiko_jax.engine.scoring import Point, Progress
+from sakiko_jax.engine.scoring import Point, Progress, scaled
 from sakiko_jax.engine.wave import Wave, waves
 from sakiko_jax.interventions import Edit
 from sakiko_jax.models.model import Model
@@ -22,7 +22,7 @@ class Order(NamedTuple):
 
     Attributes:
       place: Of its prompt, among those given to `prefill`.
-      vector: Added at the point from the last prompt token on. None leaves the model unedited.
+      vector: Added from the last prompt token on. None leaves the model unedited.
       is_enough: Whether to stop after these tokens, before the model's own end token.
     """
 
@@ -40,7 +40,7 @@ class Prefilled:
     """
 
     def __init__(self, wave: Wave, point: Point, progress: Progress) -> None:
-        self._wave, self._point, self.places, self._cache = wave, point, wave.places, []
+        self._wave, self.places, self._cache = wave, wave.places, []
         h = wave.embed()
         for index, work in enumerate(wave.works(lambda pack: pack.tails(1))):
             taps = point[:1] * (index == point[1])
@@ -51,11 +51,14 @@ class Prefilled:
             jax.block_until_ready(h)
             progress(1 / wave.model.layers)
 
-    def write(self, orders: Sequence[Order], max_tokens: int, progress: Progress) -> list[Reply]:
+    def write(
+        self, orders: Sequence[Order], point: Point, max_tokens: int, progress: Progress
+    ) -> list[Reply]:
         """The reply to each order, with its end token if it reached one."""
-        model, nothing = self._wave.model, np.zeros(self.activations.shape[1], np.float32)
+        model = self._wave.model
+        nothing = np.zeros(model.spec.blocks[point[1]].width_at(point[0]), np.float32)
         vectors = np.stack([nothing if o.vector is None else o.vector for o in orders])
-        edit = Edit("add", *self._point, vectors, positions="reply")
+        edit = Edit("add", *point, vectors, positions="reply")
         arms, ends = request.check_arms(model.spec, [edit], may_add_zero=True), model.end_tokens
 
         def job(arm: int, order: Order) -> scheduling.Job:
@@ -80,7 +83,6 @@ def prefill(
 ) -> Iterator[Prefilled]:
     """Runs the unedited model over the prompts, some at a time. Each part lasts until the next."""
     for wave in waves(model, request.check_rows(model.spec, prompts, None), batching):
-        share = len(wave.places) / len(prompts)
-        part = Prefilled(wave, point, lambda done, share=share: progress(share * done))  # type: ignore[misc]
+        part = Prefilled(wave, point, scaled(progress, len(wave.places) / len(prompts)))
         yield part
         part.release()

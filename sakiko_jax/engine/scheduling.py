@@ -17,6 +17,8 @@ from sakiko_jax.engine.wave import Wave, check_overflow
 
 _LEAST_SLOTS = 4  # With fewer than this, a step costs only the reading of the weights.
 _BLOCK_SLOTS = 16  # Neighbours in the queue share most of their prompts' keys.
+# Most replies are short, so their caches start at this many tokens and grow only when one must.
+_FIRST_ROOM, _GROWTH = 96, 4
 
 
 class Reply(NamedTuple):
@@ -101,6 +103,7 @@ class _Batch:
         size = padded_rows(min(max(map(len, self._queues)), wave.sizes.rows(max_tokens)))
         self.slots: list[list[_Writing | None]] = [[None] * size for _ in wave.packs]
         self._replies: list[decoding.ReplyCache] = []
+        self._room = min(_FIRST_ROOM, max_tokens)
 
     def refill(self) -> bool:
         """Gives free slots to waiting jobs, or else drops them. False when all work is done."""
@@ -123,7 +126,11 @@ class _Batch:
         ends = model.spec, model.params["ends"]
         tokens = layout.place(self._table(lambda w: w.tokens).swapaxes(1, 2), layout.by_arm)
         if not self._replies:
-            self._replies = decoding.empty_caches(layout, tokens, self._prompts, self._max_tokens)
+            self._replies = decoding.empty_caches(layout, tokens, self._prompts, self._room)
+        if self._table(lambda w: w.step).max() == self._room:
+            self._room = min(_GROWTH * self._room, self._max_tokens)
+            for index, cache in enumerate(self._replies):
+                self._replies[index] = decoding.lengthened(layout, cache, self._room)
         edited = self._table(lambda w: np.asarray(w.job.edited, bool)[:, min(w.step, 1)])
         steps, *masks = layout.place(
             [self._table(lambda w: np.int32(w.step)), *np.moveaxis(edited, -1, 0)], layout.by_tree

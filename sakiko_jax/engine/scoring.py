@@ -21,6 +21,11 @@ Progress = Callable[[float], None]
 """Called as work finishes, with the share of the whole call that was just done."""
 
 
+def scaled(progress: Progress, size: float) -> Progress:
+    """The progress of a part whose whole counts for `size`."""
+    return lambda share: progress(share * size)
+
+
 def score(
     model: Model,
     prompts: Prompts,

@@ -13,7 +13,7 @@ from sakiko_jax.engine import request
 from sakiko_jax.engine.batching import Batching, Sizes
 from sakiko_jax.engine.kernels import Layout, fetch
 from sakiko_jax.engine.request import Arms, Prompts, Row
-from sakiko_jax.engine.scoring import Progress
+from sakiko_jax.engine.scoring import Progress, scaled
 from sakiko_jax.engine.suffixes import Batch, CachedWave, Shape, Suffix
 from sakiko_jax.engine.wave import waves
 from sakiko_jax.errors import InputError
@@ -86,8 +86,8 @@ def train(
     rows = request.check_rows(model.spec, prompts, [[target] for target in targets], edits)
     per_token = _token_weights(weights, targets)
     advance = progress or (lambda _: None)
-    cached = _prefill(model, rows, arms.lowest, batching, lambda x: advance(_PREFILL_SHARE * x))
-    params = [_fitted_arrays(one) for one in arms.edits]
+    cached = _prefill(model, rows, arms.lowest, batching, scaled(advance, _PREFILL_SHARE))
+    params: Any = [_fitted_arrays(one) for one in arms.edits]
     optimizer = optimizer or _default_optimizer(cached, arms, steps)
     state, update = optimizer.init(params), jax.jit(optimizer.update)
     sizes = Sizes(batching, model.spec, model.dtype, model.mesh)
@@ -124,16 +124,14 @@ def _fitted_arrays(edit: Edit) -> dict[str, np.ndarray]:
 
 
 def _with_arrays(edits: Sequence[Edit], params: list[dict]) -> tuple[Edit, ...]:
-    return tuple(
-        dataclasses.replace(edit, **{name: np.asarray(x)[None] for name, x in arrays.items()})
-        for edit, arrays in zip(edits, params, strict=True)
-    )
+    as_one_arm = jax.tree.map(lambda x: np.asarray(x)[None], params)
+    return tuple(dataclasses.replace(e, **own) for e, own in zip(edits, as_one_arm, strict=True))
 
 
 def _prefill(
     model: Model, rows: list[Row], lowest: int, batching: Batching, progress: Progress
 ) -> list[_Cached]:
-    found = {}
+    found: dict[int, _Cached] = {}
     for wave in waves(model, rows, batching):
         cached = CachedWave(wave, [lowest])
         h, keys_values = fetch((cached.streams[lowest], cached.keys_values))

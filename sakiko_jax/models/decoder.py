@@ -21,6 +21,7 @@ from sakiko_jax.models.layers import (
     Weights,
     linear,
     matmul,
+    project,
     soft_cap,
     unit_rms,
 )
@@ -47,20 +48,22 @@ class Block(nn.Module):
     """A block in two halves, so that a token nobody reads pays only for its keys and values."""
 
     spec: BlockSpec
+    few_tokens: bool = False  # As in decoding. It changes the speed alone.
 
     def setup(self) -> None:
         """Only the modules that the spec's block calls ever get parameters."""
         spec, width = self.spec, self.spec.width
         queries, keys = spec.heads * spec.head_dim, spec.kv_heads * spec.head_dim
+        dense = functools.partial(Linear, few_tokens=self.few_tokens)
         self.attn_norm, self.attn_post_norm = RMSNorm(spec), RMSNorm(spec)
-        self.q, self.q_norm = Linear((queries, width), spec.qkv_bias), RMSNorm(spec)
-        self.k, self.k_norm = Linear((keys, width), spec.qkv_bias), RMSNorm(spec)
-        self.v = Linear((keys, width), spec.qkv_bias)
-        self.out = Linear((width, queries), spec.out_bias)
+        self.q, self.q_norm = dense((queries, width), spec.qkv_bias), RMSNorm(spec)
+        self.k, self.k_norm = dense((keys, width), spec.qkv_bias), RMSNorm(spec)
+        self.v = dense((keys, width), spec.qkv_bias)
+        self.out = dense((width, queries), spec.out_bias)
         self.sinks = Weights((spec.heads,))
         self.mlp_norm, self.mlp_post_norm = RMSNorm(spec), RMSNorm(spec)
         widen, narrow = (spec.mlp_width, width), (width, spec.mlp_width)
-        self.gate, self.up, self.down = (Linear(s, spec.mlp_bias) for s in (widen, widen, narrow))
+        self.gate, self.up, self.down = (dense(s, spec.mlp_bias) for s in (widen, widen, narrow))
         count = spec.experts.count if spec.experts else 0
         self.router = Linear((count, width), spec.mlp_bias)
         self.expert_gate, self.expert_up, self.expert_down = (
@@ -168,6 +171,7 @@ class Ends(nn.Module):
     """The embedding below the blocks and the output head above them."""
 
     spec: Spec
+    few_tokens: bool = False
 
     def setup(self) -> None:
         spec = self.spec
@@ -183,7 +187,7 @@ class Ends(nn.Module):
         return jnp.pad(h, ((0, 0), (0, self.spec.stream_width - h.shape[1])))
 
     def logits(self, h: Float[Array, "T D"]) -> Float[Array, "T V"]:
-        return self._scaled(matmul("td,vd->tv", self._normed(h), self.head))
+        return self._scaled(project(self.head, self._normed(h), self.few_tokens))
 
     def logit_of(self, h: Float[Array, "T D"], tokens: Int[Array, " T"]) -> Float[Array, " T"]:
         # XLA may skip a cast down and back up, and this must round just as `logits` does.

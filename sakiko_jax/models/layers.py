@@ -35,9 +35,27 @@ def soft_cap(logits: Float[Array, "..."], cap: float | None) -> Float[Array, "..
     return cap * jnp.tanh(logits / cap) if cap else logits
 
 
-def linear(params: dict, x: Float[Array, "T D"]) -> Float[Array, "T F"]:
-    weight = params["weight"]
-    return matmul("td,fd->tf", x.astype(weight.dtype), weight) + params.get("bias", 0)
+def project(
+    weight: Float[Array, "F D"], x: Float[Array, "T D"], few_tokens: bool = False
+) -> Float[Array, "T F"]:
+    """A CPU repacks a matmul's right operand, which for few tokens is best not the weights."""
+
+    def weight_first(weight: Array, x: Array) -> Array:
+        # The barrier keeps XLA from swapping the operands back.
+        return jax.lax.optimization_barrier(matmul("fd,td->ft", weight, x)).T
+
+    def usual(weight: Array, x: Array) -> Array:
+        return matmul("td,fd->tf", x, weight)
+
+    if not few_tokens:
+        return usual(weight, x.astype(weight.dtype))
+    return jax.lax.platform_dependent(
+        weight, x.astype(weight.dtype), cpu=weight_first, default=usual
+    )
+
+
+def linear(params: dict, x: Float[Array, "T D"], few_tokens: bool = False) -> Float[Array, "T F"]:
+    return project(params["weight"], x, few_tokens) + params.get("bias", 0)
 
 
 class Weights(nn.Module):
@@ -53,8 +71,10 @@ class Weights(nn.Module):
 
 
 class Linear(Weights):
+    few_tokens: bool = False
+
     def __call__(self, x: Float[Array, "T D"]) -> Float[Array, "T F"]:
-        return linear(self.arrays(), x)
+        return linear(self.arrays(), x, self.few_tokens)
 
 
 def unit_rms(x: Float[Array, "... D"], eps: float) -> Float[Array, "... D"]:

@@ -1,6 +1,7 @@
 """Finds a model by hub name or folder, and loads it."""
 
 import contextlib
+import functools
 import hashlib
 import json
 import os
@@ -73,10 +74,15 @@ def locate(name: str | os.PathLike, revision: str | None = None, weights: bool =
     if (folder := Path(name).expanduser()).is_dir():
         return folder
     patterns = _SMALL_FILES + ["model*.safetensors"] * weights
+    fetch = functools.partial(
+        snapshot_download, str(name), revision=revision, allow_patterns=patterns
+    )
     try:
         with contextlib.nullcontext() if weights else disable_progress_bars():
-            return Path(snapshot_download(str(name), revision=revision, allow_patterns=patterns))
+            return Path(fetch())
     except (OSError, ValueError) as error:
+        with contextlib.suppress(OSError, ValueError):  # A faulty hub must not stop a cached model.
+            return Path(fetch(local_files_only=True))
         raise InputError(
             f"{str(name)!r} is not a folder, and could not be fetched from the Hugging Face hub "
             f"({str(error).splitlines()[0]}). Check the name and the network, run `hf auth login` "

@@ -54,10 +54,8 @@ class Model:
 
     @property
     def end_tokens(self) -> list[int]:
-        """Those that end a reply. A chat model often lists its own only for generation."""
-        paths = (Path(self.folder) / name for name in ("generation_config.json", "config.json"))
-        found = (json.loads(p.read_bytes()).get("eos_token_id") for p in paths if p.exists())
-        return np.ravel(next((ids for ids in found if ids is not None), [])).tolist()
+        """Those that end a reply."""
+        return read_end_tokens(Path(self.folder))
 
     def regrouped(self, arms: int) -> "Model":
         """The same weights on the same devices, with this many of them along the arms axis."""
@@ -75,6 +73,13 @@ class Model:
 
     def block(self, layer: int) -> tuple[BlockSpec, dict]:
         return self.spec.blocks[layer], self.params["blocks"][layer]
+
+
+def read_end_tokens(folder: Path) -> list[int]:
+    """A chat model often lists its own only for generation."""
+    paths = (folder / name for name in ("generation_config.json", "config.json"))
+    found = (json.loads(p.read_bytes()).get("eos_token_id") for p in paths if p.exists())
+    return np.ravel(next((ids for ids in found if ids is not None), [])).tolist()
 
 
 @functools.cache

@@ -73,5 +73,15 @@ def against_nulls(
     legend(axes)
 
 
+def destinations(axes: Axes, bars: Mapping[str, tuple[int, str]]) -> None:
+    """Three counts of errors and then two of correct rows, each with its colour, by label."""
+    sizes, colours = zip(*bars.values(), strict=True)
+    drawn = axes.barh([0, 1, 2, 3.5, 4.5], sizes, color=colours, tick_label=list(bars))
+    axes.bar_label(drawn, [f"{size:,}" for size in sizes], padding=3)
+    axes.invert_yaxis()
+    axes.set(xlabel="Rows", xlim=(0, 1.2 * max(*sizes, 1)))
+    axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
+
+
 def legend(axes: Axes) -> None:
     axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3)

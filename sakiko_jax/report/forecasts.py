@@ -7,6 +7,13 @@ from sakiko_jax.report.formats import Table, channel_name, clock, counted, numbe
 from sakiko_jax.report.terminal import say, tabulate
 
 
+def show_survey(found: dict[str, Any]) -> None:
+    say(
+        f"{counted(found['rows'], 'labelled row')}, and {found['unlabelled']:,} unlabelled.", "bold"
+    )
+    tabulate(Table(["Gold action", "Rows"], [[a, number(n)] for a, n in found["gold"].items()]))
+
+
 def show_dry_run(found: dict[str, Any]) -> None:
     rows = [
         [name.capitalize(), number(found[name])] for name in ("cells", "arms", "tokens", "records")

@@ -5,7 +5,7 @@ from typing import Any
 from sakiko_jax.report.formats import Table, number
 from sakiko_jax.report.terminal import say, tabulate
 
-_LICENCES = ("paper", "strict")
+_LICENCES = ("paper", "strict", "certified")
 
 
 def show(result: dict[str, Any]) -> None:

@@ -16,7 +16,6 @@ from sakiko_jax.runs.formats import Kind
 from sakiko_jax.runs.hosts import on_first_host
 from sakiko_jax.runs.store import Location
 
-FORMAT = formats.current("monitor")
 _KINDS_BY_NAME: dict[str, Kind] = {
     "plan.json": "plan",
     "seal.json": "seal",
@@ -90,11 +89,6 @@ def read_table(path: Location, columns: Sequence[str] | None = None) -> pd.DataF
     table = pq.read_table(pa.BufferReader(store.read(path)), columns=columns)
     version = formats.check("table", int((table.schema.metadata or {}).get(_FORMAT_KEY, 0)), path)
     return formats.upgrade("table", version, table.to_pandas())
-
-
-def check_format(path: Location, version: Any) -> None:
-    """Refuses a monitor's file that this release cannot read."""
-    formats.check("monitor", version, path)
 
 
 def _kind_of(path: Location) -> Kind:

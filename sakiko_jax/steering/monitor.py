@@ -19,7 +19,7 @@ from sakiko_jax.errors import InputError
 from sakiko_jax.models import loading
 from sakiko_jax.models.model import Model
 from sakiko_jax.probes import Probe
-from sakiko_jax.runs import files
+from sakiko_jax.runs import formats
 from sakiko_jax.sae import Autoencoder
 
 NAME, SITE = "monitor.safetensors", "resid_post"
@@ -133,7 +133,12 @@ class Monitor:
         return cls({layer: autoencoder(layer) for layer in layers}, heads, last, band)
 
     def to_bytes(self, model: dict[str, Any]) -> bytes:
-        settings = {"format": files.FORMAT, "last": self.last, "band": self.band, "model": model}
+        settings = {
+            "format": formats.current("monitor"),
+            "last": self.last,
+            "band": self.band,
+            "model": model,
+        }
         return safetensors.numpy.save(self.arrays(), {_KEY: json.dumps(settings)})
 
 
@@ -161,7 +166,8 @@ def load_monitor(path: str | os.PathLike, model: Any = None) -> Monitor:
     try:
         with safetensors.safe_open(file, "numpy") as opened:
             settings = json.loads(opened.metadata()[_KEY])
-        files.check_format(file, settings["format"])
+        version = formats.check("monitor", settings["format"], file)
+        settings = formats.upgrade("monitor", version, settings)
         found = Monitor.from_arrays(
             safetensors.numpy.load_file(file), settings["last"], settings["band"]
         )

@@ -23,6 +23,22 @@ _OTHER_NAMES = {
 _MEANING = {name: kind for kind, names in _OTHER_NAMES.items() for name in (kind, *names.split())}
 
 
+def spelt(action: str) -> str:
+    """An action's name in lower case, with underscores between its words."""
+    return re.sub(r"[ -]", "_", action.lower())
+
+
+def standard_name(action: str) -> str | None:
+    """Which of the standard actions a name such as "ask" or "Tool call" means, if any."""
+    return _MEANING.get(spelt(action))
+
+
+def default_opening(action: str, encoder: Encoder) -> str | None:
+    """How a reply that takes this action may begin, if its name says what it is."""
+    kind = standard_name(action)
+    return call_opener(encoder.call_text) if kind == CALL else _OPENINGS.get(kind or "")
+
+
 def actions_of(decisions: Sequence[Decision], readout: FrozenConfigDict) -> tuple[str, ...]:
     """Every action that the rows or the config name. Some of the standard four bring all four."""
     named = {name for d in decisions for name in (d.gold, d.logged, *d.candidates) if name}
@@ -37,7 +53,7 @@ def shared_texts(
     tools = {tool["function"]["name"] for decision in decisions for tool in decision.tools}
     texts = {}
     for action in readout.actions:
-        kind = _MEANING.get(re.sub(r"[ -]", "_", action.lower()))
+        kind = standard_name(action)
         if action in readout.candidates:
             texts[action] = readout.candidates[action]
         elif action in tools:

@@ -106,19 +106,30 @@ def split_and_encode(
 ) -> Splits:
     """`replies` gives a row's candidates. If replies are generated, `written` is the longest."""
     assigned = assign(decisions, dict(zip(names, config.data.splits, strict=True)), config.seed)
-    readout, found = config.readout, Splits({name: [] for name in names})
+    found = Splits({name: [] for name in names})
     for decision, name in zip(decisions, assigned, strict=True):
-        messages = decision.messages
-        if readout.system and messages[0]["role"] != "system":
-            messages = [{"role": "system", "content": readout.system}, *messages]
-        try:
-            row = Encoded(subject.encoder.prompt_ids(messages, decision.tools), replies(decision))
-            check_length(decision.id, row, written, config.data.max_tokens, subject.identity)
-        except InputError as error:
-            raise InputError(f"{decision.origin}: {error}.") from error
-        gold = readout.actions.index(decision.gold) if decision.gold in readout.actions else -1
-        found[name].append(Example(decision, gold, row))
+        found[name].append(encode(decision, config, subject, replies, written))
     return found
+
+
+def encode(
+    decision: Decision,
+    config: FrozenConfigDict,
+    subject: Subject,
+    replies: Callable[[Decision], list[list[int]]],
+    written: int = 0,
+) -> Example:
+    """One row as token ids, with the arguments of `split_and_encode`."""
+    readout, messages = config.readout, decision.messages
+    if readout.system and messages[0]["role"] != "system":
+        messages = [{"role": "system", "content": readout.system}, *messages]
+    try:
+        row = Encoded(subject.encoder.prompt_ids(messages, decision.tools), replies(decision))
+        check_length(decision.id, row, written, config.data.max_tokens, subject.identity)
+    except InputError as error:
+        raise InputError(f"{decision.origin}: {error}.") from error
+    gold = readout.actions.index(decision.gold) if decision.gold in readout.actions else -1
+    return Example(decision, gold, row)
 
 
 def candidate_ids(

@@ -12,7 +12,7 @@ from jaxtyping import Float
 from ml_collections import FrozenConfigDict
 
 from sakiko_jax.engine import tree
-from sakiko_jax.engine.scoring import Point, Progress
+from sakiko_jax.engine.scoring import Point, Progress, scaled
 from sakiko_jax.interventions import Edit
 from sakiko_jax.report.progress import progress_bar
 from sakiko_jax.runs import checkpoints, files, store
@@ -125,11 +125,15 @@ class Passes:
         total = sum(tokens for (_, tokens), have in zip(groups, done, strict=True) if not have)
         with progress_bar(title, total) as advance:
             results = [
-                checkpoints.remembered(path, functools.partial(compute, part, _scaled(advance, n)))
+                checkpoints.remembered(path, functools.partial(compute, part, scaled(advance, n)))
                 for path, part, (_, n) in zip(paths, parts, groups, strict=True)
             ]
         order = np.argsort(np.concatenate([group for group, _ in groups]))
         return {name: np.concatenate([r[name] for r in results])[order] for name in results[0]}
+
+    def remembered(self, key: Any, compute: Callable[[], Arrays]) -> Arrays:
+        """`compute()` as one piece. `key` is all that it depends on, beyond the model."""
+        return checkpoints.remembered(self.folder / self._name(key), compute)
 
     def edited(
         self, title: str, rows: Sequence[Encoded], edits: Sequence[Edit]
@@ -181,7 +185,7 @@ class Passes:
             ):
                 own = list(members)
                 cut = [_some_arms(edits[piece.edit], piece.arms) for piece in own]
-                progress = _scaled(advance, sum(piece.cost for piece in own))
+                progress = scaled(advance, sum(piece.cost for piece in own))
                 part = columns([rows[i] for i in group])
                 for i, scores in self.subject.score_each(*part, cut, progress):
                     yield own[i], scores
@@ -215,10 +219,6 @@ def fingerprint(edit: Edit) -> list:
 
 def _some_arms(edit: Edit, arms: slice) -> Edit:
     return dataclasses.replace(edit, direction=edit.direction[arms], strength=edit.strength[arms])
-
-
-def _scaled(advance: Callable[[float], None], size: float) -> Progress:
-    return lambda share: advance(share * size)
 
 
 def columns(rows: Sequence[Encoded]) -> tuple[list, list]:

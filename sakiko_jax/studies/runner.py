@@ -61,7 +61,10 @@ def run(
 
 
 def forecast(config: Config) -> dict[str, Any]:
-    """What a run will cost. It needs no weights and writes nothing."""
+    """What a run will cost, or the rows that it will use. It loads no weights."""
+    resolved = resolve(config)
+    if survey := getattr(studies.find(resolved.study), "survey", lambda _: None)(resolved):
+        return survey
     _, prepared = _prepare(config, None)
     if not prepared.forecast:
         raise InputError("A dry run is for a sweep. For an audit, use `sakiko preflight`.")

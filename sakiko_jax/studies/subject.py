@@ -12,7 +12,7 @@ from jaxtyping import Float
 from ml_collections import FrozenConfigDict
 
 from sakiko_jax.data.chat import Chat, Message, Tool
-from sakiko_jax.engine import cost, generation, gradients, scoring
+from sakiko_jax.engine import cost, generation, gradients, prefill, scoring, training
 from sakiko_jax.engine.batching import Batching, Sizes
 from sakiko_jax.engine.kernels import fetch
 from sakiko_jax.engine.request import Candidates, Prompts
@@ -21,7 +21,7 @@ from sakiko_jax.errors import InputError
 from sakiko_jax.interventions import Edit, Edits
 from sakiko_jax.models import loading
 from sakiko_jax.models.mesh import DATA, MODEL, make_mesh, weight_bytes
-from sakiko_jax.models.model import Model, load_tokenizer
+from sakiko_jax.models.model import Model, load_tokenizer, read_end_tokens
 from sakiko_jax.runs.files import array_digest, digest
 
 T = TypeVar("T")
@@ -171,7 +171,7 @@ class Ported:
             spec.short_length,
             tuple(b.experts.count if b.experts else 0 for b in spec.blocks),
         )
-        self.encoder = Chat(load_tokenizer(str(folder)))
+        self._folder, self.encoder = folder, Chat(load_tokenizer(str(folder)))
 
     @property
     def wave_tokens(self) -> int:
@@ -218,8 +218,26 @@ class Ported:
     ) -> list[list[list[int]]]:
         options = {"max_tokens": max_tokens, "progress": progress}
         replies = self._call(generation.generate, prompts, edit, **options)
-        ends, arms = self._load().end_tokens, replies if edit else [replies]
+        ends, arms = self.end_tokens, replies if edit else [replies]
         return [[[token for token in reply if token not in ends] for reply in arm] for arm in arms]
+
+    @functools.cached_property
+    def end_tokens(self) -> list[int]:
+        return read_end_tokens(self._folder)
+
+    @property
+    def end_of_turn(self) -> list[int]:
+        """The token with which the model ends its turn, if that is known."""
+        own = self.encoder.tokenizer.eos_token_id
+        return [own] if own in self.end_tokens else self.end_tokens[-1:]
+
+    def prefill(
+        self, prompts: Prompts, point: Point, progress: Progress
+    ) -> Iterator[prefill.Prefilled]:
+        return self._call(prefill.prefill, prompts, point, progress=progress)
+
+    def train(self, prompts: Prompts, targets: Prompts, edit: Edit, **options: Any) -> Edit:
+        return self._call(training.train, prompts, targets, edit, **options)
 
     def forecast(
         self, prompts: Prompts, candidates: Candidates, arms: Mapping[int, float]

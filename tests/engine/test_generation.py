@@ -35,6 +35,12 @@ def test_steered_replies_match_hooks(tiny, family):
     assert replies[0] != replies[1]
 
 
+def test_a_reply_outgrows_its_first_cache(tiny):
+    model, reference = tiny("qwen2")
+    found = sj.generate(model, PROMPTS[1:2], **OPTIONS | {"max_tokens": 110})
+    assert found == [greedy(reference, PROMPTS[1], 110)]
+
+
 @pytest.mark.parametrize("rule", ["prompt", "reply"])
 @pytest.mark.parametrize(("op", "site"), [("clamp", "resid_pre"), ("ablate", "resid_post")])
 def test_positions_keep_their_meaning_under_the_cache(tiny, rule, op, site):

@@ -150,7 +150,7 @@ def test_each_order_gets_its_own_vector_however_the_slots_are_refilled(tiny):
         for vector, own in zip([*DIRECTIONS[:2], None], lengths, strict=True)
         for place, n in enumerate(own)
     ]
-    found = [reply.tokens for reply in part.write(orders, 40, lambda _: None)]
+    found = [reply.tokens for reply in part.write(orders, ("resid_post", 1), 40, lambda _: None)]
     whole = [reply for arm in expected for reply in arm]
     assert found == [reply[:n] for reply, n in zip(whole, lengths.ravel(), strict=True)]
 

@@ -9,6 +9,7 @@ import pytest
 import safetensors.numpy
 
 import sakiko_jax as sj
+from sakiko_jax.models import loading
 from sakiko_jax.models.families import describe
 from sakiko_jax.models.loading import locate, revision_of
 from tests import oracle, planted
@@ -143,3 +144,15 @@ def test_a_folder_under_snapshots_or_home_is_still_hashed(tmp_path, monkeypatch)
     planted.save_model(tmp_path / "snapshots" / "latest")
     monkeypatch.setenv("HOME", str(tmp_path))
     assert revision_of(locate("~/snapshots/latest")).startswith("sha256:")
+
+
+def test_a_cached_model_is_found_when_the_hub_answers_with_an_error(tmp_path, monkeypatch):
+    def faulty_hub(name, local_files_only=False, **_):
+        if local_files_only and name == "someone/cached":
+            return str(tmp_path)
+        raise OSError("no copy" if local_files_only else "404 for the listing")
+
+    monkeypatch.setattr(loading, "snapshot_download", faulty_hub)
+    assert locate("someone/cached") == tmp_path
+    with pytest.raises(sj.InputError, match="404 for the listing"):
+        locate("someone/other")

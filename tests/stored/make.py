@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 import sakiko_jax as sj
-from tests import planted
+from tests import planted, planted_agent
 from tests.studies import test_backtrace, test_monitor, test_propensity
 
 
@@ -20,6 +20,8 @@ def runs(scratch):
     data = planted.write_rows(scratch / "rows.jsonl", planted.rows())
     repair, sweep = planted.config_for(model, data), planted.sweep_config(model, data, scratch)
     repair.arms.random, sweep.data.sample = 19, 40
+    planted_agent.save_model(scratch / "agent")
+    log = planted.write_rows(scratch / "log.jsonl", planted_agent.rows())
     dial = sj.load_config("propensity_demo")
     dial.dial.layers, dial.generation.max_tokens, dial.data.sample = (1,), 200, 32
     backtrace = sj.default_config("backtrace")
@@ -33,6 +35,7 @@ def runs(scratch):
     slices.columns.error = "wrong"
     return {
         "repair": (repair, None),
+        "agent": (planted_agent.config_for(scratch / "agent", log), None),
         "sweep": (sweep, None),
         "propensity": (dial, test_propensity.Scripted()),
         "monitor": (test_monitor.config_for(model, scratch, test_monitor.logs(20, 0)), None),

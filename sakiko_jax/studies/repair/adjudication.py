@@ -57,6 +57,8 @@ def adjudicate(
     if run and (Path(str(log)).expanduser() / "plan.json").exists():
         log, plan = run.root / "records", plan or run.root
     frame = read_log(log, by)
+    if run and run.partial_arms:
+        frame = frame[frame["arm"] == REAL]
     coded = code(frame)
     if run:
         coded = dataclasses.replace(coded, problems=coded.problems + run.faults)

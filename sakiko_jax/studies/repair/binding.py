@@ -14,6 +14,7 @@ from sakiko_jax.errors import InputError
 from sakiko_jax.runs import files
 from sakiko_jax.runs.folder import RunFolder
 from sakiko_jax.stats import Rules
+from sakiko_jax.studies.repair.config import trains
 from sakiko_jax.studies.repair.terms import rules_of
 
 
@@ -46,7 +47,7 @@ def bind(workdir: str | os.PathLike, channel: str | None, licence: str | None) -
     if config["study"] != "repair":
         raise InputError(f"{workdir} holds a plan for {config['study']}, not for a repair audit.")
     planned, exploratory = config["channels"]["primary"], False
-    if folder.ledger.find("sealed"):
+    if folder.ledger.find("sealed") and not trains(config):
         choices = folder.sealed_choices()
         planned = "{gold}:{source}".format(**choices["channels"][0])
         exploratory = choices["exploratory"] or bool(choices["stopped_at"])
@@ -70,6 +71,7 @@ class Origin(NamedTuple):
     exploratory: bool
     faults: list[str]
     second_look: bool
+    partial_arms: bool  # Whether its other arms ran on some rows only, and so cannot be counted.
 
 
 def is_second_look(folder: RunFolder) -> bool:
@@ -90,4 +92,7 @@ def origin(log: Source) -> Origin | None:
     stored = files.read_json(RunFolder(root).result_path)
     drifted = ["the run's zero arm moved the scores"] * ("zero_arm" in stored.get("failed", ()))
     faults = drifted + stored.get("integrity_problems", [])
-    return Origin(root, stored.get("exploratory", False), faults, is_second_look(RunFolder(root)))
+    folder, exploratory = RunFolder(root), stored.get("exploratory", False)
+    return Origin(
+        root, exploratory, faults, is_second_look(folder), trains(folder.plan()["config"])
+    )

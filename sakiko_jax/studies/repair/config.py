@@ -1,5 +1,8 @@
 """The repair audit's settings. The defaults are the paper's."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from ml_collections import ConfigDict, FrozenConfigDict
 
 from sakiko_jax.data import readers
@@ -19,7 +22,7 @@ def default_config() -> ConfigDict:
         "study": "repair",
         "seed": 0,
         "go_on_past_gates": False,
-        "data": shared["data"] | {"folds": 0},
+        "data": shared["data"] | {"folds": 0, "hold_out_tools": False},
         "readout": shared["readout"] | {"parser": "", "max_tokens": 256},
         "channels": {"primary": "", "steered": 1, "priority": "order"},
         "support": {
@@ -41,10 +44,24 @@ def default_config() -> ConfigDict:
             "min_auc": 0.75,
             "thresholds": (0.4, 0.5, 0.6, 0.7, 0.8),
             "min_precision": 0.5,
+            "min_miss": 0.05,
         },
         "direction": {"estimator": "gradient", "transition": "", "path": ""},
         "dose": {"grid": (0.125, 0.25, 0.5, 1.0, 2.0), "min_exits": 10},
-        "arms": {"random": 59, "covariance": 0, "shuffled": 0, "controls": CONTROLS},
+        "training": {
+            "rows": 64,
+            "tokens": 20,
+            "first_token_weight": 4.0,
+            "steps": 40,
+            "batch_size": 8,
+        },
+        "arms": {
+            "random": 59,
+            "random_rows": 20,
+            "covariance": 0,
+            "shuffled": 0,
+            "controls": CONTROLS,
+        },
         "zero_arm": {"factor": 4.0, "floor": 1e-3},
         "licence": licence_keys(),
     }
@@ -52,7 +69,7 @@ def default_config() -> ConfigDict:
 
 
 _RULES: dict[str, configs.Rule] = {
-    "data.source": one_of(*examples.SOURCES, "log"),
+    "data.source": one_of(*examples.SOURCES, "log", "demo"),
     "data.splits": configs.shares("train", "dev", "test"),
     "data.folds": (lambda x: x == 0 or 3 <= x <= 20, "0, or from 3 to 20"),
     "readout.max_tokens": POSITIVE,
@@ -62,15 +79,32 @@ _RULES: dict[str, configs.Rule] = {
     "sites.site": one_of(*SITES),
     "router.thresholds": (lambda x: x and 0 <= min(x) <= max(x) <= 1, "probabilities"),
     "direction.estimator": one_of(
-        "gradient", "difference_of_means", "principal_component", "class_mean"
+        "gradient", "difference_of_means", "principal_component", "class_mean", "trained"
     ),
     "dose.grid": (lambda x: x and min(x) > 0, "numbers above 0"),
     **dict.fromkeys(("arms.random", "arms.covariance", "arms.shuffled"), between(0, 10_000)),
     **dict.fromkeys(("channels.steered", "router.c", "support.train_errors"), POSITIVE),
+    **dict.fromkeys(("training.rows", "training.steps", "training.batch_size"), POSITIVE),
+    **dict.fromkeys(("training.tokens", "training.first_token_weight"), POSITIVE),
+    "arms.random_rows": POSITIVE,
     **dict.fromkeys(("zero_arm.factor", "zero_arm.floor", "dose.min_exits"), NOT_NEGATIVE),
     **dict.fromkeys(("sites.observe_depth", "sites.inject_depth"), SHARE),
-    **dict.fromkeys(("router.min_auc", "router.min_precision"), SHARE),
+    **dict.fromkeys(("router.min_auc", "router.min_precision", "router.min_miss"), SHARE),
 }
+
+# Parts of the paper's protocol that a trained edit has no use for. Setting one would do nothing.
+_ONLY_WITHOUT_TRAINING = (
+    "go_on_past_gates data.folds readout.call_syntax channels support.train_references "
+    "support.dev_references sites.experts router.min_precision direction.transition direction.path "
+    "dose.min_exits arms.covariance arms.shuffled arms.controls licence.min_errors "
+    "licence.min_gain licence.min_hit licence.min_coverage"
+)
+_ONLY_WITH_TRAINING = "data.hold_out_tools router.min_miss training arms.random_rows"
+
+
+def trains(config: Mapping[str, Any]) -> bool:
+    """Whether a config, or a plan's copy of one, fits a gated fix by training."""
+    return config.get("direction", {}).get("estimator") == "trained"
 
 
 def fits_gradient(config: FrozenConfigDict) -> bool:
@@ -79,6 +113,7 @@ def fits_gradient(config: FrozenConfigDict) -> bool:
 
 def check(config: FrozenConfigDict) -> None:
     configs.check(config, examples.RULES | _RULES | LICENCE_CHECKS)
+    _check_parts_fit(config)
     if config.direction.path and config.arms.shuffled:
         raise InputError("arms.shuffled refits the direction, so it cannot go with direction.path.")
     if config.direction.transition and config.direction.estimator != "class_mean":
@@ -89,6 +124,25 @@ def check(config: FrozenConfigDict) -> None:
         raise InputError(
             "Generated decisions have no gradient. Set direction.estimator to difference_of_means."
         )
+
+
+def _check_parts_fit(config: FrozenConfigDict) -> None:
+    defaults, trained = FrozenConfigDict(default_config()), trains(config)
+    for key in (_ONLY_WITHOUT_TRAINING if trained else _ONLY_WITH_TRAINING).split():
+        if config[key] != defaults[key]:
+            raise InputError(
+                f"{key} has no effect {'with' if trained else 'without'} a trained edit "
+                "(direction.estimator=trained, as in `sakiko repair`). Leave it at its default."
+            )
+    if not trained and (config.data.source == "demo" or config.readout.parser == "actions"):
+        raise InputError("data.source=demo and readout.parser=actions are for `sakiko repair`.")
+    if trained and not (config.readout.parser and config.licence.binding == "certified"):
+        raise InputError(
+            "A trained edit is judged on written replies under the certified licence, so it needs "
+            "a readout.parser and licence.binding=certified. Start from the config agent_log."
+        )
+    if trained and config.data.source in ("toolbox", "log"):
+        raise InputError(f"A trained edit cannot use data.source={config.data.source}.")
 
 
 def check_actions(config: FrozenConfigDict) -> None:

@@ -1,7 +1,5 @@
 """Reads decisions from free generation: the action taken scores 1, and the others 0."""
 
-import hashlib
-import inspect
 from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
@@ -26,15 +24,7 @@ class Generated:
 
     def parser_hash(self) -> str | None:
         """Of the file that holds a user's parser, which is part of the plan."""
-        if ":" not in self._readout.parser:
-            return None
-        try:
-            source = inspect.getsource(inspect.getmodule(self._read) or self._read)
-        except (OSError, TypeError) as error:
-            raise InputError(
-                "The parser must be defined in a Python file, to be hashed."
-            ) from error
-        return hashlib.sha256(source.encode()).hexdigest()
+        return readers.source_hash(self._readout.parser)
 
     @property
     def wave_tokens(self) -> int:

@@ -1,0 +1,210 @@
+"""A fix's report, for the page and the terminal."""
+
+import functools
+from typing import Any
+
+import pandas as pd
+from matplotlib.axes import Axes
+
+from sakiko_jax.report import certified_words, charts
+from sakiko_jax.report.document import Chart, Document, Section, about
+from sakiko_jax.report.formats import Table, number
+from sakiko_jax.report.page import ACCENT, BAD, GOOD, NEUTRAL, SIDEWAYS
+from sakiko_jax.runs.folder import RunFolder
+from sakiko_jax.studies.repair.agent import words
+from sakiko_jax.studies.repair.agent.words import Result
+from sakiko_jax.studies.repair.log import REAL
+
+_FIRST_FIXED, _MOST_ROWS, _MOST_LETTERS = 4, 100, 700
+_CALL_CHECKS = {
+    "well_formed": "Well formed, to a tool on offer",
+    "gold_tool": "Name the gold tool",
+    "required_arguments": "Have every required argument",
+}
+
+
+def page(folder: RunFolder, result: Result) -> bytes:
+    records, replies = folder.records(), None
+    if records is not None:
+        fired = records[(records["arm"] == REAL) & records["fired"]]
+        replies = fired.merge(folder.rows()[["id", "text"]], on="id")
+    return _document(result, replies).html()
+
+
+def show(result: Result) -> None:
+    _document(result, None).show()
+
+
+def figures(result: Result) -> dict[str, str]:
+    found = {
+        "Verdict": (result["verdict"] or "sealed") + ", exploratory" * result["exploratory"],
+        "Failed": ", ".join(result["failed"]) or "none",
+    }
+    if result["stopped_at"]:
+        return found
+    values = {f"Accuracy {when}": share for when, share in result["accuracy"].items()}
+    values |= {name.replace("_", " ").capitalize(): n for name, n in result["counts"].items()}
+    return found | {name: number(value) for name, value in values.items()}
+
+
+def _document(result: Result, replies: pd.DataFrame | None) -> Document:
+    first, rest = ([], []) if replies is None else _replies(replies)
+    tested = [] if result["stopped_at"] else [*first, *_evidence(result)]
+    sections = [*tested, *_development(result), *rest]
+    headline, tone = words.headline(result), result["verdict"] or "plain"
+    return Document("Agent repair", about(result), headline, words.lines(result), sections, tone)
+
+
+def _replies(fired: pd.DataFrame) -> tuple[list[Section], list[Section]]:
+    """A few fixed rows and all that went wrong come first. More fixed rows end the page."""
+    was_right, is_right = (fired[name] == fired["gold"] for name in ("baseline", "prediction"))
+    fixed, moved = fired[~was_right & is_right], fired["prediction"] != fired["baseline"]
+    # Remedies take turns, so that the first few rows show each of them.
+    fixed = fixed.iloc[fixed.groupby("remedy").cumcount().to_numpy().argsort(kind="stable")]
+
+    def section(title: str, rows: pd.DataFrame, note: str = "") -> Section:
+        more = f" The first {_MOST_ROWS} are shown." * (len(rows) > _MOST_ROWS)
+        return Section(title, note + more, tables=[_side_by_side(rows)] if len(rows) else [])
+
+    broken, sideways = fired[was_right & moved], fired[~was_right & ~is_right & moved]
+    few, others = fixed.iloc[:_FIRST_FIXED], fixed.iloc[_FIRST_FIXED:]
+    first = [
+        section(
+            f"Fixed: {len(fixed):,}", few, "More are at the end of the page." * bool(len(others))
+        ),
+        section(f"Broken: {len(broken):,}", broken, "Right before the fix, and wrong after it."),
+        section(
+            f"Sideways: {len(sideways):,}", sideways, "Wrong before, and otherwise wrong after."
+        ),
+    ]
+    return first, [section("More fixed rows", others)] if len(others) else []
+
+
+def _side_by_side(rows: pd.DataFrame) -> Table:
+    def clipped(text: str) -> str:
+        return text if len(text) <= _MOST_LETTERS else f"{text[:_MOST_LETTERS]} [...]"
+
+    cells = [
+        [
+            f"{clipped(row.text)}\n[{row.id}: should {words.verb(row.gold)}]",
+            f"{clipped(row.baseline_reply)}\n[{row.baseline}]",
+            f"{clipped(row.reply)}\n[{row.prediction}]",
+        ]
+        for row in rows.head(_MOST_ROWS).itertuples()
+    ]
+    return Table(["Request", "Reply before", "Reply after"], cells, 3)
+
+
+def _evidence(result: Result) -> list[Section]:
+    drawn = [
+        Chart("Accuracy on the test rows, by gold action.", functools.partial(_accuracy, result)),
+        Chart("What happened to the decisions.", functools.partial(_destinations, result)),
+    ]
+    passed = " ".join(words.reasons(result)) * (result["verdict"] == "ADMIT")
+    sections = [
+        Section(
+            "Where decisions went", words.specificity(result), drawn, [_channels(result)], True
+        ),
+        Section("The certificate", passed, (), [certified_words.table(result["certified"])], True),
+        Section(
+            "The sealed chain",
+            "Settings were put in order on dev, and tested in that order until one failed. The "
+            "one that ships was chosen for passing, so its estimates are a little optimistic.",
+            tables=[_chain(result)],
+        ),
+    ]
+    if (
+        result["calls"]["after"]["well_formed"]["of"]
+        + result["calls"]["before"]["well_formed"]["of"]
+    ):
+        note = "Of the calls attempted on test rows that need one. Their values are not checked."
+        sections.insert(1, Section("The calls", note, (), [_calls(result["calls"])], True))
+    return sections
+
+
+def _accuracy(result: Result, axes: Axes) -> None:
+    names, matrices = result["actions"] or [], result["confusion"] or {}
+    golds = [i for i in range(len(names)) if sum(matrices["real"][i])]
+    bars = (("before", "baseline", NEUTRAL, -0.2), ("after", "real", ACCENT, 0.2))
+    for when, key, colour, offset in bars:
+        rates = [matrices[key][i][i] / sum(matrices[key][i]) for i in golds]
+        shares = [result["accuracy"][when], *rates]
+        places = [place + offset for place in range(len(shares))]
+        drawn = axes.bar(places, shares, 0.4, color=colour, label=when)
+        axes.bar_label(drawn, [f"{share:.0%}" for share in shares])
+    axes.set_xticks(range(1 + len(golds)), ["all rows", *(names[i] for i in golds)])
+    axes.set(ylim=(0, 1.1), ylabel="Accuracy")
+    charts.legend(axes)
+
+
+def _destinations(result: Result, axes: Axes) -> None:
+    counts = result["counts"]
+    bars = {
+        "Errors: fixed": (counts["arrived"], GOOD),
+        "Errors: sideways": (counts["other_wrong"], SIDEWAYS),
+        "Errors: stayed": (counts["retained"], NEUTRAL),
+        "Correct: kept": (counts["correct"] - counts["broken"], NEUTRAL),
+        "Correct: broken": (counts["broken"], BAD),
+    }
+    charts.destinations(axes, bars)
+
+
+def _channels(result: Result) -> Table:
+    keys = "errors", "fired", "arrived", "other_wrong"
+    rows = [[c["gold"], c["source"], *(number(c[k]) for k in keys)] for c in result["channels"]]
+    return Table(["Gold", "Model's action", "Errors", "Fired on", "Fixed", "Sideways"], rows, 2)
+
+
+def _calls(calls: dict[str, Any]) -> Table:
+    def share(count: dict[str, int]) -> str:
+        passed, total = count["passed"], count["of"]
+        return f"{passed:,} of {total:,} ({passed / total:.0%})" if total else "-"
+
+    rows = [
+        [title, *(share(calls[when][check]) for when in ("before", "after", "added"))]
+        for check, title in _CALL_CHECKS.items()
+    ]
+    return Table(["Calls", "Before", "After", "Added by the fix"], rows)
+
+
+def _setting(setting: dict[str, Any]) -> list[str]:
+    counts = (number(setting["counts"][key]) for key in ("fixed", "other_wrong", "broken"))
+    return [f"{setting['threshold']:g}", f"{setting['dose']:g}", *counts]
+
+
+def _chain(result: Result) -> Table:
+    outcomes = {True: "passed", False: "failed", None: "not tested"}
+    admitted = result["verdict"] == "ADMIT"
+    rows = [
+        [*_setting(one), outcomes[one["passed"]] + ", ships" * (one["ships"] and admitted)]
+        for one in result["chain"]
+    ]
+    return Table(["Threshold", "Dose", "Fixed", "Sideways", "Broken", "On test"], rows, 0)
+
+
+def _development(result: Result) -> list[Section]:
+    development = result["development"]
+    rows = [
+        [
+            found["action"],
+            ", ".join(f"{action} {count:,}" for action, count in found["instead"].items()),
+            f"{found['train_errors']:,} of {found['train_rows']:,}",
+            *(number(found[k]) if k in found else "-" for k in ("dev_errors", "auc")),
+            f"failed {found['failed']}" if found["failed"] else "kept",
+        ]
+        for found in development["actions"]
+    ]
+    header = ["Gold", "Taken instead", "Train errors", "Dev errors", "Gate AUC", "Remedy"]
+    stopped = bool(result["stopped_at"])
+    sections = [Section("Development", tables=[Table(header, rows, 2)], brief=stopped)]
+    if settings := development["settings"]:
+        order = {index: str(1 + place) for place, index in enumerate(development["chain"])}
+        rows = [[*_setting(setting), order.get(i, "")] for i, setting in enumerate(settings)]
+        table = Table(["Threshold", "Dose", "Fixed", "Sideways", "Broken", "In chain"], rows, 0)
+        sections.append(Section("Settings on dev", tables=[table], brief=stopped))
+    if worth := development["worth_labelling"]:
+        rows = [[row["id"], row["text"][:_MOST_LETTERS], number(row["chance"])] for row in worth]
+        note = "Of a sample of the unlabelled rows, those that look most like the model's errors."
+        table = Table(["Id", "Last message", "Chance of an error"], rows, 2)
+        sections.append(Section("Worth labelling next", note, tables=[table]))
+    return sections
