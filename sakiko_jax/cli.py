@@ -26,7 +26,7 @@ _PLAN_SHARES = {
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns 0 for any result, 1 for a mismatch or a failed gate, and 2 for bad input."""
     parser = _parser()
-    args, extra = parser.parse_known_args(argv)
+    args, extra = parser.parse_known_args(_with_overrides_joined(argv))
     if extra and not {"config", "requests"} & set(vars(args)):
         parser.error(f"unrecognized arguments: {' '.join(extra)}")
     args.extra = extra
@@ -38,6 +38,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("sakiko: interrupted. A run resumes with the same command.", file=sys.stderr)
         return 130
+
+
+def _with_overrides_joined(argv: Sequence[str] | None) -> list[str]:
+    """`--config.KEY VALUE` as one word, or argparse would take the value for a file's name."""
+    joined: list[str] = []
+    for word in sys.argv[1:] if argv is None else argv:
+        if joined and joined[-1].startswith(_OVERRIDE) and "=" not in joined[-1]:
+            joined[-1] += f"={word}"
+        else:
+            joined.append(word)
+    return joined
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -160,11 +171,10 @@ def _given(args: argparse.Namespace, *names: str) -> dict[str, Any]:
 def _config(args: argparse.Namespace) -> Any:
     from sakiko_jax.studies.configs import settings_for
 
-    overrides, words = {}, iter(args.extra)
-    for word in words:
-        key, equals, text = word.removeprefix(_OVERRIDE).partition("=")
-        value = text if equals else next(words, None)
-        if not word.startswith(_OVERRIDE) or value is None:
+    overrides = {}
+    for word in args.extra:
+        key, equals, value = word.removeprefix(_OVERRIDE).partition("=")
+        if not (word.startswith(_OVERRIDE) and equals):
             raise InputError(f"Unknown argument {word}. Set a key with {_OVERRIDE}KEY=VALUE.")
         overrides[key] = value
     if getattr(args, "mesh", None):

@@ -15,7 +15,7 @@ from sakiko_jax.data.decisions import Decision
 
 T = TypeVar("T")
 
-ROWS = 420
+ROWS = 600
 _LENGTHS = range(10, 18)  # In words and punctuation marks, which are about one token each.
 
 

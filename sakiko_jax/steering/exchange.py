@@ -23,8 +23,9 @@ def load_direction(path: str | os.PathLike, site: str | None = None) -> Directio
     given = Path(path).expanduser()
     if given.is_dir() and not (given / storage.NAME).exists():
         raise InputError(
-            f"{path} has no {storage.NAME}: only a dial has one, or an audit that ran its test "
-            "and is no cross-fit."
+            f"{path} has no {storage.NAME}: only a dial has one, or an audit of the paper's "
+            "preset that ran its test and is no cross-fit. A fix from `sakiko repair` has several "
+            "gates and vectors, and is no single direction."
         )
     file = existing_file(given / storage.NAME if given.is_dir() else given)
     readers = {

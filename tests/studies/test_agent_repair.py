@@ -160,10 +160,11 @@ def test_good_conversations_need_no_labels(config_of, tmp_path):
 def test_a_partly_labelled_log_with_no_gold_replies(config_of, tmp_path):
     names = {"tool_call": "Call", "request_for_info": "ask", "direct": "answer"}
     rows = [row | {"gold": names[row["gold"]], "gold_reply": None} for row in planted_agent.rows()]
-    config = config_of([row | {"gold": None} if i % 12 == 0 else row for i, row in enumerate(rows)])
+    rows = [row | {"gold": None} if i % 12 == 0 else row for i, row in enumerate(rows)]
+    config = config_of([*rows, {"messages": rows[0]["messages"] * 200}])
     config.readout.candidates = {"tool_call": CALL, "request_for_info": TEXTS["ASK"]}
     result = sj.run(config, tmp_path / "run")
-    assert (result["verdict"], result["data"]["unlabelled"]) == ("ADMIT", 50)
+    assert (result["verdict"], result["data"]["unlabelled"]) == ("ADMIT", 51)
     listed = {row["id"].partition("-")[0] for row in result["development"]["worth_labelling"]}
     assert listed == {"murky", "never"}
 
@@ -219,6 +220,7 @@ def test_a_stop_names_its_condition(config_of, tmp_path, capsys, stage, verdict,
             "no labels and no assistant",
         ),
         (lambda rows: rows[:200], "All 200 labelled rows have the action 'tool_call'"),
+        (lambda rows: [rows[0] | {"tools": []}, *rows[1:]], "line 1: the gold action is a call"),
         (lambda rows: rows[::20], "Too few rows"),
         (lambda rows: [rows[0] | {"gold": "dance"}, *rows[1:]], "line 1: the gold action 'dance'"),
         (
@@ -249,15 +251,22 @@ def test_replies_that_never_end_stop_the_run(config_of, tmp_path):
     [
         ("data.folds=5", "no effect with a trained edit"),
         ("sites.observe_layer=2", "must decide before the edit"),
+        ("readout.candidates.ask=Which", "the parser's actions are"),
         ("licence.binding=paper", "licence.binding=certified"),
         ("data.hold_out_tools=true", "no tool in common"),
     ],
 )
 def test_settings_that_cannot_work_are_named(config_of, tmp_path, capsys, key, message):
     config = config_of(planted_agent.rows())
-    command = ["repair", config.data.path, "--model", config.model.name, f"--config.{key}"]
+    command = ["repair", config.data.path, "--model", config.model.name]
+    command += f"--config.{key}".split("=")
     assert cli.main([*command, "--workdir", str(tmp_path / "run")]) == 2
     assert message in capsys.readouterr().err
+
+
+def test_the_papers_preflight_says_what_to_use_instead(config_of, tmp_path):
+    with pytest.raises(sj.InputError, match="--dry-run checks the rows"):
+        sj.preflight(config_of(planted_agent.rows()), tmp_path / "run")
 
 
 def test_a_dry_run_counts_rows_without_weights(config_of, capsys, monkeypatch):

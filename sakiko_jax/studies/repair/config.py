@@ -9,6 +9,7 @@ from sakiko_jax.data import readers
 from sakiko_jax.errors import InputError
 from sakiko_jax.interventions import SITES
 from sakiko_jax.studies import configs, examples
+from sakiko_jax.studies.candidates import STANDARD
 from sakiko_jax.studies.configs import NOT_NEGATIVE, POSITIVE, SHARE, between, one_of
 from sakiko_jax.studies.repair.terms import LICENCE_CHECKS, licence_keys, parse_cell, parse_channel
 from sakiko_jax.studies.subject import model_keys
@@ -141,6 +142,13 @@ def _check_parts_fit(config: FrozenConfigDict) -> None:
             "A trained edit is judged on written replies under the certified licence, so it needs "
             "a readout.parser and licence.binding=certified. Start from the config agent_log."
         )
+    if trained and config.readout.parser == "actions":
+        named = {*config.readout.actions, *config.readout.candidates}
+        if unknown := sorted(named - {*STANDARD, "no_call"}):
+            raise InputError(
+                f"readout.actions or readout.candidates names {unknown[0]!r}, and the parser's "
+                f"actions are {', '.join(STANDARD)}."
+            )
     if trained and config.data.source in ("toolbox", "log"):
         raise InputError(f"A trained edit cannot use data.source={config.data.source}.")
 

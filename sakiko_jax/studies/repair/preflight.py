@@ -13,7 +13,7 @@ from sakiko_jax.studies.passes import columns
 from sakiko_jax.studies.repair import development
 from sakiko_jax.studies.repair.audit import Audit
 from sakiko_jax.studies.repair.baseline import Baseline
-from sakiko_jax.studies.repair.config import check, fits_gradient
+from sakiko_jax.studies.repair.config import check, fits_gradient, trains
 from sakiko_jax.studies.repair.terms import Channel, rules_of
 
 # A good edit. What the real one does is unknown until it has been fitted.
@@ -29,6 +29,11 @@ def preflight(config: configs.Config, workdir: store.Location, model: Any = None
     resolved, folder = configs.resolve(config), RunFolder(workdir)
     if resolved.study != "repair" or resolved.data.source == "log":
         raise InputError("A preflight is for a repair audit of a model.")
+    if trains(resolved):
+        raise InputError(
+            "A preflight is for the paper's preset. With `sakiko repair`, --dry-run checks the "
+            "rows, and --development-only runs everything but the test."
+        )
     check(resolved)
     enable_cache()
     audit = Audit.read(resolved, model)

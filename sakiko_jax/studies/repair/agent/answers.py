@@ -18,11 +18,12 @@ from sakiko_jax.studies.candidates import ANSWER
 from sakiko_jax.studies.examples import Example
 from sakiko_jax.studies.passes import Encoded, Passes
 from sakiko_jax.studies.repair.agent.inputs import Inputs
-from sakiko_jax.studies.repair.agent.readout import tool_names
+from sakiko_jax.studies.repair.agent.readout import NO_CALL, tool_names
 
 Activations = Float[np.ndarray, "rows D"]
 
 _NO_TOKEN = -1
+_FEW_ENDLESS = 10  # So many long replies may come first by chance.
 _REPLY_COST = 50  # What a reply costs, in prompt tokens: it sets the size of a piece.
 _PREFILL_SHARE = 0.5  # Of the work, for the progress bar.
 
@@ -84,6 +85,8 @@ def answer(
 ) -> Answers:
     """Reads each prompt once, and writes from that pass its unedited reply and its variants."""
     longest, width = inputs.config.readout.max_tokens, inputs.subject.identity.width
+    is_first_pass = variants is None
+    so_far: list[tuple[Example, Written]] = []
     variants = variants or Variants(np.zeros((0, width)), lambda x: np.zeros((len(x), 0), bool), "")
     by_prompt = {id(row.encoded): row for row in rows}
 
@@ -104,10 +107,10 @@ def answer(
             for (place, variant), reply in zip(orders, replies, strict=True):
                 tokens[place, variant, : len(reply.tokens)] = reply.tokens
                 logits[place, variant, : len(reply.tokens)] = reply.logits
-            unedited = [(own[place], _reply(tokens, logits, place, 0)) for place in part.places]
-            _check_replies_end(
-                [(row, read(reply, row, inputs)) for row, reply in unedited], longest
-            )
+            if is_first_pass:  # Later, a stop would waste the training, or use up the test.
+                own_replies = ((own[i], _reply(tokens, logits, i, 0)) for i in part.places)
+                so_far.extend((row, read(reply, row, inputs)) for row, reply in own_replies)
+                _check_replies_end(so_far, longest)
         return {"activations": activations, "tokens": tokens, "logits": logits}
 
     settings = [inputs.sites, longest, array_digest(variants.vectors), variants.key, variants.whole]
@@ -169,9 +172,9 @@ def _check_replies_end(baseline: Sequence[tuple[Example, Written]], longest: int
     endless = [
         (row, written)
         for row, written in baseline
-        if written.cut_off and written.action in {UNPARSED, ANSWER} - {row.decision.gold}
+        if written.cut_off and written.action in {UNPARSED, ANSWER, NO_CALL} - {row.decision.gold}
     ]
-    if len(endless) > max(4, len(baseline) / 2):
+    if len(endless) > max(_FEW_ENDLESS, len(baseline) / 2):
         row, written = endless[0]
         raise InputError(
             f"The model's replies do not end: {len(endless)} of {len(baseline)} reached "

@@ -16,7 +16,6 @@ from sakiko_jax.studies.repair.agent import records
 from sakiko_jax.studies.repair.agent.answers import Answers, Written, read
 from sakiko_jax.studies.repair.agent.fix import Fix, Outcome
 from sakiko_jax.studies.repair.agent.inputs import Inputs
-from sakiko_jax.studies.repair.agent.readout import tool_names
 
 ZERO = "zero"
 
@@ -59,8 +58,7 @@ def run(test: Answers, fix: Fix, dose: float, real: Outcome, inputs: Inputs) -> 
     prompts = [test.rows[i].encoded.prompt for i in rows]
 
     def order(arm: str, place: int) -> Order:
-        is_enough = inputs.readout.settles(tool_names(test.rows[rows[place]].decision))
-        return Order(place, vectors[arm][real.remedy[rows[place]]], is_enough)
+        return Order(place, vectors[arm][real.remedy[rows[place]]])
 
     with progress_bar("Zero and random arms", 1) as advance:
         for part in inputs.subject.prefill(prompts, inputs.sites.observe, lambda _: None):

@@ -1,6 +1,7 @@
 """An agent's log as checked, split and encoded rows. No model runs here."""
 
 import collections
+import contextlib
 import dataclasses
 from collections.abc import Sequence
 from typing import Any
@@ -98,8 +99,8 @@ class Inputs:
             for name in SPLITS
         }
         _check_support_is_possible(by_split["train"], config)
-        to_rank = splits.sample(rows.unlabelled, _MOST_UNLABELLED, config.seed)
-        return cls(config, subject, sites, rows, by_split, encoded(to_rank, config, subject))
+        to_rank = _to_rank(rows.unlabelled, by_split["test"], config, subject)
+        return cls(config, subject, sites, rows, by_split, to_rank)
 
     @property
     def readout(self) -> Readout:
@@ -129,6 +130,19 @@ def encoded(rows: Sequence[Decision], config: FrozenConfigDict, subject: Ported)
     """Each row's prompt, which is checked to leave room for the longest reply."""
     written = max(config.readout.max_tokens, config.training.tokens)
     return [examples.encode(row, config, subject, lambda _: [], written) for row in rows]
+
+
+def _to_rank(
+    unlabelled: list[Decision], test: list[Example], config: FrozenConfigDict, subject: Ported
+) -> list[Example]:
+    """A sample, less turns of sealed dialogues, whose history would show test rows."""
+    sealed, found = {row.decision.unit for row in test}, []
+    others = [row for row in unlabelled if row.messages and row.unit not in sealed]
+    for row in splits.sample(others, _MOST_UNLABELLED, config.seed):
+        # A row that is set aside must not stop the run by being too long.
+        with contextlib.suppress(InputError):
+            found += encoded([row], config, subject)
+    return found
 
 
 def _sites(config: FrozenConfigDict, layers: int) -> Sites:

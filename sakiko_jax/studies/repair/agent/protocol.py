@@ -1,5 +1,6 @@
 """The steps of a run with a trained edit: plan, develop, seal, test once."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,8 @@ from sakiko_jax.studies.repair.log import REAL
 from sakiko_jax.studies.repair.router import NOBODY
 from sakiko_jax.studies.repair.terms import rules_of
 
+_PLENTY = 2000  # Rows, which take a small model most of an hour on a CPU.
+
 
 def prepare(config: FrozenConfigDict, model: Any) -> Prepared:
     inputs = Inputs.read(config, model)
@@ -29,6 +32,12 @@ def prepare(config: FrozenConfigDict, model: Any) -> Prepared:
         return Passes(inputs.subject, folder, config, [parser, readers.source_hash(parser)])
 
     def develop(folder: RunFolder) -> None:
+        if (count := len(inputs.rows.labelled)) > _PLENTY and not config.data.sample:
+            print(
+                f"sakiko: using all {count:,} rows. About 600 groups usually reach a verdict, so "
+                "to finish sooner, set --config.data.sample=ROWS in a new folder.",
+                file=sys.stderr,
+            )
         folder.fits_on([row.key for row in inputs.splits["train"] + inputs.splits["dev"]])
         folder.seal(*development.develop(inputs, passes(folder)))
 
@@ -47,7 +56,7 @@ def prepare(config: FrozenConfigDict, model: Any) -> Prepared:
 
 
 def survey(config: FrozenConfigDict) -> dict[str, Any]:
-    """Reads and checks every row, and counts them by label. It loads no weights."""
+    """Checks the labelled rows, and counts them by label. It loads no weights."""
     subject = ported(config, None)
     rows = Rows.read(config, Readout.of(config, subject.encoder))
     encoded(rows.labelled, config, subject)

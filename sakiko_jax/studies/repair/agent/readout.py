@@ -101,6 +101,11 @@ class Readout:
                 f"gives ({', '.join(allowed)}). Correct it, or give a parser of your own with "
                 "--config.readout.parser=module:function."
             )
+        if self.own is None and gold == candidates.CALL and not decision.tools:
+            raise InputError(
+                f"{decision.origin}: the gold action is a call, but the row offers no tools, so no "
+                "reply could be right. List the agent's tools under 'tools'."
+            )
         return dataclasses.replace(decision, gold=gold, logged=logged)
 
     def _merged(self, action: str) -> str:

@@ -52,7 +52,11 @@ def reasons(result: Result) -> list[str]:
     """The certified licence's conditions."""
     unit = "row" if result["test"]["groups"] == result["test"]["rows"] else "group"
     problems = [f"Integrity: {problem}." for problem in result["integrity_problems"]]
-    return certified_words.reasons(result["certified"], unit) + problems
+    if not result["counts"]["channel_errors"] and result["verdict"] != "VOID":
+        return ["The model made no error on the test rows, so there was nothing to repair."]
+    spent = ["These test rows have now been seen, so only new ones can admit another fix."]
+    found = certified_words.reasons(result["certified"], unit) + problems
+    return found + spent * (result["verdict"] != "ADMIT" and not result["exploratory"])
 
 
 def specificity(result: Result) -> str:
@@ -144,8 +148,8 @@ def _failure(found: dict[str, Any], result: Result) -> str:
     return (
         f"no dose passed. The best fixed {best['fixed']} of {found['dev_errors']} dev errors and "
         f"broke {counted(best['broken'], 'row')}, where fixes must outnumber breaks "
-        f"{needs['worth']:g} to one. Give rows a gold_reply, or raise --config.training.steps or "
-        "--config.dose.grid."
+        f"{needs['worth']:g} to one. Raise --config.training.steps or --config.dose.grid, and give "
+        "a gold_reply to any rows that lack one."
     )
 
 
