@@ -5,12 +5,14 @@ import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from sakiko_jax.engine import decoding
 from sakiko_jax.engine.attention import KeysValues
 from sakiko_jax.engine.batching import padded_rows
-from sakiko_jax.engine.kernels import fetch
+from sakiko_jax.engine.kernels import Kernel, fetch
+from sakiko_jax.engine.memory import return_freed_memory
 from sakiko_jax.engine.packing import Pack
 from sakiko_jax.engine.request import Arms
 from sakiko_jax.engine.wave import Wave, check_overflow
@@ -69,6 +71,7 @@ def decode(
 
     `cache` has every layer's keys and values for the wave's trees.
     """
+    return_freed_memory()
     batch = _Batch(wave, cache, arms, jobs, max_tokens)
     while batch.refill():
         tokens, logits = batch.step(temperature)
@@ -129,8 +132,7 @@ class _Batch:
             self._replies = decoding.empty_caches(layout, tokens, self._prompts, self._room)
         if self._table(lambda w: w.step).max() == self._room:
             self._room = min(_GROWTH * self._room, self._max_tokens)
-            for index, cache in enumerate(self._replies):
-                self._replies[index] = decoding.lengthened(layout, cache, self._room)
+            self._resize(decoding.lengthened, self._room)
         edited = self._table(lambda w: np.asarray(w.job.edited, bool)[:, min(w.step, 1)])
         steps, *masks = layout.place(
             [self._table(lambda w: np.int32(w.step)), *np.moveaxis(edited, -1, 0)], layout.by_tree
@@ -152,10 +154,14 @@ class _Batch:
     def _shrink(self, size: int) -> None:
         kept = [np.argsort([not w for w in slots], kind="stable")[:size] for slots in self.slots]
         self.slots = [[slots[i] for i in own] for slots, own in zip(self.slots, kept, strict=True)]
-        layout = self._wave.layout
-        placed = layout.stacked([own.astype(np.int32) for own in kept])
+        placed = self._wave.layout.stacked([own.astype(np.int32) for own in kept])
+        self._resize(decoding.keep_slots, placed)
+
+    def _resize(self, change: Kernel, argument: Any) -> None:
+        """A layer at a time, so that the old caches and the new never all exist together."""
         for index, cache in enumerate(self._replies):
-            self._replies[index] = decoding.keep_slots(layout, cache, placed)
+            self._replies[index] = jax.block_until_ready(change(self._wave.layout, cache, argument))
+        return_freed_memory()
 
     def _lay_out(self) -> None:
         wave, layout = self._wave, self._wave.layout

@@ -9,6 +9,7 @@ from jaxtyping import Array, Float
 from sakiko_jax.engine import attention, fused, head, layer, packing
 from sakiko_jax.engine.batching import Batching, Sizes, power_of_two
 from sakiko_jax.engine.kernels import Layout, fetch
+from sakiko_jax.engine.memory import return_freed_memory
 from sakiko_jax.engine.packing import Blocks, Pack
 from sakiko_jax.engine.request import Arms, Row
 from sakiko_jax.engine.tree import Ids
@@ -36,6 +37,7 @@ def waves(model: Model, rows: Sequence[Row], batching: Batching, arms: int = 0) 
         model = model.regrouped(ways) if ways > 1 else model
     layout = Layout(model.mesh, has_arms=arms > 0)
     for packs in packing.packs(rows, model.spec, sizes, layout.trees):
+        return_freed_memory()
         yield Wave(model, layout, sizes, packs)
 
 

@@ -5,7 +5,6 @@ import collections
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
 
 from sakiko_jax.report import (
     certified_words,
@@ -59,12 +58,7 @@ def _destinations(axes: Axes, result: Result) -> None:
         "Exposed correct: kept": (counts["exposed"] - counts["broken"], NEUTRAL),
         "Exposed correct: broken": (counts["broken"], BAD),
     }
-    sizes, colours = zip(*bars.values(), strict=True)
-    drawn = axes.barh([0, 1, 2, 3.5, 4.5], sizes, color=colours, tick_label=list(bars))
-    axes.bar_label(drawn, [f"{size:,}" for size in sizes], padding=3)
-    axes.invert_yaxis()
-    axes.set(xlabel="Rows", xlim=(0, 1.2 * max(*sizes, 1)))
-    axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
+    charts.destinations(axes, bars)
 
 
 def _null(axes: Axes, result: Result) -> None:
