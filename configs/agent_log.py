@@ -1,6 +1,7 @@
 """Repairs an agent from its log. This is what `sakiko repair` runs.
 
     sakiko repair requests.jsonl --workdir out/mine
+    sakiko run agent_log --workdir out/mine --config.data.path=requests.jsonl   # the same
 
 docs/agent-repair.md explains each step, and docs/data.md the file's format.
 """

@@ -1,6 +1,7 @@
 """Repairs the default model on generated requests. It needs nothing but the model.
 
     sakiko repair --demo --workdir out/demo
+    sakiko run repair_demo --workdir out/demo   # the same
 
 To finish in minutes on a CPU, it tries one dose and only strict thresholds. Most of its rows go to
 the test, where they are needed to bound the harm. docs/results.md has its figures.

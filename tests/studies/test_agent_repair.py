@@ -41,7 +41,9 @@ def config_of(model_folder, tmp_path, monkeypatch):
 def repaired(model_folder, tmp_path_factory):
     folder = tmp_path_factory.mktemp("repaired")
     data = planted.write_rows(folder / "log.jsonl", planted_agent.rows())
-    return folder / "run", sj.run(planted_agent.config_for(model_folder, data), folder / "run")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SAKIKO_LEDGER", str(folder / "ledger"))
+        return folder / "run", sj.run(planted_agent.config_for(model_folder, data), folder / "run")
 
 
 def said(result):

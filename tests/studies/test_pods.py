@@ -159,7 +159,7 @@ def test_a_run_in_a_bucket_is_stopped_and_resumed(alone, bucket):
 def test_in_a_bucket_the_newest_writer_wins(bucket):
     old, new = RunFolder(bucket), RunFolder(bucket)
     with old.writing(), new.writing():
-        new.freeze({})
+        new.freeze({"config": {"study": "slices"}})
         with pytest.raises(sj.InputError, match="taken over"):
             old.seal({})
     assert [entry["event"] for entry in new.ledger.entries()] == ["frozen"]

@@ -14,8 +14,7 @@ from sakiko_jax.errors import InputError
 from sakiko_jax.runs import files
 from sakiko_jax.runs.folder import RunFolder
 from sakiko_jax.stats import Rules
-from sakiko_jax.studies.repair.config import trains
-from sakiko_jax.studies.repair.terms import rules_of
+from sakiko_jax.studies.repair.terms import rules_of, trains
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,8 +1,5 @@
 """The repair audit's settings. The defaults are the paper's."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from ml_collections import ConfigDict, FrozenConfigDict
 
 from sakiko_jax.data import readers
@@ -11,7 +8,13 @@ from sakiko_jax.interventions import SITES
 from sakiko_jax.studies import configs, examples
 from sakiko_jax.studies.candidates import STANDARD
 from sakiko_jax.studies.configs import NOT_NEGATIVE, POSITIVE, SHARE, between, one_of
-from sakiko_jax.studies.repair.terms import LICENCE_CHECKS, licence_keys, parse_cell, parse_channel
+from sakiko_jax.studies.repair.terms import (
+    LICENCE_CHECKS,
+    licence_keys,
+    parse_cell,
+    parse_channel,
+    trains,
+)
 from sakiko_jax.studies.subject import model_keys
 
 CONTROLS = ("reversed", "wrong_layer", "ungated", "score_shift", "difference_of_means")
@@ -101,11 +104,6 @@ _ONLY_WITHOUT_TRAINING = (
     "licence.min_gain licence.min_hit licence.min_coverage"
 )
 _ONLY_WITH_TRAINING = "data.hold_out_tools router.min_miss training arms.random_rows"
-
-
-def trains(config: Mapping[str, Any]) -> bool:
-    """Whether a config, or a plan's copy of one, fits a gated fix by training."""
-    return config.get("direction", {}).get("estimator") == "trained"
 
 
 def fits_gradient(config: FrozenConfigDict) -> bool:

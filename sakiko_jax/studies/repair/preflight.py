@@ -13,8 +13,8 @@ from sakiko_jax.studies.passes import columns
 from sakiko_jax.studies.repair import development
 from sakiko_jax.studies.repair.audit import Audit
 from sakiko_jax.studies.repair.baseline import Baseline
-from sakiko_jax.studies.repair.config import check, fits_gradient, trains
-from sakiko_jax.studies.repair.terms import Channel, rules_of
+from sakiko_jax.studies.repair.config import check, fits_gradient
+from sakiko_jax.studies.repair.terms import Channel, rules_of, trains
 
 # A good edit. What the real one does is unknown until it has been fitted.
 _ASSUMED = {"hit": 0.8, "exit": 0.6, "exposure": 0.3, "harm": 0.01}

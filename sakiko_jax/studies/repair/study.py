@@ -15,7 +15,8 @@ from sakiko_jax.studies.repair.agent import protocol as agent_protocol
 from sakiko_jax.studies.repair.agent import report as agent_report
 from sakiko_jax.studies.repair.agent import result as agent_result
 from sakiko_jax.studies.repair.audit import Audit
-from sakiko_jax.studies.repair.config import check, default_config, trains
+from sakiko_jax.studies.repair.config import check, default_config
+from sakiko_jax.studies.repair.terms import trains
 
 __all__ = ["default_config", "figures", "outputs", "prepare", "result", "show", "survey"]
 

@@ -93,10 +93,8 @@ def answer(
     def compute(piece: list[Encoded], progress: Progress) -> Arrays:
         shape = len(piece), 1 + len(variants.vectors), longest
         tokens, logits = np.full(shape, _NO_TOKEN, np.int32), np.zeros(shape, np.float32)
-        activations, own = (
-            np.zeros((len(piece), width), np.float32),
-            [by_prompt[id(e)] for e in piece],
-        )
+        activations = np.zeros((len(piece), width), np.float32)
+        own = [by_prompt[id(encoded)] for encoded in piece]
         for part in inputs.subject.prefill(
             [row.prompt for row in piece], inputs.sites.observe, scaled(progress, _PREFILL_SHARE)
         ):
