@@ -85,17 +85,13 @@ def _split_last_reply(messages: list[Message]) -> tuple[list[Message], Message |
     return messages[:start], reply
 
 
-def _tool_names(row: Decision) -> list[str]:
-    return [tool["function"]["name"] for tool in row.tools]
-
-
 def _logged_row(line: Decision, action_of: ActionOf) -> Decision:
     """A line of a labelled file, less its logged reply, with the actions that its replies take."""
     messages, reply = _split_last_reply(line.messages)
-    logged = action_of(reply, _tool_names(line)) if reply else line.logged
+    logged = action_of(reply, line.tool_names) if reply else line.logged
     gold = line.gold
     if not gold and line.gold_reply:
-        gold = action_of(line.gold_reply, _tool_names(line))
+        gold = action_of(line.gold_reply, line.tool_names)
         if gold == UNPARSED:
             raise InputError(
                 f"{line.origin}: the row has no 'gold', and its 'gold_reply' takes no action that "
@@ -133,7 +129,7 @@ def _good_conversations(
     greetings, unparsed = 0, []
     for line in _with_shared_groups(lines):
         line = dataclasses.replace(line, group=line.group or _conversation_group(line))
-        roles, names = [message["role"] for message in line.messages], _tool_names(line)
+        roles, names = [message["role"] for message in line.messages], line.tool_names
         first_request = roles.index("user") if "user" in roles else len(roles)
         if "assistant" not in roles:
             unanswered.append(line)

@@ -37,6 +37,10 @@ class Decision:
         """What is split and resampled whole: its group, or else the row itself."""
         return f"group {self.group}" if self.group else f"row {self.id}"
 
+    @property
+    def tool_names(self) -> list[str]:
+        return [tool["function"]["name"] for tool in self.tools]
+
     def content(self) -> dict[str, Any]:
         """Everything but where it was read.
 

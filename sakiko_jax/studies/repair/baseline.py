@@ -94,7 +94,7 @@ class Baseline:
                 "baseline": [actions[k] for k in self.prediction],
                 "group": pd.array([d.group for d in decisions], "string"),
                 "text": [d.messages[-1]["content"] for d in decisions],
-                "tools": [[tool["function"]["name"] for tool in d.tools] for d in decisions],
+                "tools": [d.tool_names for d in decisions],
                 "prompt_tokens": [len(example.encoded.prompt) for example in self.examples],
                 "metadata": [json.dumps(d.metadata) for d in decisions],
             }

@@ -18,7 +18,7 @@ from sakiko_jax.studies.candidates import ANSWER
 from sakiko_jax.studies.examples import Example
 from sakiko_jax.studies.passes import Encoded, Passes
 from sakiko_jax.studies.repair.agent.inputs import Inputs
-from sakiko_jax.studies.repair.agent.readout import NO_CALL, tool_names
+from sakiko_jax.studies.repair.agent.readout import NO_CALL
 
 Activations = Float[np.ndarray, "rows D"]
 
@@ -139,7 +139,7 @@ def read(reply: Reply, row: Example, inputs: Inputs) -> Written:
     ended = reply.tokens[-1] in inputs.subject.end_tokens
     text = inputs.subject.encoder.reply_text(reply.tokens[: len(reply.tokens) - ended])
     cut_off = not ended and len(reply.tokens) == inputs.config.readout.max_tokens
-    return Written(text, inputs.readout.action(text, tool_names(row.decision)), cut_off, reply)
+    return Written(text, inputs.readout.action(text, row.decision.tool_names), cut_off, reply)
 
 
 def _orders(
@@ -153,7 +153,7 @@ def _orders(
     orders = {}
     for place, own in zip(places, wanted, strict=True):
         kept = variants.whole and own.any()
-        is_enough = None if kept else inputs.readout.settles(tool_names(rows[place].decision))
+        is_enough = None if kept else inputs.readout.settles(rows[place].decision.tool_names)
         orders[place, 0] = Order(place, None, is_enough)
         for variant in np.flatnonzero(own):
             orders[place, 1 + int(variant)] = Order(place, variants.vectors[variant], is_enough)

@@ -20,7 +20,6 @@ from sakiko_jax.studies.passes import Passes
 from sakiko_jax.studies.repair.agent.answers import Answers
 from sakiko_jax.studies.repair.agent.fix import Remedy
 from sakiko_jax.studies.repair.agent.inputs import Inputs
-from sakiko_jax.studies.repair.agent.readout import tool_names
 from sakiko_jax.studies.subject import Encoder
 
 _CERTAIN = 40.0  # A logit whose probability is 1, for an action that the model never takes.
@@ -83,7 +82,7 @@ def _start(row: Example, inputs: Inputs) -> _Start:
     """A gold reply counts only if the parser reads it as the gold action."""
     decision, readout, encoder = row.decision, inputs.readout, inputs.subject.encoder
     reply, action = decision.gold_reply, decision.gold
-    if reply and readout.message_action(reply, tool_names(decision)) == action:
+    if reply and readout.message_action(reply, decision.tool_names) == action:
         ids = encoder.text_ids(readout.message_text(reply))
         # A log's arguments are often in an order and a spelling that the prompt does not show.
         # Trained on those, the vector spoils values that the model would have got right.

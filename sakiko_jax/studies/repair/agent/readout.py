@@ -17,10 +17,6 @@ DEFAULT_PARSER = "actions"
 NO_CALL = "no_call"
 
 
-def tool_names(decision: Decision) -> list[str]:
-    return [tool["function"]["name"] for tool in decision.tools]
-
-
 @dataclasses.dataclass(frozen=True)
 class Readout:
     """Reads the action that a reply takes.

@@ -13,7 +13,7 @@ from sakiko_jax.data.calls import attempts_call, parse_calls
 from sakiko_jax.data.decisions import Decision
 from sakiko_jax.runs.files import digest
 from sakiko_jax.studies.repair.agent.answers import Answers, Written
-from sakiko_jax.studies.repair.agent.readout import tool_names
+from sakiko_jax.studies.repair.log import Entries, as_own_channel
 
 CALL_CHECKS = ("attempted", "well_formed", "gold_tool", "required_arguments")
 _HISTORY_TURNS = 6
@@ -28,9 +28,8 @@ def count_groups(
 ) -> Int[np.ndarray, "groups 8"]:
     """The fields of `Counts` in each group, from actions' names, with all errors pooled."""
     groups, names = pd.factorize(np.asarray(units, object))
-    wrong = (before != gold).astype(int)
-    landed = np.where(after == gold, 0, np.where(after != before, 2, wrong))
-    return stats.count_by(groups, len(names), np.zeros_like(wrong), wrong, landed, (0, 1), fired)
+    recoded = as_own_channel(Entries(np.zeros_like(groups), gold, before, after, fired))
+    return stats.count_by(groups, len(names), *recoded, (0, 1), fired)
 
 
 def arm_log(
@@ -70,7 +69,7 @@ def row_table(answers: Answers, split: str) -> pd.DataFrame:
             "baseline": list(answers.before),
             "group": pd.array([d.group for d in decisions], "string"),
             "text": [_conversation(d) for d in decisions],
-            "tools": [tool_names(d) for d in decisions],
+            "tools": [d.tool_names for d in decisions],
             "prompt_tokens": [len(row.encoded.prompt) for row in answers.rows],
             "metadata": [json.dumps(d.metadata) for d in decisions],
         }
