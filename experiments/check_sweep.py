@@ -23,11 +23,12 @@ import sakiko_jax as sj
 from sakiko_jax import stats
 from sakiko_jax.data.decisions import Decision
 from sakiko_jax.runs import files
-from sakiko_jax.steering.sweeping import Cell, Grid, rotations
 from sakiko_jax.studies import configs
+from sakiko_jax.studies.arms import rotations
+from sakiko_jax.studies.checkpointing import Encoded
 from sakiko_jax.studies.examples import Example
-from sakiko_jax.studies.passes import Encoded
-from sakiko_jax.studies.sweep import outcome, records
+from sakiko_jax.studies.grid import Cell, Grid
+from sakiko_jax.studies.sweep import records, result
 
 QUESTIONS = (
     "Is ice hot?",
@@ -136,7 +137,7 @@ def memory(folder: Path) -> dict:
 
 
 def summarise(shards: list) -> dict:
-    start, sums = time.perf_counter(), outcome.summed(shards)
+    start, sums = time.perf_counter(), result.summed(shards)
     records.best_cells(sums)
     peak = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return {

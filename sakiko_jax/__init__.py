@@ -6,9 +6,16 @@ Names load on first use, so that `import sakiko_jax.interventions` costs no more
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from sakiko_jax import _moved
+
 if TYPE_CHECKING:
-    from sakiko_jax.data.calls import parse_calls
-    from sakiko_jax.data.chat import encode
+    from sakiko_jax.artifacts.direction import Direction
+    from sakiko_jax.artifacts.exchange import load_direction, save_direction
+    from sakiko_jax.artifacts.monitor import load_monitor
+    from sakiko_jax.backends.adapter import adapt
+    from sakiko_jax.backends.own import Auditable
+    from sakiko_jax.chat.calls import parse_calls
+    from sakiko_jax.chat.templates import encode
     from sakiko_jax.data.logs import decision_log, pair_logs
     from sakiko_jax.engine.batching import Batching
     from sakiko_jax.engine.generation import generate
@@ -19,19 +26,14 @@ if TYPE_CHECKING:
     from sakiko_jax.interventions import Edit, grid
     from sakiko_jax.models.loading import load
     from sakiko_jax.models.model import forward
-    from sakiko_jax.steering.adapter import adapt
-    from sakiko_jax.steering.direction import Direction
-    from sakiko_jax.steering.exchange import load_direction, save_direction
-    from sakiko_jax.steering.monitor import load_monitor
-    from sakiko_jax.steering.sweeping import sweep
     from sakiko_jax.studies.configs import default_config, load_config
-    from sakiko_jax.studies.own_model import Auditable
-    from sakiko_jax.studies.repair.adjudication import adjudicate
-    from sakiko_jax.studies.repair.planner import plan
-    from sakiko_jax.studies.repair.preflight import preflight
-    from sakiko_jax.studies.reports import view
+    from sakiko_jax.studies.repair.paper.preflight import preflight
+    from sakiko_jax.studies.repair.verdicts.adjudication import adjudicate
+    from sakiko_jax.studies.repair.verdicts.planner import plan
     from sakiko_jax.studies.runner import freeze, run, verify
     from sakiko_jax.studies.slices.janus import slices
+    from sakiko_jax.studies.sweep.in_memory import sweep
+    from sakiko_jax.studies.viewing import view
 
 __version__ = "0.1.0"
 __all__ = [
@@ -70,17 +72,17 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Auditable": "studies.own_model",
+    "Auditable": "backends.own",
     "Batching": "engine.batching",
-    "Direction": "steering.direction",
+    "Direction": "artifacts.direction",
     "Edit": "interventions",
     "InputError": "errors",
-    "adapt": "steering.adapter",
-    "adjudicate": "studies.repair.adjudication",
+    "adapt": "backends.adapter",
+    "adjudicate": "studies.repair.verdicts.adjudication",
     "capture": "engine.scoring",
     "decision_log": "data.logs",
     "default_config": "studies.configs",
-    "encode": "data.chat",
+    "encode": "chat.templates",
     "forward": "models.model",
     "freeze": "studies.runner",
     "generate": "engine.generation",
@@ -88,20 +90,20 @@ _HOMES = {
     "grid": "interventions",
     "load": "models.loading",
     "load_config": "studies.configs",
-    "load_direction": "steering.exchange",
-    "load_monitor": "steering.monitor",
+    "load_direction": "artifacts.exchange",
+    "load_monitor": "artifacts.monitor",
     "pair_logs": "data.logs",
-    "parse_calls": "data.calls",
-    "plan": "studies.repair.planner",
-    "preflight": "studies.repair.preflight",
+    "parse_calls": "chat.calls",
+    "plan": "studies.repair.verdicts.planner",
+    "preflight": "studies.repair.paper.preflight",
     "run": "studies.runner",
-    "save_direction": "steering.exchange",
+    "save_direction": "artifacts.exchange",
     "score": "engine.scoring",
     "slices": "studies.slices.janus",
-    "sweep": "steering.sweeping",
+    "sweep": "studies.sweep.in_memory",
     "train": "engine.training",
     "verify": "studies.runner",
-    "view": "studies.reports",
+    "view": "studies.viewing",
 }
 
 
@@ -113,3 +115,6 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return __all__
+
+
+_moved.install()

@@ -4,7 +4,7 @@ import argparse
 import json
 import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from sakiko_jax import __version__
@@ -196,7 +196,7 @@ def _join_hosts(args: argparse.Namespace) -> bool:
     return jax.process_index() == 0
 
 
-def _print(args: argparse.Namespace, result: dict[str, Any], show: Callable[..., None]) -> None:
+def _print(args: argparse.Namespace, result: Mapping[str, Any], show: Callable[..., None]) -> None:
     if args.json:
         print(json.dumps(result, indent=1, allow_nan=False))
     else:
@@ -218,29 +218,28 @@ def _repair(args: argparse.Namespace) -> int:
 def _run(args: argparse.Namespace) -> int:
     """Run a study, or resume it."""
     first = _join_hosts(args)  # Before anything else starts JAX.
-    from sakiko_jax import studies
-    from sakiko_jax.report.forecasts import show_dry_run, show_survey
     from sakiko_jax.runs.folder import RunFolder
-    from sakiko_jax.studies.runner import forecast, run
+    from sakiko_jax.studies.runner import dry_run, report_of, run
 
     if args.dry_run:
-        found = forecast(_config(args))
-        _print(args, found, show_survey if "gold" in found else show_dry_run)
+        forecast = dry_run(_config(args))
+        _print(args, forecast.values, lambda _: forecast.show())
         return 0
     if not args.workdir:
         raise InputError("Name the run folder with --workdir DIR.")
     result = run(_config(args), args.workdir, development_only=args.development_only)
     if first:
-        _print(args, result, studies.find(result["study"]).show)
-        print(f"Report: {RunFolder(args.workdir).report_path}", file=sys.stderr)
+        folder = RunFolder(args.workdir)
+        _print(args, result, lambda _: report_of(folder, result).show())
+        print(f"Report: {folder.report_path}", file=sys.stderr)
     return 0
 
 
 def _preflight(args: argparse.Namespace) -> int:
     """Run only an audit's baseline, to see its support, the rows it needs and its time."""
     first = _join_hosts(args)
-    from sakiko_jax.report.forecasts import show_preflight
-    from sakiko_jax.studies.repair.preflight import preflight
+    from sakiko_jax.studies.repair.paper.preflight import preflight
+    from sakiko_jax.studies.repair.paper.preflight_summary import show_preflight
 
     found = preflight(_config(args), args.workdir)
     if first:
@@ -250,7 +249,7 @@ def _preflight(args: argparse.Namespace) -> int:
 
 def _report(args: argparse.Namespace) -> int:
     """Show a run's result again, or several runs side by side."""
-    from sakiko_jax.studies.reports import view
+    from sakiko_jax.studies.viewing import view
 
     found = view(*args.workdirs)
     if args.report:
@@ -261,16 +260,16 @@ def _report(args: argparse.Namespace) -> int:
 
 def _fit(args: argparse.Namespace) -> int:
     """Compile a sweep for a TPU pod, with no TPU, to see whether it fits."""
-    from sakiko_jax.engine import ahead
+    from sakiko_jax.engine import pod_fit
     from sakiko_jax.models import loading
-    from sakiko_jax.report.forecasts import show_pod
+    from sakiko_jax.report.pod_fit import show_pod
 
     sizes = (
         [int(n) if n.strip().isdigit() else n for n in args.mesh.split(",")] if args.mesh else []
     )
     spec, _ = loading.read_architecture(loading.locate(args.model))
-    pod = ahead.pod_devices(args.topology)
-    found = ahead.compile_sweep(spec, loading.resolve_dtype("bfloat16"), *pod, args.arms, sizes)
+    pod = pod_fit.pod_devices(args.topology)
+    found = pod_fit.compile_sweep(spec, loading.resolve_dtype("bfloat16"), *pod, args.arms, sizes)
     _print(args, found, show_pod)
     return 0
 
@@ -298,9 +297,9 @@ def _verify(args: argparse.Namespace) -> int:
 def _adjudicate(args: argparse.Namespace) -> int:
     """Judge a log of decisions, with no model."""
     from sakiko_jax.data.logs import pair_logs
-    from sakiko_jax.report.repair_summary import show
     from sakiko_jax.stats.licence import VERDICTS
-    from sakiko_jax.studies.repair.adjudication import adjudicate
+    from sakiko_jax.studies.repair.verdicts.adjudication import adjudicate
+    from sakiko_jax.studies.repair.verdicts.summary import show
 
     failing = args.fail_on.upper().replace(",", " ").split() if args.fail_on else []
     if unknown := [word for word in failing if word not in VERDICTS]:
@@ -318,8 +317,8 @@ def _adjudicate(args: argparse.Namespace) -> int:
 
 def _plan(args: argparse.Namespace) -> int:
     """Work out how many test rows a verdict needs."""
-    from sakiko_jax.report.plan_summary import show
-    from sakiko_jax.studies.repair.planner import plan
+    from sakiko_jax.studies.repair.verdicts.planner import plan
+    from sakiko_jax.studies.repair.verdicts.planner_summary import show
 
     _print(args, plan(**_given(args, "pilot", "channel", *_PLAN_SHARES)), show)
     return 0
@@ -327,8 +326,8 @@ def _plan(args: argparse.Namespace) -> int:
 
 def _slices(args: argparse.Namespace) -> int:
     """Find where errors gather, checked against decoys and a holdout."""
-    from sakiko_jax.report.slices_summary import show
     from sakiko_jax.studies.slices.janus import slices
+    from sakiko_jax.studies.slices.summary import show
 
     given = _given(args, "error", "correct", "group", "ignore", "seed", "lift", "report")
     _print(args, slices(args.table, **given), show)
@@ -337,7 +336,7 @@ def _slices(args: argparse.Namespace) -> int:
 
 def _export(args: argparse.Namespace) -> int:
     """Write a direction in another tool's format."""
-    from sakiko_jax.steering.exchange import load_direction, save_direction
+    from sakiko_jax.artifacts.exchange import load_direction, save_direction
 
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
         save_direction(load_direction(args.source, args.site), args.target, args.model)

@@ -1,5 +1,6 @@
 import functools
 import os
+import shutil
 from pathlib import Path
 
 import hypothesis
@@ -61,3 +62,33 @@ def compilations():
     jax.monitoring.register_event_duration_secs_listener(note)
     yield made
     jax.monitoring.unregister_event_duration_listener(note)
+
+
+@pytest.fixture(scope="session")
+def planted_files(tmp_path_factory):
+    from tests import planted
+
+    folder = tmp_path_factory.mktemp("planted")
+    planted.save_model(folder / "model")
+    return folder / "model", planted.write_rows(folder / "rows.jsonl", planted.rows())
+
+
+@pytest.fixture
+def config(planted_files):
+    from tests import planted
+
+    return planted.config_for(*planted_files)
+
+
+@pytest.fixture(scope="session")
+def audit(planted_files, tmp_path_factory):
+    """The planted fault's run folder and result."""
+    from tests import planted
+
+    workdir = tmp_path_factory.mktemp("audit")
+    return workdir, sj.run(planted.config_for(*planted_files), workdir)
+
+
+@pytest.fixture
+def audit_copy(audit, tmp_path):
+    return shutil.copytree(audit[0], tmp_path / "copy")

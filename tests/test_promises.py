@@ -15,7 +15,7 @@ from sakiko_jax.runs import checkpoints, formats
 from sakiko_jax.runs.folder import RunFolder
 from tests import surface
 from tests.stored import make
-from tests.studies.test_monitor import logs
+from tests.studies.monitor.test_monitor import logs
 
 HERE = Path(__file__).parent
 FINISHED = [

@@ -22,7 +22,7 @@ import numpy as np
 import workloads
 from workloads import MAP_STRENGTHS, REPLY_TOKENS, Workload
 
-from sakiko_jax.data.chat import Chat
+from sakiko_jax.chat.templates import ChatTemplate
 from sakiko_jax.models import loading
 from sakiko_jax.models.model import load_tokenizer
 
@@ -148,7 +148,7 @@ def main() -> None:
     parser.add_argument("--fused", action="store_true")
     args = parser.parse_args()
     folder = loading.locate(args.model)
-    spec, chat = loading.read_architecture(folder)[0], Chat(load_tokenizer(str(folder)))
+    spec, chat = loading.read_architecture(folder)[0], ChatTemplate(load_tokenizer(str(folder)))
     for name in args.workloads:
         compare(name, args, workloads.build(name, args.data, chat, len(spec.blocks), spec.width))
 

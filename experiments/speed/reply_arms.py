@@ -18,8 +18,8 @@ import transformers
 import workloads
 
 import sakiko_jax as sj
-from sakiko_jax.data.chat import Chat, call_opener
-from sakiko_jax.studies.subject import DEFAULT_MODEL
+from sakiko_jax.backends.ported import DEFAULT_MODEL
+from sakiko_jax.chat.templates import ChatTemplate, call_opener
 
 ARMS, LAYER, NORM = 65, 20, 8.0
 CHECKED_ARMS, CHECKED_ROWS = (0, 32, 64), 3  # PyTorch takes a whole pass for each candidate.
@@ -46,10 +46,10 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=10, help="of every tenth When2Call row")
     args = parser.parse_args()
     model = sj.load(DEFAULT_MODEL, "float32")
-    chat = Chat(model.tokenizer)
+    chat = ChatTemplate(model.tokenizer)
     prompts = workloads.when2call(args.data, chat)[0]
     prompts = prompts[:: len(prompts) // args.rows][: args.rows]
-    openings = [chat.text_ids(text) for text in (call_opener(chat.call_text), *workloads.OPENINGS)]
+    openings = [chat.tokenize(text) for text in (call_opener(chat.call_text), *workloads.OPENINGS)]
     vectors = np.random.default_rng(0).normal(size=(ARMS, model.width)).astype(np.float32)
     vectors *= NORM / np.linalg.norm(vectors, axis=1, keepdims=True)
     edit = sj.Edit("add", "resid_post", LAYER, vectors, positions="reply")

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from sakiko_jax.chat.templates import ChatTemplate, call_opener
 from sakiko_jax.data import toolbox
-from sakiko_jax.data.chat import Chat, call_opener
 from sakiko_jax.studies.propensity.tools import STANDARD
 
 ARMS, STRENGTH = 16, 5.0
@@ -39,40 +39,40 @@ class Workload:
         return self.layers * len(self.shifts) * sum(map(len, self.prompts))
 
 
-def when2call(data: Path, chat: Chat) -> tuple[list, list]:
+def when2call(data: Path, chat: ChatTemplate) -> tuple[list, list]:
     lines = (data / "when2call" / "when2call_test_llm_judge.jsonl").read_bytes().splitlines()
     rows = [json.loads(line) for line in lines[::10]]
     prompts = [
-        chat.prompt_ids([_user(row["question"])], [json.loads(tool) for tool in row["tools"]])
+        chat.encode([_user(row["question"])], [json.loads(tool) for tool in row["tools"]])
         for row in rows
     ]
-    return prompts, [[chat.text_ids(text) for text in row["answers"].values()] for row in rows]
+    return prompts, [[chat.tokenize(text) for text in row["answers"].values()] for row in rows]
 
 
-def agent(data: Path, chat: Chat) -> tuple[list, list]:
+def agent(data: Path, chat: ChatTemplate) -> tuple[list, list]:
     runs = json.loads((data / "tau_bench" / "gpt-4o-airline.json").read_bytes())
     tools = json.loads((data / "tau_bench" / "airline_tools.json").read_bytes())
     openings = list(dict.fromkeys(run["traj"][1]["content"] for run in runs))[:100]
-    prompts = [chat.prompt_ids([runs[0]["traj"][0], _user(text)], tools) for text in openings]
-    shared = [chat.text_ids(text) for text in (call_opener(chat.call_text), *OPENINGS)]
+    prompts = [chat.encode([runs[0]["traj"][0], _user(text)], tools) for text in openings]
+    shared = [chat.tokenize(text) for text in (call_opener(chat.call_text), *OPENINGS)]
     return prompts, [shared] * len(prompts)
 
 
-def generation(_: Path, chat: Chat) -> tuple[list, None]:
+def generation(_: Path, chat: ChatTemplate) -> tuple[list, None]:
     rows = toolbox.generate(0)[:80:10]
-    return [chat.prompt_ids(row.messages, row.tools) for row in rows], None
+    return [chat.encode(row.messages, row.tools) for row in rows], None
 
 
-def dial_map(data: Path, chat: Chat) -> tuple[list, list]:
+def dial_map(data: Path, chat: ChatTemplate) -> tuple[list, list]:
     lines = (data / "popqa" / "popqa_longtail.jsonl").read_bytes().splitlines()[::100]
-    prompts = [chat.prompt_ids([_user(json.loads(line)["question"])], STANDARD) for line in lines]
-    return prompts, [[chat.text_ids(call_opener(chat.call_text))]] * len(prompts)
+    prompts = [chat.encode([_user(json.loads(line)["question"])], STANDARD) for line in lines]
+    return prompts, [[chat.tokenize(call_opener(chat.call_text))]] * len(prompts)
 
 
 READERS = {"when2call": when2call, "agent": agent, "generation": generation, "map": dial_map}
 
 
-def build(name: str, data: Path, chat: Chat, layers: int, width: int) -> Workload:
+def build(name: str, data: Path, chat: ChatTemplate, layers: int, width: int) -> Workload:
     prompts, candidates = READERS[name](data, chat)
     vectors = np.random.default_rng(0).normal(size=(ARMS, width))
     vectors *= STRENGTH / np.linalg.norm(vectors, axis=1, keepdims=True)

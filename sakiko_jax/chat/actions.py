@@ -10,9 +10,9 @@ the words after it. So more prose cannot undo one, which lets `is_settled` stop 
 import re
 from collections.abc import Collection
 
-from sakiko_jax.data.calls import Call, after_reasoning, parse_calls
-from sakiko_jax.data.chat import Message
-from sakiko_jax.data.readers import UNPARSED
+from sakiko_jax.chat.calls import Call, after_reasoning, parse_calls
+from sakiko_jax.chat.messages import Message
+from sakiko_jax.chat.parsers import UNPARSED
 
 ACTIONS = ("tool_call", "request_for_info", "cannot_answer", "direct")
 

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
-from sakiko_jax.data.chat import Message, Tool, as_function_tool, chat_message, decoded
+from sakiko_jax.chat.messages import Message, Tool, as_function_tool, chat_message, decoded
 from sakiko_jax.data.text import json_file, located_lines
 from sakiko_jax.errors import InputError
 

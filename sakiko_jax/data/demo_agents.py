@@ -10,7 +10,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
-from sakiko_jax.data.chat import Message, Tool, as_function_tool, chat_message
+from sakiko_jax.chat.messages import Message, Tool, as_function_tool, chat_message
 from sakiko_jax.data.decisions import Decision
 
 T = TypeVar("T")

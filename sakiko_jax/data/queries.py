@@ -9,8 +9,9 @@ from typing import Any
 
 from sakiko_jax.data.decisions import check_unique, label, parse_rows
 from sakiko_jax.data.tables import read_table
-from sakiko_jax.data.text import json_file, located_lines, parse_json
+from sakiko_jax.data.text import json_file, located_lines
 from sakiko_jax.errors import InputError
+from sakiko_jax.json_text import parse_json
 
 
 @dataclasses.dataclass(frozen=True)

@@ -17,10 +17,10 @@ from sakiko_jax.data.text import (
     existing_file,
     json_lines,
     not_utf8,
-    parse_json,
     too_large,
 )
 from sakiko_jax.errors import InputError
+from sakiko_jax.json_text import parse_json
 
 Source: TypeAlias = pd.DataFrame | str | os.PathLike
 

@@ -1,16 +1,15 @@
 """Reading a user's text files."""
 
-import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from sakiko_jax.errors import InputError
+from sakiko_jax.json_text import parse_json
 
 MAX_BYTES = 4 * 2**30
 MAX_ROWS, MAX_COLUMNS = 50_000_000, 20_000  # Of a table.
-_DECODER = json.JSONDecoder(parse_constant=lambda _: None)
 
 
 def existing_file(path: str | os.PathLike) -> Path:
@@ -28,14 +27,6 @@ def too_large(name: str) -> InputError:
 
 def not_utf8(path: str | os.PathLike) -> InputError:
     return InputError(f"{path} is not UTF-8 text. Save it as UTF-8.")
-
-
-def parse_json(text: str) -> Any:
-    """NaN and Infinity become null, and half an emoji, from text cut short, becomes "?"."""
-    value = _DECODER.decode(text)
-    if "\\ud" in text or "\\uD" in text:
-        return json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
-    return value
 
 
 def json_lines(path: str | os.PathLike) -> Iterator[tuple[int, dict[str, Any]]]:

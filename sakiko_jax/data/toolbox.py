@@ -7,7 +7,7 @@ of general knowledge is `direct`. The rows made from one request form a group.
 
 from typing import NamedTuple
 
-from sakiko_jax.data.chat import Tool, as_function_tool
+from sakiko_jax.chat.messages import Tool, as_function_tool
 from sakiko_jax.data.decisions import Decision
 from sakiko_jax.data.splits import shuffle_key
 

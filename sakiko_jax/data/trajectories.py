@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from sakiko_jax.data.chat import Message, Tool, as_function_tool, chat_message
+from sakiko_jax.chat.messages import Message, Tool, as_function_tool, chat_message
 from sakiko_jax.data.decisions import check_unique, label, parse_rows
 from sakiko_jax.data.splits import shuffle_key
 from sakiko_jax.data.text import json_file, json_lines, located_lines, read_text

@@ -13,9 +13,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from sakiko_jax.engine.attention import REPLY_CHUNK, KeysValues, View, attend_with_reply
-from sakiko_jax.engine.kernels import kernel, over_arms
 from sakiko_jax.engine.layer import row_hook
 from sakiko_jax.engine.packing import Nodes
+from sakiko_jax.engine.programs import kernel, over_arms
 from sakiko_jax.interventions import Edit
 from sakiko_jax.models.decoder import Block, Ends
 from sakiko_jax.models.rope import Positions

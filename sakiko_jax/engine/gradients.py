@@ -7,8 +7,8 @@ from jaxtyping import ArrayLike, Float
 
 from sakiko_jax.engine import head, layer, request
 from sakiko_jax.engine.batching import Batching, Sizes
-from sakiko_jax.engine.kernels import fetch
 from sakiko_jax.engine.packing import Listed, Pack
+from sakiko_jax.engine.programs import fetch
 from sakiko_jax.engine.request import Candidates, Prompts, Row
 from sakiko_jax.engine.scoring import Point, Progress
 from sakiko_jax.engine.suffixes import CachedWave

@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from sakiko_jax.engine.kernels import kernel, over_arms
 from sakiko_jax.engine.layer import Stream, Streams, take
 from sakiko_jax.engine.packing import Listed, Nodes, Targets
+from sakiko_jax.engine.programs import kernel, over_arms
 from sakiko_jax.models.decoder import Ends
 from sakiko_jax.models.spec import Spec
 

@@ -16,8 +16,8 @@ from jaxtyping import Array, Bool, Float, Int
 
 from sakiko_jax.engine import attention
 from sakiko_jax.engine.attention import Attention, KeysValues, View
-from sakiko_jax.engine.kernels import kernel, over_arms
 from sakiko_jax.engine.packing import Blocks, Nodes
+from sakiko_jax.engine.programs import kernel, over_arms
 from sakiko_jax.interventions import HEADS, Edit
 from sakiko_jax.models.decoder import Block, Hook, editing
 from sakiko_jax.models.spec import BlockSpec

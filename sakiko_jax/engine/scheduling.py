@@ -11,9 +11,9 @@ import numpy as np
 from sakiko_jax.engine import decoding
 from sakiko_jax.engine.attention import KeysValues
 from sakiko_jax.engine.batching import padded_rows
-from sakiko_jax.engine.kernels import Kernel, fetch
 from sakiko_jax.engine.memory import return_freed_memory
 from sakiko_jax.engine.packing import Pack
+from sakiko_jax.engine.programs import Kernel, fetch
 from sakiko_jax.engine.request import Arms
 from sakiko_jax.engine.wave import Wave, check_overflow
 

@@ -12,8 +12,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from sakiko_jax.engine.attention import KeysValues
-from sakiko_jax.engine.kernels import kernel, over_arms
 from sakiko_jax.engine.layer import row_hook, take
+from sakiko_jax.engine.programs import kernel, over_arms
 from sakiko_jax.interventions import Edit
 from sakiko_jax.models.decoder import MASKED, Block
 from sakiko_jax.models.layers import matmul, soft_cap

@@ -14,8 +14,8 @@ from jaxtyping import Bool, Float, Int
 
 from sakiko_jax.engine import head, suffix_layer
 from sakiko_jax.engine.batching import power_of_two
-from sakiko_jax.engine.kernels import Layout, fetch
 from sakiko_jax.engine.packing import Listed, Pack, Targets, padded
+from sakiko_jax.engine.programs import Layout, fetch
 from sakiko_jax.engine.request import Arms
 from sakiko_jax.engine.suffix_layer import Prefixes, Span, Spans, Streams
 from sakiko_jax.engine.tree import Ids

@@ -11,7 +11,7 @@ from jaxtyping import ArrayLike, Float
 
 from sakiko_jax.engine import request
 from sakiko_jax.engine.batching import Batching, Sizes
-from sakiko_jax.engine.kernels import Layout, fetch
+from sakiko_jax.engine.programs import Layout, fetch
 from sakiko_jax.engine.request import Arms, Prompts, Row
 from sakiko_jax.engine.scoring import Progress, scaled
 from sakiko_jax.engine.suffixes import Batch, CachedWave, Shape, Suffix

@@ -8,9 +8,9 @@ from jaxtyping import Array, Float
 
 from sakiko_jax.engine import attention, fused, head, layer, packing
 from sakiko_jax.engine.batching import Batching, Sizes, power_of_two
-from sakiko_jax.engine.kernels import Layout, fetch
 from sakiko_jax.engine.memory import return_freed_memory
 from sakiko_jax.engine.packing import Blocks, Pack
+from sakiko_jax.engine.programs import Layout, fetch
 from sakiko_jax.engine.request import Arms, Row
 from sakiko_jax.engine.tree import Ids
 from sakiko_jax.errors import InputError

@@ -10,7 +10,7 @@ from etils.epath import Path
 
 from sakiko_jax import __version__
 from sakiko_jax.errors import InputError
-from sakiko_jax.runs import checkpoints, files, formats, looks, plans, store
+from sakiko_jax.runs import checkpoints, files, formats, plans, row_uses, store
 from sakiko_jax.runs.first_configs import FIRST_CONFIGS
 from sakiko_jax.runs.ledger import Ledger
 from sakiko_jax.runs.lock import Lock
@@ -158,25 +158,19 @@ class RunFolder:
     def open_test(self, row_keys: Sequence[str]) -> None:
         if not self.ledger.find("opened"):
             self.discard_result()  # It says that the test is sealed.
-            looks.register(self.plan_hash(), row_keys)
-            other_plans, fitted_on = looks.others(self.plan_hash(), row_keys)
+            row_uses.register(self.plan_hash(), row_keys)
+            other_plans, fitted_on = row_uses.others(self.plan_hash(), row_keys)
             self.note("opened", looks=1 + other_plans, fitted_elsewhere=fitted_on)
 
     def fits_on(self, row_keys: Sequence[str]) -> None:
-        looks.register(self.plan_hash(), row_keys, "fitted")
+        row_uses.register(self.plan_hash(), row_keys, "fitted")
 
-    def looks(self) -> dict[str, int]:
+    def uses_of_test_set(self) -> dict[str, int]:
         """How many of the user's plans had opened these test rows, this one included, and how many
         of the rows another plan had been fitted on.
         """
         opened = self.ledger.find("opened") or {}
         return {key: opened.get(key, 0) for key in ("looks", "fitted_elsewhere")}
-
-    def about(self) -> dict[str, Any]:
-        """What the result of every study with splits says of its run."""
-        plan = self.plan()
-        sizes = {name: len(ids) for name, ids in plan["splits"].items()}
-        return self.looks() | {"model": plan["model"], "split_sizes": sizes}
 
     def finish(self, records: pd.DataFrame | None = None, rows: pd.DataFrame | None = None) -> None:
         """Stores the records, and the rows that they speak of. Checkpoints then have no use."""

@@ -153,15 +153,6 @@ def planned(config: FrozenConfigDict) -> dict[str, Any]:
     return values
 
 
-def plan_for(config: FrozenConfigDict, subject: Any) -> dict[str, Any]:
-    """What every plan that runs a model begins with."""
-    return {
-        "config": planned(config),
-        "model": vars(subject.identity),
-        "rendering": subject.encoder.describe(),
-    }
-
-
 def _merged(defaults: dict[str, Any], given: Any, prefix: str) -> dict[str, Any]:
     if not isinstance(given, dict):
         raise InputError(f"The config key {prefix[:-1]} holds other keys; set those instead.")

@@ -5,13 +5,15 @@ from typing import Any, NamedTuple
 
 from ml_collections import FrozenConfigDict
 
+from sakiko_jax.backends.interface import Identity, LanguageModel
+from sakiko_jax.chat import candidates
 from sakiko_jax.data import benchmarks, splits, toolbox
 from sakiko_jax.data.decisions import Decision, read_decisions
 from sakiko_jax.errors import InputError
 from sakiko_jax.runs.files import digest
-from sakiko_jax.studies import candidates, configs
-from sakiko_jax.studies.passes import Encoded
-from sakiko_jax.studies.subject import Identity, Subject
+from sakiko_jax.studies import configs
+from sakiko_jax.studies.checkpointing import Encoded
+from sakiko_jax.studies.models import plan_for
 
 SOURCES = ("jsonl", "toolbox", *benchmarks.NAMES)
 
@@ -68,29 +70,6 @@ def read(config: FrozenConfigDict, labelled: bool = True) -> list[Decision]:
     return sorted(splits.sample(decisions, data.sample, config.seed), key=lambda d: d.id)
 
 
-def with_actions(config: FrozenConfigDict, decisions: Sequence[Decision]) -> FrozenConfigDict:
-    """The config with its actions taken from the rows, if it names none. Checks every label."""
-    actions = tuple(map(str, config.readout.actions)) or candidates.actions_of(
-        decisions, config.readout
-    )
-    if len(actions) < 2:
-        raise InputError(f"Every row has the action {actions[0]!r}. Set readout.actions.")
-    if unknown := sorted(set(config.readout.candidates) - set(actions)):
-        raise InputError(
-            f"readout.candidates names {unknown[0]!r}, which is not in readout.actions."
-        )
-    for decision in decisions:
-        labels = [("gold label", decision.gold), ("logged action", decision.logged)]
-        for what, label in labels + [("candidate", name) for name in decision.candidates]:
-            if label is not None and label not in actions:
-                raise InputError(
-                    f"{decision.origin}: the {what} {label!r} is not one of readout.actions "
-                    f"({', '.join(actions)})."
-                )
-    values = config.to_dict()
-    return FrozenConfigDict(values | {"readout": values["readout"] | {"actions": actions}})
-
-
 def assign(decisions: Sequence[Decision], shares: dict[str, float], seed: int) -> list[str]:
     """Each row's split, with groups whole and gold actions balanced."""
     return splits.assign([d.unit for d in decisions], [d.gold for d in decisions], shares, seed)
@@ -100,7 +79,7 @@ def split_and_encode(
     decisions: list[Decision],
     names: Sequence[str],
     config: FrozenConfigDict,
-    subject: Subject,
+    model: LanguageModel,
     replies: Callable[[Decision], list[list[int]]],
     written: int = 0,
 ) -> Splits:
@@ -108,14 +87,14 @@ def split_and_encode(
     assigned = assign(decisions, dict(zip(names, config.data.splits, strict=True)), config.seed)
     found = Splits({name: [] for name in names})
     for decision, name in zip(decisions, assigned, strict=True):
-        found[name].append(encode(decision, config, subject, replies, written))
+        found[name].append(encode(decision, config, model, replies, written))
     return found
 
 
 def encode(
     decision: Decision,
     config: FrozenConfigDict,
-    subject: Subject,
+    model: LanguageModel,
     replies: Callable[[Decision], list[list[int]]],
     written: int = 0,
 ) -> Example:
@@ -124,28 +103,12 @@ def encode(
     if readout.system and messages[0]["role"] != "system":
         messages = [{"role": "system", "content": readout.system}, *messages]
     try:
-        row = Encoded(subject.encoder.prompt_ids(messages, decision.tools), replies(decision))
-        check_length(decision.id, row, written, config.data.max_tokens, subject.identity)
+        row = Encoded(model.encode(messages, decision.tools), replies(decision))
+        check_length(decision.id, row, written, config.data.max_tokens, model.identity)
     except InputError as error:
         raise InputError(f"{decision.origin}: {error}.") from error
     gold = readout.actions.index(decision.gold) if decision.gold in readout.actions else -1
     return Example(decision, gold, row)
-
-
-def candidate_ids(
-    readout: FrozenConfigDict, subject: Subject, shared: dict[str, str], decision: Decision
-) -> list[list[int]]:
-    encoder, native = subject.encoder, readout.call_syntax == "native"
-    ids = {
-        action: encoder.text_ids(candidates.text_for(decision, action, shared, native, encoder))
-        for action in readout.actions
-    }
-    options = list(ids.values())
-    if empty := [action for action, own in ids.items() if not own]:
-        raise InputError(f"the candidate for {empty[0]!r} is empty")
-    if twins := [action for action, own in ids.items() if options.count(own) > 1]:
-        raise InputError(f"the candidates for {' and '.join(twins)} are the same")
-    return options
 
 
 def check_length(name: str, row: Encoded, written: int, most: int, model: Identity) -> None:
@@ -160,10 +123,10 @@ def check_length(name: str, row: Encoded, written: int, most: int, model: Identi
         raise InputError(f"the row {name!r} {why}")
 
 
-def planned(config: FrozenConfigDict, subject: Subject, rows: Splits) -> dict[str, Any]:
+def planned(config: FrozenConfigDict, model: LanguageModel, rows: Splits) -> dict[str, Any]:
     """What a plan records of the settings, the model and the rows."""
     every = sorted((row for split in rows.values() for row in split), key=lambda r: r.decision.id)
-    return configs.plan_for(config, subject) | {
+    return plan_for(config, model) | {
         "data": {
             "rows": digest([digest(row.decision.content()) for row in every]),
             "tokens": digest([digest(row.encoded) for row in every]),

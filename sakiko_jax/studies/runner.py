@@ -1,6 +1,7 @@
 """Freezing, running and verifying any study."""
 
 import json
+from collections.abc import Mapping
 from typing import Any
 
 from sakiko_jax import studies
@@ -11,6 +12,7 @@ from sakiko_jax.runs import files, formats, store
 from sakiko_jax.runs.folder import RunFolder, differences
 from sakiko_jax.runs.hosts import on_first_host
 from sakiko_jax.studies.configs import Config, resolve, settings_for
+from sakiko_jax.studies.headings import heading
 
 _ROUNDING = 1e-9  # Exact bounds may differ in their last digits between machines.
 
@@ -60,15 +62,19 @@ def run(
     return delivered(result, lambda: store.read(folder.report_path).decode())
 
 
-def forecast(config: Config) -> dict[str, Any]:
-    """What a run will cost, or the rows that it will use. It loads no weights."""
+def dry_run(config: Config) -> studies.DryRun:
+    """Checks a config's input, and says what a run would use or cost. It loads no weights.
+
+    Raises:
+      InputError: If the input is wrong, or the study has no dry run.
+    """
     resolved = resolve(config)
-    if survey := getattr(studies.find(resolved.study), "survey", lambda _: None)(resolved):
-        return survey
-    _, prepared = _prepare(config, None)
-    if not prepared.forecast:
-        raise InputError("A dry run is for a sweep. For an audit, use `sakiko preflight`.")
-    return prepared.forecast()
+    return studies.find(resolved.study).dry_run(resolved)
+
+
+def report_of(folder: RunFolder, result: Mapping[str, Any]) -> studies.Report:
+    """The report on a folder's result, from the study that the result names."""
+    return studies.find(result["study"]).report(folder, result)
 
 
 @on_first_host
@@ -77,8 +83,9 @@ def _conclude(study: studies.Study, folder: RunFolder) -> dict[str, Any]:
         folder.discard_result()
     files.write_json(folder.result_path, _result(study, folder), version=folder.result_format())
     result = files.read_json(folder.result_path)
-    for path, content in study.outputs(folder, result).items():
-        store.write(path, content)
+    for name, content in study.artifacts(folder, result).items():
+        store.write(folder.root / name, content)
+    store.write(folder.report_path, study.report(folder, result).html())
     return result
 
 
@@ -124,5 +131,4 @@ def _prepare(config: Config, model: Any) -> tuple[studies.Study, studies.Prepare
 
 
 def _result(study: studies.Study, folder: RunFolder) -> dict[str, Any]:
-    heading = {"study": folder.plan()["config"]["study"], "plan": folder.plan_hash()}
-    return json.loads(json.dumps(heading | study.result(folder), allow_nan=False))
+    return json.loads(json.dumps({**heading(folder), **study.result(folder)}, allow_nan=False))

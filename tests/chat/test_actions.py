@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sakiko_jax.chat.actions import ACTIONS, UNPARSED, is_settled, message_action, parse_action
-from sakiko_jax.data.chat import chat_message
+from sakiko_jax.chat.messages import chat_message
 
 TOOLS = ["book", "weather.get"]
 CALL = '<tool_call>\n{"name": "book", "arguments": {"city": "Oslo?"}}\n</tool_call>'

@@ -8,7 +8,7 @@ import threading
 import pytest
 
 from sakiko_jax import InputError
-from sakiko_jax.data import readers
+from sakiko_jax.chat import parsers
 from sakiko_jax.data.benchmarks import load
 from sakiko_jax.data.benchmarks.when2call import Builder
 from tests.data.test_decisions import write
@@ -100,4 +100,4 @@ def test_the_other_real_benchmarks(benchmarks, name, golds):
     ],
 )
 def test_acebench_replies(reply, action):
-    assert readers.acebench(reply) == action
+    assert parsers.acebench(reply) == action

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import sakiko_jax as sj
-from sakiko_jax.engine import ahead, layer
+from sakiko_jax.engine import layer, pod_fit
 from sakiko_jax.models import loading, mesh
 from tests import oracle
 
@@ -94,10 +94,10 @@ def test_a_sweep_compiles_with_no_weights_and_never_copies_the_head(tiny):
     spec, dtype = dataclasses.replace(tiny("qwen3")[0].spec, vocab=2**18), np.dtype(jnp.bfloat16)
     blocks = tuple(dataclasses.replace(block, width=2048) for block in spec.blocks)
     spec = dataclasses.replace(spec, blocks=blocks)
-    found = ahead.compile_sweep(spec, dtype, jax.devices(), 2**34, 65, (1, 4, 2))
+    found = pod_fit.compile_sweep(spec, dtype, jax.devices(), 2**34, 65, (1, 4, 2))
     heads_share = spec.vocab * spec.width * dtype.itemsize // 2
     assert found["programs"]["head"]["bytes"] < heads_share < found["weight_bytes"]
     assert all(set(p["collectives"]) == {"all-reduce"} for p in found["programs"].values())
     assert found["fits"]
     tight = found["weight_bytes"] * 5 // 4
-    assert not ahead.compile_sweep(spec, dtype, jax.devices(), tight, 65, (1, 4, 2))["fits"]
+    assert not pod_fit.compile_sweep(spec, dtype, jax.devices(), tight, 65, (1, 4, 2))["fits"]

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from experiments import certified_calibration as simulation
 from sakiko_jax import stats
 from sakiko_jax.errors import InputError
-from sakiko_jax.report import certified_words
 from sakiko_jax.stats import Counts, Rules
 from sakiko_jax.stats.certified import certify_chain, ruling, seal_chain
+from sakiko_jax.studies.repair.verdicts import certified_words
 
 
 def counts_of(arrived, other_wrong, fixed, broken, correct):

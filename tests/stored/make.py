@@ -11,7 +11,9 @@ from pathlib import Path
 
 import sakiko_jax as sj
 from tests import planted, planted_agent
-from tests.studies import test_backtrace, test_monitor, test_propensity
+from tests.studies.backtrace import test_backtrace
+from tests.studies.monitor import test_monitor
+from tests.studies.propensity import test_propensity
 
 
 def runs(scratch):

@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any, ClassVar, TypeVar
 
+from sakiko_jax.chat.messages import Message, Tool
 from sakiko_jax.data.benchmarks.builder import Benchmark
-from sakiko_jax.data.chat import Message, Tool
 from sakiko_jax.data.decisions import Decision, parse_rows, parse_with_reply
 from sakiko_jax.data.text import existing_file, json_file
 from sakiko_jax.errors import InputError

@@ -3,9 +3,9 @@
 import numpy as np
 from jaxtyping import Float, Int
 
+from sakiko_jax.artifacts.monitor import SITE, Activations, Monitor, latents
 from sakiko_jax.interventions import Edit
 from sakiko_jax.stats.precision import frozen_stream
-from sakiko_jax.steering.monitor import SITE, Activations, Monitor, latents
 
 
 def feature_sets(

@@ -2,10 +2,11 @@
 
 from ml_collections import ConfigDict
 
-from sakiko_jax.steering.monitor import TIERS
-from sakiko_jax.studies import configs, openers
+from sakiko_jax.artifacts.monitor import TIERS
+from sakiko_jax.chat import openers
+from sakiko_jax.studies import configs
 from sakiko_jax.studies.configs import NOT_NEGATIVE, POSITIVE, SHARE
-from sakiko_jax.studies.subject import model_keys
+from sakiko_jax.studies.models import model_keys
 
 SPLITS = ("train", "dev", "test")
 

@@ -9,12 +9,20 @@ from jaxtyping import Bool, Float, Int
 from ml_collections import FrozenConfigDict
 
 from sakiko_jax import probes, sae
+from sakiko_jax.artifacts.monitor import (
+    Activations,
+    Head,
+    Monitor,
+    head_arrays,
+    latents,
+    row_chunks,
+)
 from sakiko_jax.runs import checkpoints
 from sakiko_jax.runs.checkpoints import Arrays
 from sakiko_jax.sae.training import train_in_stages
-from sakiko_jax.steering.monitor import Activations, Head, Monitor, head_arrays, latents, row_chunks
+from sakiko_jax.studies.checkpointing import Checkpointed
 from sakiko_jax.studies.monitor.inputs import Inputs
-from sakiko_jax.studies.passes import Passes
+from sakiko_jax.studies.replies import generate
 
 TASKS = {"need": ("needed", 2), "risk": ("tier", 3)}  # The label's column, and how many classes.
 _NAME_TOKENS = 16
@@ -23,12 +31,14 @@ _NAMING = "These texts come just before an agent acts:\n\n{}\n\nIn a few words, 
 Mask = Bool[np.ndarray, " rows"]
 
 
-def develop(inputs: Inputs, passes: Passes) -> tuple[dict[str, Any], Arrays, pd.DataFrame]:
+def develop(
+    inputs: Inputs, checkpointed: Checkpointed
+) -> tuple[dict[str, Any], Arrays, pd.DataFrame]:
     config, rows = inputs.config, inputs.split("train", "dev")
-    opener, seen = inputs.measure("Capture on train and dev", rows, passes)
+    opener, seen = inputs.measure("Capture on train and dev", rows, checkpointed)
     in_train = (rows["split"] == "train").to_numpy()
     autoencoders = inputs.given or {
-        i: _trained(i, x[in_train], config, passes) for i, x in seen.items()
+        i: _trained(i, x[in_train], config, checkpointed) for i, x in seen.items()
     }
     heads, tasks, arrays = {}, {}, Arrays()
     for task, (column, count) in TASKS.items():
@@ -51,7 +61,9 @@ def develop(inputs: Inputs, passes: Passes) -> tuple[dict[str, Any], Arrays, pd.
             arrays |= {f"{name}_{task}-{key}": x for key, x in head_arrays(fit(table)).items()}
         tasks[task] = {
             "shares": (np.bincount(labels[train], minlength=count) / train.sum()).tolist(),
-            **_explained(heads[task], own[train], rows["text"][train].tolist(), inputs, passes),
+            **_explained(
+                heads[task], own[train], rows["text"][train].tolist(), inputs, checkpointed
+            ),
         }
     monitor = Monitor(autoencoders, heads, config.features.last, config.probe.band)
     health = [
@@ -72,10 +84,10 @@ def baselines(
 
 
 def _trained(
-    layer: int, x: Float[np.ndarray, "rows D"], config: FrozenConfigDict, passes: Passes
+    layer: int, x: Float[np.ndarray, "rows D"], config: FrozenConfigDict, checkpointed: Checkpointed
 ) -> sae.Autoencoder:
     def remember(step: int, compute: Any) -> Arrays:
-        return checkpoints.remembered(passes.folder / f"sae-{layer}-{step}", compute)
+        return checkpoints.remembered(checkpointed.folder / f"sae-{layer}-{step}", compute)
 
     options = {key: config.sae[key] for key in ("latents", "k", "steps", "learning_rate")}
     return train_in_stages(remember, x, **options, batch=min(256, len(x)), seed=config.seed)
@@ -156,11 +168,15 @@ def by_importance(head: Head, table: Float[np.ndarray, "rows n"]) -> tuple[np.nd
 
 
 def _explained(
-    head: Head, table: Float[np.ndarray, "rows n"], texts: list[str], inputs: Inputs, passes: Passes
+    head: Head,
+    table: Float[np.ndarray, "rows n"],
+    texts: list[str],
+    inputs: Inputs,
+    checkpointed: Checkpointed,
 ) -> dict:
-    settings, subject, (order, sizes) = (
+    settings, model, (order, sizes) = (
         inputs.config.explain,
-        inputs.subject,
+        inputs.model,
         by_importance(head, table),
     )
     top: list[dict[str, Any]] = [
@@ -180,14 +196,9 @@ def _explained(
     ]
     if settings.name and top:
         questions = [_NAMING.format("\n\n".join(feature["contexts"])) for feature in top]
-        prompts = [
-            subject.encoder.prompt_ids([{"role": "user", "content": q}], []) for q in questions
-        ]
-        (names,) = passes.generated("Naming features", subject, prompts, None, _NAME_TOKENS)
-        top = [
-            f | {"name": subject.encoder.reply_text(ids).strip()}
-            for f, ids in zip(top, names, strict=True)
-        ]
+        prompts = [model.encode([{"role": "user", "content": q}], []) for q in questions]
+        (names,) = generate(checkpointed, "Naming features", prompts, _NAME_TOKENS)
+        top = [f | {"name": reply.text.strip()} for f, reply in zip(top, names, strict=True)]
     layers = [
         {
             "layer": layer,

@@ -11,21 +11,21 @@ from jaxtyping import Float
 from ml_collections import FrozenConfigDict
 
 from sakiko_jax import sae
+from sakiko_jax.artifacts.monitor import SITE, Activations
+from sakiko_jax.backends.interface import LanguageModel
+from sakiko_jax.chat.openers import opener_texts, propensity
 from sakiko_jax.data import splits
 from sakiko_jax.data.decisions import read_tools
 from sakiko_jax.data.trajectories import Trajectory, parse_trajectories, read_trajectories
 from sakiko_jax.errors import InputError
 from sakiko_jax.models.model import check_layer
 from sakiko_jax.runs.files import array_digest, digest
-from sakiko_jax.steering.monitor import SITE, Activations
 from sakiko_jax.studies import configs
+from sakiko_jax.studies.checkpointing import Checkpointed, Encoded
 from sakiko_jax.studies.examples import check_length
+from sakiko_jax.studies.models import model_for, plan_for
 from sakiko_jax.studies.monitor import demo, risk
 from sakiko_jax.studies.monitor.config import RULES, SPLITS
-from sakiko_jax.studies.openers import opener_ids, propensity
-from sakiko_jax.studies.own_model import subject_for
-from sakiko_jax.studies.passes import Encoded, Passes
-from sakiko_jax.studies.subject import Subject
 
 _DEPTHS = (0.25, 0.5, 0.65, 0.85)  # Those of the paper's Gemma setting.
 _CONTEXT_LETTERS = 300
@@ -35,7 +35,7 @@ _DEMO_TRAJECTORIES = 80
 @dataclasses.dataclass(frozen=True)
 class Inputs:
     config: FrozenConfigDict
-    subject: Subject
+    model: LanguageModel
     rows: pd.DataFrame  # One for each decision. Its index is the place in `encoded`.
     encoded: list[Encoded]
     layers: list[int]
@@ -44,14 +44,14 @@ class Inputs:
     @classmethod
     def read(cls, config: FrozenConfigDict, model: Any) -> "Inputs":
         configs.check(config, RULES)
-        trajectories, subject = _split_trajectories(config), subject_for(config, model)
-        depth = subject.identity.layers
+        trajectories, model = _split_trajectories(config), model_for(config, model)
+        depth = model.identity.layers
         layers = sorted(set(config.features.layers or (round(x * (depth - 1)) for x in _DEPTHS)))
         for layer in layers:
             check_layer(layer, depth)
-        given = {layer: _autoencoder(config, layer, subject) for layer in layers if config.sae.path}
+        given = {layer: _autoencoder(config, layer, model) for layer in layers if config.sae.path}
         opener, table, encoded = (
-            opener_ids(config.readout, subject.encoder),
+            [*map(model.tokenize, opener_texts(config.readout, model.call_text))],
             [],
             [],
         )
@@ -60,11 +60,9 @@ class Inputs:
                 name = f"{'transfer ' * (split == 'transfer')}{trajectory.id}"
                 try:
                     # As an array, since a trajectory's prompts add up to the square of its length.
-                    prompt: Any = np.array(
-                        subject.encoder.prompt_ids(turn.context, turn.tools), np.int32
-                    )
+                    prompt: Any = np.array(model.encode(turn.context, turn.tools), np.int32)
                     encoded.append(Encoded(prompt, opener))
-                    limits = config.replay.max_tokens, config.data.max_tokens, subject.identity
+                    limits = config.replay.max_tokens, config.data.max_tokens, model.identity
                     check_length(f"turn {number}", encoded[-1], *limits)
                 except InputError as error:
                     raise InputError(f"{trajectory.origin}: {error}.") from error
@@ -88,22 +86,22 @@ class Inputs:
                 f"The row {rows['id'][seen].iloc[0]} is also a train or dev row, so it is "
                 "no transfer."
             )
-        return cls(config, subject, rows, encoded, layers, given)
+        return cls(config, model, rows, encoded, layers, given)
 
     def split(self, *names: str) -> pd.DataFrame:
         return self.rows[self.rows["split"].isin(names)]
 
     def measure(
-        self, title: str, rows: pd.DataFrame, passes: Passes
+        self, title: str, rows: pd.DataFrame, checkpointed: Checkpointed
     ) -> tuple[Float[np.ndarray, " rows"], Activations]:
         """The opener's log-probability and the pooled activations."""
         encoded, points = [self.encoded[i] for i in rows.index], [(SITE, i) for i in self.layers]
-        scores, seen = passes.baseline(title, encoded, points, self.config.features.last)
+        scores, seen = checkpointed.baseline(title, encoded, points, self.config.features.last)
         return propensity(scores, encoded[0].candidates), dict(zip(self.layers, seen, strict=True))
 
     def plan(self) -> dict[str, Any]:
         names = {name for calls in self.rows["calls"] for name in calls}
-        return configs.plan_for(self.config, self.subject) | {
+        return plan_for(self.config, self.model) | {
             "layers": self.layers,
             "autoencoders": [[array_digest(*jax.tree.leaves(x)), x.k] for x in self.given.values()],
             "unmatched_tools": sorted(
@@ -119,11 +117,11 @@ class Inputs:
         }
 
 
-def _autoencoder(config: FrozenConfigDict, layer: int, subject: Subject) -> sae.Autoencoder:
+def _autoencoder(config: FrozenConfigDict, layer: int, model: LanguageModel) -> sae.Autoencoder:
     if "{layer}" not in config.sae.path and len(config.features.layers) != 1:
         raise InputError("sae.path needs {layer} in it, unless features.layers names just one.")
     found = sae.load(path := config.sae.path.replace("{layer}", str(layer)))
-    subject.identity.check_width(f"The SAE {path}", len(found.b_dec))
+    model.identity.check_width(f"The SAE {path}", len(found.b_dec))
     return found
 
 

@@ -4,7 +4,7 @@ import re
 
 from ml_collections import FrozenConfigDict
 
-from sakiko_jax.steering.monitor import TIERS
+from sakiko_jax.artifacts.monitor import TIERS
 
 UNKNOWN = -1
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from sakiko_jax.data.calls import attempts_call, parse_calls
-from sakiko_jax.data.chat import Message
+from sakiko_jax.chat.calls import attempts_call, parse_calls
+from sakiko_jax.chat.messages import Message
 from sakiko_jax.studies.propensity import tools
 from sakiko_jax.studies.propensity.grading import is_right
 from sakiko_jax.studies.propensity.inputs import opening
@@ -70,14 +70,12 @@ def run(dial: Dial) -> list[pd.DataFrame]:
 
 
 def _take_turn(title: str, episodes: list[Episode], arm: Arm, dial: Dial, functions: dict) -> None:
-    subject, most = dial.inputs.subject, dial.inputs.config.generation.max_tokens
+    model, most = dial.inputs.model, dial.inputs.config.generation.max_tokens
     open_ones = [
-        (e, subject.encoder.prompt_ids(e.messages, dial.inputs.tools))
-        for e in episodes
-        if e.answer is None
+        (e, model.encode(e.messages, dial.inputs.tools)) for e in episodes if e.answer is None
     ]
     if going := [
-        (e, prompt) for e, prompt in open_ones if not subject.identity.no_room(len(prompt), most)
+        (e, prompt) for e, prompt in open_ones if not model.identity.no_room(len(prompt), most)
     ]:
         (replies,) = dial.written(title, [prompt for _, prompt in going], [arm])
         for (episode, _), reply in zip(going, replies, strict=True):

@@ -2,9 +2,10 @@
 
 from ml_collections import ConfigDict
 
-from sakiko_jax.studies import configs, openers
+from sakiko_jax.chat import openers
+from sakiko_jax.studies import configs
 from sakiko_jax.studies.configs import NOT_NEGATIVE, POSITIVE, SHARE, between
-from sakiko_jax.studies.subject import model_keys
+from sakiko_jax.studies.models import model_keys
 
 SPLITS = ("train", "dev", "test")
 BENCHMARKS = ("popqa", "gsm8k", "bbh")

@@ -6,43 +6,42 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from sakiko_jax.data.chat import Tool
+from sakiko_jax.artifacts.direction import Direction
+from sakiko_jax.chat.messages import Tool
+from sakiko_jax.chat.openers import propensity
 from sakiko_jax.data.queries import Query
 from sakiko_jax.runs.checkpoints import Arrays
-from sakiko_jax.steering.direction import Direction
-from sakiko_jax.steering.sweeping import Grid, rotations
-from sakiko_jax.studies.openers import propensity
-from sakiko_jax.studies.passes import Passes
+from sakiko_jax.studies.arms import rotations
+from sakiko_jax.studies.checkpointing import Checkpointed
+from sakiko_jax.studies.grid import Grid
 from sakiko_jax.studies.propensity.calibration import calibrate
-from sakiko_jax.studies.propensity.generated import HELD_OUT, held_out_queries
 from sakiko_jax.studies.propensity.inputs import Inputs
 from sakiko_jax.studies.propensity.probing import SITE, Dial
+from sakiko_jax.studies.propensity.queries import HELD_OUT, held_out_queries
 
 _NEARLY = 0.05  # Layers this close to the most monotone one compete on range.
 _CLAMP_VALUES = 7
 
 
-def develop(inputs: Inputs, passes: Passes) -> tuple[dict[str, Any], Arrays]:
+def develop(inputs: Inputs, checkpointed: Checkpointed) -> tuple[dict[str, Any], Arrays]:
     config = inputs.config
     vectors, seen = _directions(
-        "train", inputs.queries["train"], None, inputs.layers, inputs, passes
+        "train", inputs.queries["train"], None, inputs.layers, inputs, checkpointed
     )
-    mapped = _map(vectors, inputs, passes)
-    layer = choose_layer(
-        mapped["layers"], config.dial.deepest * (inputs.subject.identity.layers - 1)
-    )
+    mapped = _map(vectors, inputs, checkpointed)
+    layer = choose_layer(mapped["layers"], config.dial.deepest * (inputs.model.identity.layers - 1))
     real = vectors[layer]
     nulls = rotations(real[None], max(config.dial.random, config.generation.random), config.seed)
     arrays = {"vectors": np.vstack([real, *nulls]).astype(np.float32)}
     for name, held in HELD_OUT.items() if config.held_out.queries else ():
         queries = held_out_queries(name, config.held_out.queries, config.seed)[::2]
-        own = _directions(name, queries, [held.tool], [layer], inputs, passes)[0][layer]
+        own = _directions(name, queries, [held.tool], [layer], inputs, checkpointed)[0][layer]
         arrays[name] = (own * np.linalg.norm(real) / np.linalg.norm(own)).astype(np.float32)
     projections = seen[layer] @ real / np.linalg.norm(real)
     reach = np.ptp(projections) / 2
     clamps = np.linspace(projections.min() - reach, projections.max() + reach, _CLAMP_VALUES)
     choices = {"layer": layer, "map": mapped, "clamp_values": sorted({0.0, *clamps.tolist()})}
-    return choices | calibrate(Dial(inputs, passes, layer, arrays["vectors"])), arrays
+    return choices | calibrate(Dial(inputs, checkpointed, layer, arrays["vectors"])), arrays
 
 
 def _directions(
@@ -51,11 +50,13 @@ def _directions(
     tools: list[Tool] | None,
     layers: list[int],
     inputs: Inputs,
-    passes: Passes,
+    checkpointed: Checkpointed,
 ) -> tuple[dict[int, Float[np.ndarray, " D"]], dict[int, Float[np.ndarray, "rows D"]]]:
     """By layer: the top pool's mean less the bottom pool's, and every query's activation."""
     points = [(SITE, layer) for layer in layers]
-    scores, seen = passes.baseline(f"Direction, {name}", inputs.encoded(queries, tools), points)
+    scores, seen = checkpointed.baseline(
+        f"Direction, {name}", inputs.encoded(queries, tools), points
+    )
     order = np.argsort(propensity(scores, inputs.openers), kind="stable")
     pool = max(1, int(inputs.config.dial.pool * len(order)))
     by_layer = dict(zip(layers, seen, strict=True))
@@ -65,16 +66,16 @@ def _directions(
 
 
 def _map(
-    vectors: dict[int, Float[np.ndarray, " D"]], inputs: Inputs, passes: Passes
+    vectors: dict[int, Float[np.ndarray, " D"]], inputs: Inputs, checkpointed: Checkpointed
 ) -> dict[str, Any]:
-    settings, depth = inputs.config.dial, inputs.subject.identity.layers
+    settings, depth = inputs.config.dial, inputs.model.identity.layers
     grid = Grid.of(
         Direction(vectors, SITE), depth, inputs.layers, ["add"], (0, *settings.strengths), 0, 0
     )
     rows = inputs.encoded(inputs.queries["dev"][: settings.map_rows])
     found = [
         propensity(scores, inputs.openers)
-        for scores in passes.edited("Layer map", rows, grid.edits())
+        for scores in checkpointed.edited("Layer map", rows, grid.edits())
     ]
     layers = [
         {

@@ -3,7 +3,7 @@
 import math
 import re
 
-from sakiko_jax.data.answers import final_answer, visible
+from sakiko_jax.chat.answers import final_answer, visible
 from sakiko_jax.data.queries import Query
 
 _NUMBER = r"(?<![\w.])-?\d+(?:,\d{3})*(?:\.\d+)?"

@@ -6,23 +6,24 @@ from typing import Any
 
 from ml_collections import FrozenConfigDict
 
+from sakiko_jax.backends.interface import LanguageModel
+from sakiko_jax.chat.messages import Tool
+from sakiko_jax.chat.openers import opener_texts
+from sakiko_jax.chat.parsers import own_function
 from sakiko_jax.data import splits
-from sakiko_jax.data.chat import Tool
 from sakiko_jax.data.decisions import check_unique, read_tools
 from sakiko_jax.data.queries import Query, read_queries
-from sakiko_jax.data.readers import own_function
 from sakiko_jax.data.text import read_passages
 from sakiko_jax.errors import InputError
 from sakiko_jax.models.model import check_layer
 from sakiko_jax.runs.files import digest
 from sakiko_jax.studies import configs
+from sakiko_jax.studies.checkpointing import Encoded
 from sakiko_jax.studies.examples import check_length
-from sakiko_jax.studies.openers import opener_ids
-from sakiko_jax.studies.own_model import subject_for
-from sakiko_jax.studies.passes import Encoded
-from sakiko_jax.studies.propensity import generated, tools
+from sakiko_jax.studies.models import model_for, plan_for
+from sakiko_jax.studies.propensity import queries as generated
+from sakiko_jax.studies.propensity import tools
 from sakiko_jax.studies.propensity.config import BENCHMARKS, RULES, SPLITS
-from sakiko_jax.studies.subject import Subject
 
 NO_CALL, MALFORMED = "none", "malformed"
 
@@ -30,7 +31,7 @@ NO_CALL, MALFORMED = "none", "malformed"
 @dataclasses.dataclass(frozen=True)
 class Inputs:
     config: FrozenConfigDict
-    subject: Subject
+    model: LanguageModel
     queries: dict[str, list[Query]]  # By split, each in a shuffled order.
     tools: list[Tool]
     passages: list[str]
@@ -41,11 +42,11 @@ class Inputs:
     def read(cls, config: FrozenConfigDict, model: Any) -> "Inputs":
         configs.check(config, RULES)
         queries, passages = _queries_and_passages(config)
-        subject, readout = subject_for(config, model), config.readout
-        layers = list(config.dial.layers or range(subject.identity.layers))
+        model, readout = model_for(config, model), config.readout
+        layers = list(config.dial.layers or range(model.identity.layers))
         for layer in layers:
-            check_layer(layer, subject.identity.layers)
-        if min(layers) > config.dial.deepest * (subject.identity.layers - 1):
+            check_layer(layer, model.identity.layers)
+        if min(layers) > config.dial.deepest * (model.identity.layers - 1):
             raise InputError("Every one of dial.layers is deeper than dial.deepest allows.")
         shares = dict(zip(SPLITS, config.data.splits, strict=True))
         assigned = splits.assign(
@@ -53,11 +54,11 @@ class Inputs:
         )
         inputs = cls(
             config,
-            subject,
+            model,
             {s: [q for q, own in zip(queries, assigned, strict=True) if own == s] for s in SPLITS},
             read_tools(config.tools.path) if config.tools.path else tools.STANDARD,
             passages,
-            opener_ids(readout, subject.encoder),
+            [*map(model.tokenize, opener_texts(readout, model.call_text))],
             sorted(set(layers)),
         )
         inputs._check(queries)
@@ -66,7 +67,7 @@ class Inputs:
     def _check(self, queries: list[Query]) -> None:
         if len(self.queries["train"]) < 2:
             raise InputError("A direction needs at least two train queries.")
-        allowed, model = [*self.tool_names, NO_CALL], self.subject.identity
+        allowed, model = [*self.tool_names, NO_CALL], self.model.identity
         for query, row in zip(queries, self.encoded(queries), strict=True):
             try:
                 check_length(
@@ -107,14 +108,14 @@ class Inputs:
 
     def encoded(self, queries: list[Query], offered: list[Tool] | None = None) -> list[Encoded]:
         conversations = (opening(self.config.readout.system, query) for query in queries)
-        encode = self.subject.encoder.prompt_ids
+        encode = self.model.encode
         return [
             Encoded(encode(turns, offered or self.tools), self.openers) for turns in conversations
         ]
 
     def plan(self) -> dict[str, Any]:
         every = [query for split in self.queries.values() for query in split]
-        return configs.plan_for(self.config, self.subject) | {
+        return plan_for(self.config, self.model) | {
             "data": {
                 "rows": digest([vars(query) | {"origin": ""} for query in every]),
                 "tokens": digest([digest(row) for row in self.encoded(every)]),

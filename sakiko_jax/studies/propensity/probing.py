@@ -8,13 +8,14 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from sakiko_jax.data.calls import attempts_call, parse_calls
-from sakiko_jax.data.chat import Tool
+from sakiko_jax.chat.calls import attempts_call, parse_calls
+from sakiko_jax.chat.messages import Tool
+from sakiko_jax.chat.openers import propensity
 from sakiko_jax.data.queries import Query
 from sakiko_jax.interventions import Edit
-from sakiko_jax.studies.openers import propensity
-from sakiko_jax.studies.passes import Passes
+from sakiko_jax.studies.checkpointing import Checkpointed
 from sakiko_jax.studies.propensity.inputs import MALFORMED, NO_CALL, Inputs
+from sakiko_jax.studies.replies import generate
 
 SITE = "resid_post"
 
@@ -45,7 +46,7 @@ def action_of(reply: str, offered: list[Tool]) -> str:
 @dataclasses.dataclass(frozen=True)
 class Dial:
     inputs: Inputs
-    passes: Passes
+    checkpointed: Checkpointed
     layer: int
     vectors: Float[np.ndarray, "directions D"]
 
@@ -63,7 +64,9 @@ class Dial:
         tools: list[Tool] | None = None,
     ) -> pd.DataFrame:
         edits = [self.edit(arms, op) for op, arms in ops.items()]
-        found = self.passes.edited(f"Openers, {name}", self.inputs.encoded(queries, tools), edits)
+        found = self.checkpointed.edited(
+            f"Openers, {name}", self.inputs.encoded(queries, tools), edits
+        )
         return pd.concat(
             records(op, name, arms, queries, opener=propensity(scores, self.inputs.openers).ravel())
             for (op, arms), scores in zip(ops.items(), found, strict=True)
@@ -84,9 +87,9 @@ class Dial:
         )
 
     def written(self, title: str, prompts: list[list[int]], arms: list[Arm]) -> list[list[str]]:
-        subject, most = self.inputs.subject, self.inputs.config.generation.max_tokens
-        found = self.passes.generated(title, subject, prompts, self.edit(arms), most)
-        return [[subject.encoder.reply_text(ids) for ids in arm] for arm in found]
+        most = self.inputs.config.generation.max_tokens
+        found = generate(self.checkpointed, title, prompts, most, self.edit(arms))
+        return [[reply.text for reply in arm] for arm in found]
 
 
 def records(

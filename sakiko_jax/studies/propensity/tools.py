@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 from rank_bm25 import BM25Plus
 
-from sakiko_jax.data.calls import Call
-from sakiko_jax.data.chat import Tool
+from sakiko_jax.chat.calls import Call
+from sakiko_jax.chat.messages import Tool
 from sakiko_jax.runs.hosts import on_first_host
 
 _MOST_LETTERS = 2000  # Of a result.

@@ -14,9 +14,9 @@ from sakiko_jax.engine.scoring import Point
 from sakiko_jax.errors import InputError
 from sakiko_jax.interventions import Edit
 from sakiko_jax.models.model import check_layer
+from sakiko_jax.studies.checkpointing import Checkpointed, Encoded
 from sakiko_jax.studies.examples import Example
-from sakiko_jax.studies.passes import Encoded, Passes
-from sakiko_jax.studies.repair.terms import Channel
+from sakiko_jax.studies.repair.verdicts.terms import Channel
 
 Mask = Bool[np.ndarray, " rows"]
 
@@ -50,9 +50,9 @@ class Baseline:
 
     @classmethod
     def measure(
-        cls, title: str, examples: list[Example], sites: Sites, passes: Passes
+        cls, title: str, examples: list[Example], sites: Sites, checkpointed: Checkpointed
     ) -> "Baseline":
-        scores, activations = passes.baseline(title, [e.encoded for e in examples], sites)
+        scores, activations = checkpointed.baseline(title, [e.encoded for e in examples], sites)
         return cls(examples, np.array([e.gold for e in examples]), scores, *activations)
 
     @classmethod
@@ -107,9 +107,9 @@ def added(
     point: Point,
     arms: Sequence[tuple[Float[np.ndarray, " D"], float]],
     config: FrozenConfigDict,
-    passes: Passes,
+    checkpointed: Checkpointed,
 ) -> Float[np.ndarray, "arms rows K"]:
     """Scores with each arm's direction added, at its strength, at every position."""
     vectors, strengths = (np.array(x, np.float32) for x in zip(*arms, strict=True))
     edit = Edit("add", *point, vectors, strengths, experts=config.sites.experts)
-    return passes.edited(title, rows, [edit])[0]
+    return checkpointed.edited(title, rows, [edit])[0]

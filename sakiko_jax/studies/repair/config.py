@@ -2,20 +2,20 @@
 
 from ml_collections import ConfigDict, FrozenConfigDict
 
-from sakiko_jax.data import readers
+from sakiko_jax.chat import parsers
+from sakiko_jax.chat.candidates import STANDARD
 from sakiko_jax.errors import InputError
 from sakiko_jax.interventions import SITES
 from sakiko_jax.studies import configs, examples
-from sakiko_jax.studies.candidates import STANDARD
 from sakiko_jax.studies.configs import NOT_NEGATIVE, POSITIVE, SHARE, between, one_of
-from sakiko_jax.studies.repair.terms import (
+from sakiko_jax.studies.models import model_keys
+from sakiko_jax.studies.repair.verdicts.terms import (
     LICENCE_CHECKS,
     licence_keys,
     parse_cell,
     parse_channel,
     trains,
 )
-from sakiko_jax.studies.subject import model_keys
 
 CONTROLS = ("reversed", "wrong_layer", "ungated", "score_shift", "difference_of_means")
 
@@ -158,6 +158,6 @@ def check_actions(config: FrozenConfigDict) -> None:
         parse_channel(config.channels.primary, actions)
     if config.direction.transition:
         parse_cell(config.direction.transition, actions)
-    for action in readers.actions_of(config.readout.parser) if config.readout.parser else ():
+    for action in parsers.actions_of(config.readout.parser) if config.readout.parser else ():
         if action not in actions:
             raise InputError(f"With this readout.parser, readout.actions must include {action!r}.")

@@ -60,7 +60,7 @@ def slices(
     }
 
     def page() -> str:
-        from sakiko_jax.report import slices_page  # Imports matplotlib.
+        from sakiko_jax.studies.slices import report as slices_page  # Imports matplotlib.
 
         return slices_page.render(result)
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from sakiko_jax.stats.precision import frozen_stream
-from sakiko_jax.studies.passes import Encoded, Passes
+from sakiko_jax.studies.checkpointing import Checkpointed, Encoded
 
 # Each table maps one kind of thing to the next. The last is always a colour.
 _KINDS = {
@@ -59,19 +59,17 @@ def generate(rows: int, seed: int) -> list[Lookup]:
     return lookups
 
 
-def answer(lookups: list[Lookup], passes: Passes) -> pd.DataFrame:
+def answer(lookups: list[Lookup], checkpointed: Checkpointed) -> pd.DataFrame:
     """The table for the screen: each look-up's facts, and whether the model got it wrong."""
-    encoder = passes.subject.encoder
+    model = checkpointed.model
     opening, options = (
-        encoder.text_ids(_ANSWER_OPENING),
-        [encoder.text_ids(f" {c}") for c in _COLOURS],
+        model.tokenize(_ANSWER_OPENING),
+        [model.tokenize(f" {c}") for c in _COLOURS],
     )
     rows = [
-        Encoded(
-            encoder.prompt_ids([{"role": "user", "content": x.question}], ()) + opening, options
-        )
+        Encoded(model.encode([{"role": "user", "content": x.question}], ()) + opening, options)
         for x in lookups
     ]
-    scores, _ = passes.baseline("Look-ups", rows, [])
+    scores, _ = checkpointed.baseline("Look-ups", rows, [])
     wrong = scores.argmax(axis=-1) != np.array([lookup.answer for lookup in lookups])
     return pd.DataFrame([x.facts | {"question": x.question} for x in lookups]).assign(error=wrong)

@@ -8,8 +8,8 @@ import pandas as pd
 import pyarrow as pa
 from jaxtyping import Float
 
-from sakiko_jax.steering.sweeping import Cell
 from sakiko_jax.studies.examples import Example
+from sakiko_jax.studies.grid import Cell
 
 ARM = ["layer", "op", "strength", "direction"]
 SUMMED = ["gain", "harmed", "exposed"]

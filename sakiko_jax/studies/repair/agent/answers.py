@@ -8,15 +8,15 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from sakiko_jax.chat.actions import UNPARSED
+from sakiko_jax.chat.candidates import ANSWER
 from sakiko_jax.engine.prefill import Order
 from sakiko_jax.engine.scheduling import Reply
 from sakiko_jax.engine.scoring import Progress, scaled
 from sakiko_jax.errors import InputError
 from sakiko_jax.runs.checkpoints import Arrays
 from sakiko_jax.runs.files import array_digest
-from sakiko_jax.studies.candidates import ANSWER
+from sakiko_jax.studies.checkpointing import Checkpointed, Encoded
 from sakiko_jax.studies.examples import Example
-from sakiko_jax.studies.passes import Encoded, Passes
 from sakiko_jax.studies.repair.agent.inputs import Inputs
 from sakiko_jax.studies.repair.agent.readout import NO_CALL
 
@@ -80,11 +80,11 @@ def answer(
     title: str,
     rows: list[Example],
     inputs: Inputs,
-    passes: Passes,
+    checkpointed: Checkpointed,
     variants: Variants | None = None,
 ) -> Answers:
     """Reads each prompt once, and writes from that pass its unedited reply and its variants."""
-    longest, width = inputs.config.readout.max_tokens, inputs.subject.identity.width
+    longest, width = inputs.config.readout.max_tokens, inputs.model.identity.width
     is_first_pass = variants is None
     so_far: list[tuple[Example, Written]] = []
     variants = variants or Variants(np.zeros((0, width)), lambda x: np.zeros((len(x), 0), bool), "")
@@ -95,7 +95,7 @@ def answer(
         tokens, logits = np.full(shape, _NO_TOKEN, np.int32), np.zeros(shape, np.float32)
         activations = np.zeros((len(piece), width), np.float32)
         own = [by_prompt[id(encoded)] for encoded in piece]
-        for part in inputs.subject.prefill(
+        for part in inputs.model.prefill(
             [row.prompt for row in piece], inputs.sites.observe, scaled(progress, _PREFILL_SHARE)
         ):
             activations[part.places] = part.activations
@@ -112,7 +112,9 @@ def answer(
         return {"activations": activations, "tokens": tokens, "logits": logits}
 
     settings = [inputs.sites, longest, array_digest(variants.vectors), variants.key, variants.whole]
-    found = passes.by_rows(title, [row.encoded for row in rows], settings, compute, _REPLY_COST)
+    found = checkpointed.by_rows(
+        title, [row.encoded for row in rows], settings, compute, _REPLY_COST
+    )
     written = [
         {
             variant: read(_reply(found["tokens"], found["logits"], i, variant), row, inputs)
@@ -125,19 +127,21 @@ def answer(
     return Answers(rows, found["activations"], baseline, edited)
 
 
-def activations_of(title: str, rows: list[Example], inputs: Inputs, passes: Passes) -> Activations:
+def activations_of(
+    title: str, rows: list[Example], inputs: Inputs, checkpointed: Checkpointed
+) -> Activations:
     """The gates' view of rows for which nothing need be written."""
     point = inputs.sites.observe
 
     def compute(piece: list[Encoded], _: Progress) -> Arrays:
-        return {"activations": inputs.subject.capture([e.prompt for e in piece], [point], 1)[point]}
+        return {"activations": inputs.model.capture([e.prompt for e in piece], [point], 1)[point]}
 
-    return passes.by_rows(title, [row.encoded for row in rows], point, compute)["activations"]
+    return checkpointed.by_rows(title, [row.encoded for row in rows], point, compute)["activations"]
 
 
 def read(reply: Reply, row: Example, inputs: Inputs) -> Written:
-    ended = reply.tokens[-1] in inputs.subject.end_tokens
-    text = inputs.subject.encoder.reply_text(reply.tokens[: len(reply.tokens) - ended])
+    ended = reply.tokens[-1] in inputs.model.end_tokens
+    text = inputs.model.decode(reply.tokens[: len(reply.tokens) - ended])
     cut_off = not ended and len(reply.tokens) == inputs.config.readout.max_tokens
     return Written(text, inputs.readout.action(text, row.decision.tool_names), cut_off, reply)
 

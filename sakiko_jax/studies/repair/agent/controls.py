@@ -53,7 +53,7 @@ def run(test: Answers, fix: Fix, dose: float, real: Outcome, inputs: Inputs) -> 
     to_beat = sum(lead(gold[i], before[i], real.replies[i].action) for i in rows)
     # How far each arm would end above the real one if all its remaining rows reached gold.
     slack = dict.fromkeys(vectors, len(rows) - to_beat)
-    vectors[ZERO] = np.zeros((len(fix.remedies), inputs.subject.identity.width))
+    vectors[ZERO] = np.zeros((len(fix.remedies), inputs.model.identity.width))
     written: dict[str, dict[int, Written]] = {arm: {} for arm in vectors}
     prompts = [test.rows[i].encoded.prompt for i in rows]
 
@@ -61,7 +61,7 @@ def run(test: Answers, fix: Fix, dose: float, real: Outcome, inputs: Inputs) -> 
         return Order(place, vectors[arm][real.remedy[rows[place]]])
 
     with progress_bar("Zero and random arms", 1) as advance:
-        for part in inputs.subject.prefill(prompts, inputs.sites.observe, lambda _: None):
+        for part in inputs.model.prefill(prompts, inputs.sites.observe, lambda _: None):
             waiting = {arm: sorted(part.places) for arm in vectors}
             while batch := _next_round(waiting, slack):
                 orders, longest = [order(*pair) for pair in batch], config.readout.max_tokens
@@ -91,7 +91,7 @@ def _next_round(waiting: dict[str, list[int]], slack: dict[str, int]) -> list[tu
 
 
 def _random_units(count: int, remedies: int, inputs: Inputs) -> Float[np.ndarray, "count R D"]:
-    key, width = jax.random.key(inputs.config.seed), inputs.subject.identity.width
+    key, width = jax.random.key(inputs.config.seed), inputs.model.identity.width
     return np.asarray(directions.random(key, count * remedies, width)).reshape(-1, remedies, width)
 
 

@@ -17,12 +17,12 @@ from sakiko_jax.probes import fit_logistic
 from sakiko_jax.runs.checkpoints import Arrays
 from sakiko_jax.stats import Counts, certified
 from sakiko_jax.stats.precision import ratio
-from sakiko_jax.studies.passes import Passes
+from sakiko_jax.studies.checkpointing import Checkpointed
 from sakiko_jax.studies.repair.agent import fitting, records
 from sakiko_jax.studies.repair.agent.answers import Answers, activations_of, answer
 from sakiko_jax.studies.repair.agent.fix import Fix, Outcome, Setting
 from sakiko_jax.studies.repair.agent.inputs import Inputs
-from sakiko_jax.studies.repair.terms import rules_of
+from sakiko_jax.studies.repair.verdicts.terms import rules_of
 
 _WORTH_LABELLING = 20
 _CONDITIONS = ("support", "router", "dose")  # In the order in which a remedy meets them.
@@ -34,20 +34,22 @@ class Seal(NamedTuple):
     rows: pd.DataFrame
 
 
-def develop(inputs: Inputs, passes: Passes) -> Seal:
+def develop(inputs: Inputs, checkpointed: Checkpointed) -> Seal:
     """Fits a remedy for each action with enough errors, and tries them on dev."""
     config = inputs.config
-    train = answer("Replies on train", inputs.splits["train"], inputs, passes)
+    train = answer("Replies on train", inputs.splits["train"], inputs, checkpointed)
     actions = _actions(train, inputs)
     supported = [found["action"] for found in actions if not found["failed"]]
-    remedies = [fitting.fit_remedy(action, train, inputs, passes) for action in supported]
+    remedies = [fitting.fit_remedy(action, train, inputs, checkpointed) for action in supported]
     choices: dict[str, Any] = {"actions": actions, "settings": [], "chain": [], "remedies": []}
     seen, arrays = {"train": train}, {}
     if remedies:
         grid = itertools.product(sorted({*config.router.thresholds}), sorted({*config.dose.grid}))
         fix = Fix(remedies, [Setting(*pair) for pair in grid], config.router.min_miss)
         variants = fix.variants(whole=False)
-        seen["dev"] = dev = answer("Replies on dev", inputs.splits["dev"], inputs, passes, variants)
+        seen["dev"] = dev = answer(
+            "Replies on dev", inputs.splits["dev"], inputs, checkpointed, variants
+        )
         tried = [found for found in actions if found["action"] in supported]
         for index, found in enumerate(tried):
             found |= _on_dev(fix, index, dev, inputs)
@@ -56,7 +58,7 @@ def develop(inputs: Inputs, passes: Passes) -> Seal:
             arrays = dataclasses.replace(fix, remedies=[remedies[i] for i in kept]).arrays()
     choices |= {
         "stopped_at": _stopped_at(choices),
-        "worth_labelling": _worth_labelling(train, inputs, passes),
+        "worth_labelling": _worth_labelling(train, inputs, checkpointed),
         **_baseline_summary(list(seen.values())),
     }
     tables = [records.row_table(answers, split) for split, answers in seen.items()]
@@ -144,13 +146,15 @@ def _baseline_summary(seen: list[Answers]) -> dict[str, Any]:
     }
 
 
-def _worth_labelling(train: Answers, inputs: Inputs, passes: Passes) -> list[dict[str, Any]]:
+def _worth_labelling(
+    train: Answers, inputs: Inputs, checkpointed: Checkpointed
+) -> list[dict[str, Any]]:
     """The unlabelled rows that look most like train's errors, since errors are what is scarce."""
     rows, wrong = inputs.to_rank, train.gold != train.before
     chances: list[float | None] = [None] * len(rows)
     if rows and 0 < wrong.sum() < len(wrong):
         probe = fit_logistic(train.activations, wrong, inputs.config.router.c)
-        activations = activations_of("Reading unlabelled rows", rows, inputs, passes)
+        activations = activations_of("Reading unlabelled rows", rows, inputs, checkpointed)
         chances = probe.probability(activations).tolist()
     ranked = sorted(zip(rows, chances, strict=True), key=lambda pair: -(pair[1] or 0))
     return [

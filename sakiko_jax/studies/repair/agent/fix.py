@@ -11,7 +11,7 @@ from sakiko_jax.probes import Probe
 from sakiko_jax.runs.checkpoints import Arrays
 from sakiko_jax.runs.files import array_digest, digest
 from sakiko_jax.studies.repair.agent.answers import Activations, Answers, Variants, Written
-from sakiko_jax.studies.repair.router import NOBODY
+from sakiko_jax.studies.repair.gates import NOBODY
 
 
 class Remedy(NamedTuple):

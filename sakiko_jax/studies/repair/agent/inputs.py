@@ -4,11 +4,13 @@ import collections
 import contextlib
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 from ml_collections import FrozenConfigDict
 
-from sakiko_jax.data import benchmarks, demo_agents, readers, splits
+from sakiko_jax.backends.ported import PortedModel
+from sakiko_jax.chat import parsers
+from sakiko_jax.data import benchmarks, demo_agents, splits
 from sakiko_jax.data.agent_log import read_agent_log
 from sakiko_jax.data.decisions import Decision
 from sakiko_jax.errors import InputError
@@ -16,10 +18,10 @@ from sakiko_jax.models.model import Model
 from sakiko_jax.runs.files import digest
 from sakiko_jax.studies import examples
 from sakiko_jax.studies.examples import Example
+from sakiko_jax.studies.models import model_for
 from sakiko_jax.studies.repair.agent.readout import Readout
-from sakiko_jax.studies.repair.audit import SPLITS
 from sakiko_jax.studies.repair.baseline import Sites, sites_for
-from sakiko_jax.studies.subject import Ported
+from sakiko_jax.studies.repair.inputs import SPLITS
 
 _MOST_UNLABELLED = 200  # That are ranked for labelling. Each costs a pass over its prompt.
 
@@ -81,7 +83,7 @@ class Inputs:
     """
 
     config: FrozenConfigDict
-    subject: Ported
+    model: PortedModel
     sites: Sites
     rows: Rows
     splits: dict[str, list[Example]]
@@ -89,51 +91,53 @@ class Inputs:
 
     @classmethod
     def read(cls, config: FrozenConfigDict, model: Any) -> "Inputs":
-        subject = ported(config, model)
-        sites = _sites(config, subject.identity.layers)
-        rows = Rows.read(config, Readout.of(config, subject.encoder))
-        labelled = encoded(rows.labelled, config, subject)
+        model = ported(config, model)
+        sites = _sites(config, model.identity.layers)
+        rows = Rows.read(config, Readout.of(config, model))
+        labelled = encoded(rows.labelled, config, model)
         assigned = _assign(rows.labelled, config)
         by_split = {
             name: [row for row, split in zip(labelled, assigned, strict=True) if split == name]
             for name in SPLITS
         }
         _check_support_is_possible(by_split["train"], config)
-        to_rank = _to_rank(rows.unlabelled, by_split["test"], config, subject)
-        return cls(config, subject, sites, rows, by_split, to_rank)
+        to_rank = _to_rank(rows.unlabelled, by_split["test"], config, model)
+        return cls(config, model, sites, rows, by_split, to_rank)
 
     @property
     def readout(self) -> Readout:
         return self.rows.readout
 
     def plan(self) -> dict[str, Any]:
-        planned = examples.planned(self.config, self.subject, self.splits)
+        planned = examples.planned(self.config, self.model, self.splits)
         planned["data"] |= {
             "gold_replies": digest([row.gold_reply for row in self.rows.labelled]),
             "to_rank": digest([row.encoded for row in self.to_rank]),
             "counts": self.rows.summary() | {"left_out": self.rows.left_out},
         }
-        parser = readers.source_hash(self.config.readout.parser)
+        parser = parsers.source_hash(self.config.readout.parser)
         return planned | {"parser": parser, "sites": self.sites._asdict()}
 
 
-def ported(config: FrozenConfigDict, model: Any) -> Ported:
+def ported(config: FrozenConfigDict, model: Any) -> PortedModel:
     if model is not None and not isinstance(model, Model):
         raise InputError(
             "A trained edit needs a model from `sj.load`. To audit a model of your own, use the "
             "paper's preset, such as the config own_data."
         )
-    return Ported(config, model)
+    return cast(PortedModel, model_for(config, model))
 
 
-def encoded(rows: Sequence[Decision], config: FrozenConfigDict, subject: Ported) -> list[Example]:
+def encoded(
+    rows: Sequence[Decision], config: FrozenConfigDict, model: PortedModel
+) -> list[Example]:
     """Each row's prompt, which is checked to leave room for the longest reply."""
     written = max(config.readout.max_tokens, config.training.tokens)
-    return [examples.encode(row, config, subject, lambda _: [], written) for row in rows]
+    return [examples.encode(row, config, model, lambda _: [], written) for row in rows]
 
 
 def _to_rank(
-    unlabelled: list[Decision], test: list[Example], config: FrozenConfigDict, subject: Ported
+    unlabelled: list[Decision], test: list[Example], config: FrozenConfigDict, model: PortedModel
 ) -> list[Example]:
     """A sample, less turns of sealed dialogues, whose history would show test rows."""
     sealed, found = {row.decision.unit for row in test}, []
@@ -141,7 +145,7 @@ def _to_rank(
     for row in splits.sample(others, _MOST_UNLABELLED, config.seed):
         # A row that is set aside must not stop the run by being too long.
         with contextlib.suppress(InputError):
-            found += encoded([row], config, subject)
+            found += encoded([row], config, model)
     return found
 
 

@@ -7,19 +7,19 @@ import numpy as np
 import pandas as pd
 from ml_collections import FrozenConfigDict
 
-from sakiko_jax.data import readers
+from sakiko_jax.chat import parsers
 from sakiko_jax.runs.folder import RunFolder
 from sakiko_jax.stats import certified
 from sakiko_jax.studies import Prepared
-from sakiko_jax.studies.passes import Passes
+from sakiko_jax.studies.checkpointing import Checkpointed
 from sakiko_jax.studies.repair.agent import controls, development, records
 from sakiko_jax.studies.repair.agent.answers import Answers, answer
 from sakiko_jax.studies.repair.agent.fix import Fix, Outcome, Setting
 from sakiko_jax.studies.repair.agent.inputs import Inputs, Rows, encoded, ported
 from sakiko_jax.studies.repair.agent.readout import Readout
-from sakiko_jax.studies.repair.log import REAL
-from sakiko_jax.studies.repair.router import NOBODY
-from sakiko_jax.studies.repair.terms import rules_of
+from sakiko_jax.studies.repair.gates import NOBODY
+from sakiko_jax.studies.repair.verdicts.log import REAL
+from sakiko_jax.studies.repair.verdicts.terms import rules_of
 
 _PLENTY = 2000  # Rows, which take a small model most of an hour on a CPU.
 
@@ -27,9 +27,9 @@ _PLENTY = 2000  # Rows, which take a small model most of an hour on a CPU.
 def prepare(config: FrozenConfigDict, model: Any) -> Prepared:
     inputs = Inputs.read(config, model)
 
-    def passes(folder: RunFolder) -> Passes:
+    def checkpointed(folder: RunFolder) -> Checkpointed:
         parser = config.readout.parser
-        return Passes(inputs.subject, folder, config, [parser, readers.source_hash(parser)])
+        return Checkpointed(inputs.model, folder, config, [parser, parsers.source_hash(parser)])
 
     def develop(folder: RunFolder) -> None:
         if (count := len(inputs.rows.labelled)) > _PLENTY and not config.data.sample:
@@ -39,7 +39,7 @@ def prepare(config: FrozenConfigDict, model: Any) -> Prepared:
                 file=sys.stderr,
             )
         folder.fits_on([row.key for row in inputs.splits["train"] + inputs.splits["dev"]])
-        folder.seal(*development.develop(inputs, passes(folder)))
+        folder.seal(*development.develop(inputs, checkpointed(folder)))
 
     def test(folder: RunFolder) -> None:
         choices, rows = folder.sealed_choices(), inputs.splits["test"]
@@ -49,7 +49,9 @@ def prepare(config: FrozenConfigDict, model: Any) -> Prepared:
         folder.open_test([row.key for row in rows])
         sealed = folder.sealed_arrays(), choices["remedies"], chain_of(choices)
         fix = Fix.from_arrays(*sealed, config.router.min_miss)
-        answers = answer("Replies on test", rows, inputs, passes(folder), fix.variants(whole=True))
+        answers = answer(
+            "Replies on test", rows, inputs, checkpointed(folder), fix.variants(whole=True)
+        )
         folder.finish(*_tested(fix, answers, inputs))
 
     return Prepared(inputs.plan(), develop, test)
@@ -57,9 +59,9 @@ def prepare(config: FrozenConfigDict, model: Any) -> Prepared:
 
 def survey(config: FrozenConfigDict) -> dict[str, Any]:
     """Checks the labelled rows, and counts them by label. It loads no weights."""
-    subject = ported(config, None)
-    rows = Rows.read(config, Readout.of(config, subject.encoder))
-    encoded(rows.labelled, config, subject)
+    model = ported(config, None)
+    rows = Rows.read(config, Readout.of(config, model))
+    encoded(rows.labelled, config, model)
     return rows.summary()
 
 

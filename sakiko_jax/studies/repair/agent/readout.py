@@ -5,13 +5,12 @@ from collections.abc import Callable, Collection, Sequence
 
 from ml_collections import FrozenConfigDict
 
+from sakiko_jax.backends.interface import LanguageModel
 from sakiko_jax.chat import actions as parser
-from sakiko_jax.data import readers
-from sakiko_jax.data.chat import Message
+from sakiko_jax.chat import candidates, parsers
+from sakiko_jax.chat.messages import Message
 from sakiko_jax.data.decisions import Decision
 from sakiko_jax.errors import InputError
-from sakiko_jax.studies import candidates
-from sakiko_jax.studies.subject import Encoder
 
 DEFAULT_PARSER = "actions"
 NO_CALL = "no_call"
@@ -22,19 +21,19 @@ class Readout:
     """Reads the action that a reply takes.
 
     Attributes:
-      encoder: The model's tokenizer and chat template.
+      model: The model's tokenizer and chat template.
       own: The user's parser, from a reply's text to its action. None for the default.
       calls_only: Whether the labels say only call or no call, so that all prose is one action.
     """
 
-    encoder: Encoder
-    own: readers.Reader | None
+    model: LanguageModel
+    own: parsers.Reader | None
     calls_only: bool = False
 
     @classmethod
-    def of(cls, config: FrozenConfigDict, encoder: Encoder) -> "Readout":
+    def of(cls, config: FrozenConfigDict, model: LanguageModel) -> "Readout":
         name = config.readout.parser
-        return cls(encoder, None if name == DEFAULT_PARSER else readers.find(name))
+        return cls(model, None if name == DEFAULT_PARSER else parsers.find(name))
 
     def action(self, text: str, tools: Collection[str]) -> str:
         if self.own is None:
@@ -56,14 +55,14 @@ class Readout:
         """An assistant's turn as the model would begin it: its first call, or else its words."""
         if calls := message.get("tool_calls"):
             function = calls[0]["function"]
-            return self.encoder.call_text(function["name"], function["arguments"])
+            return self.model.call_text(function["name"], function["arguments"])
         return message["content"].strip()
 
     def settles(self, tools: Collection[str]) -> Callable[[list[int]], bool] | None:
         """A test of whether a reply's tokens so far fix its action. None if that cannot be told."""
         if self.own:
             return None
-        return lambda tokens: parser.is_settled(self.encoder.reply_text(tokens), tools)
+        return lambda tokens: parser.is_settled(self.model.decode(tokens), tools)
 
     def with_labels(
         self, decisions: Sequence[Decision], allowed: Sequence[str]
@@ -75,7 +74,9 @@ class Readout:
         """
         readout = self
         if self.own is None:
-            calls_only = any(candidates.spelt(d.gold) in (NO_CALL, "no_tool") for d in decisions)
+            calls_only = any(
+                candidates.snake_case(d.gold) in (NO_CALL, "no_tool") for d in decisions
+            )
             readout = dataclasses.replace(self, calls_only=calls_only)
         renamed = [readout._renamed(decision, allowed) for decision in decisions]
         if len({decision.gold for decision in renamed}) == 1:

@@ -9,11 +9,11 @@ import pandas as pd
 from jaxtyping import Bool, Int
 
 from sakiko_jax import stats
-from sakiko_jax.data.calls import attempts_call, parse_calls
+from sakiko_jax.chat.calls import attempts_call, parse_calls
 from sakiko_jax.data.decisions import Decision
 from sakiko_jax.runs.files import digest
 from sakiko_jax.studies.repair.agent.answers import Answers, Written
-from sakiko_jax.studies.repair.log import Entries, as_own_channel
+from sakiko_jax.studies.repair.verdicts.log import Entries, as_own_channel
 
 CALL_CHECKS = ("attempted", "well_formed", "gold_tool", "required_arguments")
 _HISTORY_TURNS = 6

@@ -6,14 +6,16 @@ from typing import Any
 import pandas as pd
 from matplotlib.axes import Axes
 
-from sakiko_jax.report import certified_words, charts
+from sakiko_jax.report import charts
 from sakiko_jax.report.document import Chart, Document, Section, about
-from sakiko_jax.report.formats import Table, number
+from sakiko_jax.report.formats import Table, counted, number
 from sakiko_jax.report.page import ACCENT, BAD, GOOD, NEUTRAL, SIDEWAYS
+from sakiko_jax.report.terminal import say, tabulate
 from sakiko_jax.runs.folder import RunFolder
 from sakiko_jax.studies.repair.agent import words
 from sakiko_jax.studies.repair.agent.words import Result
-from sakiko_jax.studies.repair.log import REAL
+from sakiko_jax.studies.repair.verdicts import certified_words
+from sakiko_jax.studies.repair.verdicts.log import REAL
 
 _FIRST_FIXED, _MOST_ROWS, _MOST_LETTERS = 4, 100, 700
 _CALL_CHECKS = {
@@ -208,3 +210,10 @@ def _development(result: Result) -> list[Section]:
         table = Table(["Id", "Last message", "Chance of an error"], rows, 2)
         sections.append(Section("Worth labelling next", note, tables=[table]))
     return sections
+
+
+def show_survey(found: dict[str, Any]) -> None:
+    say(
+        f"{counted(found['rows'], 'labelled row')}, and {found['unlabelled']:,} unlabelled.", "bold"
+    )
+    tabulate(Table(["Gold action", "Rows"], [[a, number(n)] for a, n in found["gold"].items()]))

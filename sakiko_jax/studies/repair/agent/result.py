@@ -7,19 +7,20 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
+from sakiko_jax.chat.candidates import CALL
 from sakiko_jax.runs.folder import RunFolder
 from sakiko_jax.stats import Counts, certified
 from sakiko_jax.stats.intervals import Estimate, Rates
 from sakiko_jax.stats.licence import null_p_value
 from sakiko_jax.stats.precision import ratio
-from sakiko_jax.studies.candidates import CALL
-from sakiko_jax.studies.repair import log as logs
+from sakiko_jax.studies.headings import split_heading
 from sakiko_jax.studies.repair.agent import controls
 from sakiko_jax.studies.repair.agent.protocol import chain_of
 from sakiko_jax.studies.repair.agent.records import CALL_CHECKS, count_groups
-from sakiko_jax.studies.repair.assessment import assess
-from sakiko_jax.studies.repair.binding import is_second_look
-from sakiko_jax.studies.repair.terms import Terms, rules_of
+from sakiko_jax.studies.repair.verdicts import log as logs
+from sakiko_jax.studies.repair.verdicts.assessment import assess
+from sakiko_jax.studies.repair.verdicts.binding import is_second_look
+from sakiko_jax.studies.repair.verdicts.terms import Terms, rules_of
 
 Result = dict[str, Any]
 
@@ -38,7 +39,7 @@ def result(folder: RunFolder) -> Result:
     return judged | {
         "licence": "certified",
         "preregistered": True,
-        **folder.about(),
+        **split_heading(folder),
         "sites": plan["sites"],
         "data": plan["data"]["counts"],
         "needs": {

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from sakiko_jax.report import certified_words
 from sakiko_jax.report.formats import counted, looks, number
+from sakiko_jax.studies.repair.verdicts import certified_words
 
 Result = dict[str, Any]
 

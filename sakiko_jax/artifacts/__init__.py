@@ -1,0 +1,1 @@
+"""What leaves a run: directions, monitors, and other tools' formats for them."""

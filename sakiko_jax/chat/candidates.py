@@ -1,0 +1,72 @@
+"""The standard actions, and the text that stands for each when replies are scored.
+
+A *candidate* is the start of a reply that takes one action. A scored readout gives the model one
+candidate for each action, and takes the likeliest as its decision.
+"""
+
+import json
+import re
+from collections.abc import Collection
+
+from sakiko_jax.chat.templates import CallText, call_opener
+from sakiko_jax.errors import InputError
+
+STANDARD = CALL, ASK, REFUSE, ANSWER = "tool_call", "request_for_info", "cannot_answer", "direct"
+
+_OPENINGS = {ASK: "Could you please", REFUSE: "I'm sorry", ANSWER: "Sure, here"}
+_OTHER_NAMES = {
+    CALL: "call call_tool function_call tool tool_use use_tool",
+    ASK: "ask ask_user clarify clarification follow_up",
+    REFUSE: "cannot_comply decline refusal refuse reject",
+    ANSWER: "answer direct_answer no_call no_tool reply respond",
+}
+_MEANING = {name: kind for kind, names in _OTHER_NAMES.items() for name in (kind, *names.split())}
+
+
+def snake_case(action: str) -> str:
+    """An action's name in lower case, with underscores between its words."""
+    return re.sub(r"[ -]", "_", action.lower())
+
+
+def standard_name(action: str) -> str | None:
+    """Which of `STANDARD` a name means, if any.
+
+    >>> standard_name("Tool call"), standard_name("ask"), standard_name("escalate")
+    ('tool_call', 'request_for_info', None)
+    """
+    return _MEANING.get(snake_case(action))
+
+
+def default_candidate(action: str, call_text: CallText, tools: Collection[str] = ()) -> str | None:
+    """How a reply that takes an action may begin, if the action's name says what it is.
+
+    Args:
+      action: A standard action under any of its names, or the name of a tool to call.
+      call_text: Writes a call as the model does.
+      tools: The names of the tools on offer.
+
+    Returns:
+      The text; None for any other action.
+    """
+    if action in tools:
+        before, name, after = call_text(action, {}).rpartition(action)
+        return before + name + after[:1]
+    kind = standard_name(action)
+    return call_opener(call_text) if kind == CALL else _OPENINGS.get(kind or "")
+
+
+def in_native_syntax(call: str, call_text: CallText) -> str:
+    """Rewrites a data set's call, which is JSON with a name and arguments, as the model would.
+
+    Raises:
+      InputError: If `call` is not such JSON.
+    """
+    try:
+        parsed = json.loads(call)
+        name, arguments = parsed["name"], parsed["arguments"]
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(
+            f"with readout.call_syntax=native, the {CALL} candidate must be JSON with a name and "
+            "arguments"
+        ) from error
+    return call_text(name, arguments)

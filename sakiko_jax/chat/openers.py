@@ -1,0 +1,32 @@
+"""How likely a reply is to open a tool call.
+
+An *opener* is the text with which a kind of reply begins, such as `<tool_call>`. Scoring it takes
+one pass, where writing the reply would take many.
+"""
+
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from sakiko_jax.chat.templates import CallText, call_opener
+
+KEYS = {"opener": "", "direct": ""}  # Of a config's `readout`.
+
+
+def opener_texts(readout: Any, call_text: CallText) -> list[str]:
+    """The call's opener, and perhaps a direct reply's to set against it.
+
+    Args:
+      readout: A config section with `KEYS`. An empty `opener` stands for the model's own.
+      call_text: Writes a call as the model does.
+    """
+    return [text for text in (readout.opener or call_opener(call_text), readout.direct) if text]
+
+
+def propensity(
+    scores: Float[np.ndarray, "... K"], openers: list[list[int]]
+) -> Float[np.ndarray, "..."]:
+    """The log-probability of the opener; with a direct route, its share of the two."""
+    totals = scores.astype(float) * [len(ids) for ids in openers]
+    return totals[..., 0] - (np.logaddexp.reduce(totals, axis=-1) if len(openers) > 1 else 0)

@@ -1,1 +1,0 @@
-"""Directions that travel: between runs, files and other tools."""

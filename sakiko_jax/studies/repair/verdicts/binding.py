@@ -1,0 +1,97 @@
+"""Binds the judging of a log to a frozen plan."""
+
+import dataclasses
+import hashlib
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from sakiko_jax.data.tables import Source
+from sakiko_jax.errors import InputError
+from sakiko_jax.runs import files
+from sakiko_jax.runs.folder import RunFolder
+from sakiko_jax.stats import Rules
+from sakiko_jax.studies.repair.verdicts.terms import rules_of, trains
+
+
+@dataclasses.dataclass(frozen=True)
+class Binding:
+    folder: RunFolder
+    channel: str | None  # None: the whole change, which only the certified licence judges.
+    licence: str
+    rules: Rules
+    exploratory: bool
+
+    def record(self, log: pd.DataFrame) -> int:
+        """Notes the log in the plan's ledger; returns how many different logs it has judged."""
+        decisions = log[["id", "arm", "gold", "baseline", "prediction"]]
+        rows = np.sort(pd.util.hash_pandas_object(decisions, index=False).to_numpy())
+        digest, ledger = hashlib.sha256(rows.tobytes()).hexdigest(), self.folder.ledger
+        with self.folder.writing():
+            seen = {entry["log"] for entry in ledger.entries() if entry["event"] == "adjudicated"}
+            if digest not in seen:
+                self.folder.note("adjudicated", log=digest)
+        return len(seen | {digest})
+
+
+def bind(workdir: str | os.PathLike, channel: str | None, licence: str | None) -> Binding:
+    """The plan's terms. A channel or licence given as well must agree with them."""
+    folder = RunFolder(workdir)
+    config = folder.plan()["config"]
+    if problems := folder.problems():
+        raise InputError(f"{workdir} does not verify: {'; '.join(problems)}.")
+    if config["study"] != "repair":
+        raise InputError(f"{workdir} holds a plan for {config['study']}, not for a repair audit.")
+    planned, exploratory = config["channels"]["primary"], False
+    if folder.ledger.find("sealed") and not trains(config):
+        choices = folder.sealed_choices()
+        planned = "{gold}:{source}".format(**choices["channels"][0])
+        exploratory = choices["exploratory"] or bool(choices["stopped_at"])
+    binds = config["licence"]["binding"]
+    if not planned and binds != "certified":
+        raise InputError(f"The plan in {workdir} names no channel. Set channels.primary.")
+    for what, given, fixed in (("channel", channel, planned), ("licence", licence, binds)):
+        if given not in (None, fixed):
+            raise InputError(
+                f"The plan fixes the {what} as {fixed or 'the whole change'}, so it cannot be "
+                f"{given}. To look outside the plan, give the log alone; a run's log is its "
+                "records folder."
+            )
+    return Binding(folder, planned or None, binds, rules_of(config), exploratory)
+
+
+class Origin(NamedTuple):
+    """The run that a log's records came from, and what its decisions alone do not show."""
+
+    root: Path
+    exploratory: bool
+    faults: list[str]
+    second_look: bool
+    partial_arms: bool  # Whether its other arms ran on some rows only, and so cannot be counted.
+
+
+def is_second_look(folder: RunFolder) -> bool:
+    """Whether another plan had opened any of this run's test rows before it did."""
+    return folder.uses_of_test_set()["looks"] > 1
+
+
+def origin(log: Source) -> Origin | None:
+    """For a run folder, its `records`, or one shard of them."""
+    if isinstance(log, pd.DataFrame):
+        return None
+    path = Path(log).expanduser().resolve()
+    roots = [path, *(p.parent for p in (path, path.parent) if p.name == "records")]
+    if not (root := next((r for r in roots if (r / "plan.json").exists()), None)):
+        return None
+    if not (root / "records").exists():
+        raise InputError(f"{root} has no records: its test has not been run.")
+    stored = files.read_json(RunFolder(root).result_path)
+    drifted = ["the run's zero arm moved the scores"] * ("zero_arm" in stored.get("failed", ()))
+    faults = drifted + stored.get("integrity_problems", [])
+    folder, exploratory = RunFolder(root), stored.get("exploratory", False)
+    return Origin(
+        root, exploratory, faults, is_second_look(folder), trains(folder.plan()["config"])
+    )

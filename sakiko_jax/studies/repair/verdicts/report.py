@@ -1,0 +1,96 @@
+"""An audit's HTML report."""
+
+import collections
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from sakiko_jax.report import charts, page
+from sakiko_jax.report.formats import Table
+from sakiko_jax.report.page import ACCENT, BAD, GOOD, NEUTRAL, SIDEWAYS
+from sakiko_jax.studies.repair.verdicts import certified_words, words
+from sakiko_jax.studies.repair.verdicts import tables as repair_tables
+from sakiko_jax.studies.repair.verdicts.words import Result
+from sakiko_jax.studies.slices import html_section
+
+_MOST_ROWS = 200
+_MOST_LETTERS = 600
+
+
+def render(result: Result, real: pd.DataFrame | None = None) -> str:
+    """`real` is the real arm's log, with any `text` and `tools` of its rows."""
+    figures = page.Figures()
+    if not result["stopped_at"]:
+        with figures.draw("destinations") as axes:
+            _destinations(axes, result)
+        if result["p_value"] is not None and result["counts"]["channel_errors"]:
+            with figures.draw("null") as axes:
+                _null(axes, result)
+    primary = result["development"]["channels"][0] if "development" in result else {}
+    if "dose_curve" in primary and "fold" not in primary:
+        with figures.draw("dose") as axes:
+            _dose(axes, primary)
+    return page.render(
+        "repair.html",
+        result=result,
+        words=words,
+        certified=certified_words,
+        tables=repair_tables,
+        figures=figures,
+        screens={k: html_section(v) for k, v in result.get("failure_slices", {}).items()},
+        changed={} if real is None else _changed_rows(real),
+    )
+
+
+def _destinations(axes: Axes, result: Result) -> None:
+    counts = result["counts"]
+    bars = {
+        "Errors: reached gold": (counts["arrived"], GOOD),
+        "Errors: another wrong action": (counts["other_wrong"], SIDEWAYS),
+        "Errors: stayed": (counts["retained"], NEUTRAL),
+        "Exposed correct: kept": (counts["exposed"] - counts["broken"], NEUTRAL),
+        "Exposed correct: broken": (counts["broken"], BAD),
+    }
+    charts.destinations(axes, bars)
+
+
+def _null(axes: Axes, result: Result) -> None:
+    gains = collections.defaultdict(list)
+    for arm in result["arms"]:
+        if arm["family"]:
+            gains[arm["family"]].append(arm["target_gain"])
+    charts.against_nulls(axes, result["target_gain"]["value"], gains, "Target gain")
+
+
+def _dose(axes: Axes, chosen: dict) -> None:
+    curve = chosen["dose_curve"]
+    doses = [step["dose"] for step in curve]
+    for key, colour in (("target_gain", ACCENT), ("collateral", BAD)):
+        charts.curve(axes, doses, [step[key] for step in curve], key.replace("_", " "), colour)
+    axes.axhline(0, color=NEUTRAL, linewidth=0.8)
+    label = "chosen" if chosen["dose_passed"] else "most gain; none passed"
+    axes.axvline(chosen["dose"], color="black", linestyle=":", label=label)
+    axes.set(xscale="log", xlabel="Dose, in units of the activation's norm", ylabel="On dev rows")
+    axes.minorticks_off()
+    axes.set_xticks(doses, [f"{dose:g}" for dose in doses])
+    charts.legend(axes)
+
+
+def _changed_rows(real: pd.DataFrame) -> dict[str, tuple[int, Table]]:
+    moved = real[real["prediction"] != real["baseline"]]
+    was_right = moved["baseline"] == moved["gold"]
+    kinds = {"Broken": was_right, "Sideways": ~was_right & (moved["prediction"] != moved["gold"])}
+    columns = [c for c in ("id", "text", "tools", "gold", "baseline", "prediction") if c in real]
+    header = [column.capitalize() for column in columns]
+    tables = {}
+    for title, mask in kinds.items():
+        shown = moved[mask].head(_MOST_ROWS)[columns].itertuples(index=False)
+        rows = [[_cell(value) for value in row] for row in shown]
+        tables[title] = int(mask.sum()), Table(header, rows, len(columns))
+    return tables
+
+
+def _cell(value: object) -> str:
+    text = ", ".join(map(str, value)) if isinstance(value, np.ndarray | list) else str(value)
+    return text if len(text) <= _MOST_LETTERS else f"{text[:_MOST_LETTERS]} [...]"

@@ -1,0 +1,75 @@
+"""Finished runs to look at: one run's own report, or several side by side."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import pandas as pd
+
+from sakiko_jax.errors import InputError
+from sakiko_jax.report import delivery
+from sakiko_jax.report.document import Document, Section
+from sakiko_jax.report.formats import Table
+from sakiko_jax.runs import files, store
+from sakiko_jax.runs.folder import RunFolder
+from sakiko_jax.studies.runner import report_of
+
+_MOST_SETTINGS = 30
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Report:
+    """A notebook displays it as a page. `table` has a column of headline figures for each run."""
+
+    table: pd.DataFrame
+    show: Callable[[], None]
+    _html: Callable[[], bytes]
+
+    def save(self, path: store.Location) -> None:
+        delivery.save(path, self._html().decode())
+
+    def __repr__(self) -> str:
+        return self.table.to_string()
+
+    def _repr_html_(self) -> str:
+        return delivery.framed(self._html().decode())
+
+
+def view(*workdirs: store.Location) -> Report:
+    """One run's report, or several runs of one study side by side."""
+    folders = {str(workdir): RunFolder(workdir) for workdir in workdirs}
+    results = {name: _result(folder) for name, folder in folders.items()}
+    if len(kinds := {result["study"] for result in results.values()}) != 1:
+        raise InputError(f"Give runs of one study, not of {' and '.join(sorted(kinds)) or 'none'}.")
+    reports = {name: report_of(folders[name], result) for name, result in results.items()}
+    table = pd.DataFrame([one.figures() for one in reports.values()], list(reports)).T.fillna("-")
+    if len(reports) == 1:
+        (only,) = reports.values()
+        return Report(table, only.show, only.html)
+    plans = [folder.plan() for folder in folders.values()]
+    settings = pd.json_normalize([{"model": p.get("model", {})} | p["config"] for p in plans])
+    settings = settings.map(str).set_axis(list(folders)).T
+    differing = settings[settings.nunique(axis=1) > 1].head(_MOST_SETTINGS)
+    same = len({files.digest([p.get("data", {}).get("rows"), p.get("splits")]) for p in plans}) == 1
+    lines = ["They have the same rows and splits." if same else "Their rows or splits differ."]
+    sections = [
+        Section(title, tables=[_as_table(title, frame)], brief=True)
+        for title, frame in (("Results", table), ("What differs", differing))
+        if len(frame)
+    ]
+    document = Document(
+        "Runs side by side", "", f"{len(folders)} runs of {min(kinds)}", lines, sections
+    )
+    return Report(table, document.show, document.html)
+
+
+def _result(folder: RunFolder) -> dict[str, Any]:
+    folder.require_plan()
+    if not store.exists(folder.result_path):
+        raise InputError(f"{folder.root} has no result yet. Run it first.")
+    return files.read_json(folder.result_path)
+
+
+def _as_table(title: str, frame: pd.DataFrame) -> Table:
+    rows = frame.reset_index().to_numpy().tolist()
+    return Table([title, *frame.columns], rows, 1 + len(frame.columns))
