@@ -11,7 +11,7 @@ from sakiko_jax.stats.destinations import Counts
 from sakiko_jax.stats.intervals import Estimate, Rates
 from sakiko_jax.studies.headings import split_heading
 from sakiko_jax.studies.repair.paper.failures import failure_slices
-from sakiko_jax.studies.repair.paper.sealed_test import arm_names
+from sakiko_jax.studies.repair.paper.sealed_test import arms_of
 from sakiko_jax.studies.repair.verdicts import log as logs
 from sakiko_jax.studies.repair.verdicts.assessment import assess
 from sakiko_jax.studies.repair.verdicts.binding import is_second_look
@@ -77,7 +77,7 @@ def _tested(
 ) -> dict[str, Any]:
     config, steered = plan["config"], [c for c in choices["channels"] if c["steered"]]
     actions = config["readout"]["actions"]
-    log = logs.code(records, actions, arm_names(choices, config["arms"]["controls"]))
+    log = logs.code(records, actions, arms_of(choices, config["arms"]["controls"]))
     tested = plan["splits"].get("test") or [row for ids in plan["splits"].values() for row in ids]
     gaps = _gaps(records, log.arms, tested, [c["source"] for c in steered])
     log = dataclasses.replace(log, problems=log.problems + gaps)

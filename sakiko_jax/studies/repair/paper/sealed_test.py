@@ -12,6 +12,7 @@ from ml_collections import FrozenConfigDict
 from sakiko_jax.engine.scoring import Point
 from sakiko_jax.probes import Probe
 from sakiko_jax.runs.checkpoints import Arrays
+from sakiko_jax.studies.arms import Arm, Role
 from sakiko_jax.studies.checkpointing import Checkpointed
 from sakiko_jax.studies.repair.baseline import Baseline, Mask, Sites, added
 from sakiko_jax.studies.repair.config import CONTROLS
@@ -38,6 +39,11 @@ def arm_names(choices: dict[str, Any], controls: Sequence[str]) -> list[str]:
     shift = ["score_shift"] * (primary["margin_shift"] is not None)
     names = ["zero", "real", "reversed", "wrong_layer", "ungated", *shift, *primary["directions"]]
     return [name for name in dict.fromkeys(names) if name in controls or name not in CONTROLS]
+
+
+def arms_of(choices: dict[str, Any], controls: Sequence[str]) -> list[Arm]:
+    names = arm_names(choices, controls)
+    return [Arm(n, Role.CONTROL if n in CONTROLS else Role(n.partition("_")[0])) for n in names]
 
 
 def unseal(choices: dict[str, Any], arrays: Arrays, actions: Sequence[str]) -> list[Treatment]:

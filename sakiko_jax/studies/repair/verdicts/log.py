@@ -9,6 +9,7 @@ import pandas as pd
 from jaxtyping import Bool, Int
 
 from sakiko_jax.errors import InputError
+from sakiko_jax.studies.arms import Arm
 
 REAL = "real"
 
@@ -34,10 +35,13 @@ class Log:
     problems: list[str]  # Any of them makes the verdict VOID.
 
 
-def code(frame: pd.DataFrame, actions: Sequence[str] = (), arms: Sequence[str] = ()) -> Log:
+def code(frame: pd.DataFrame, actions: Sequence[str] = (), arms: Sequence[Arm] = ()) -> Log:
     """From clean text columns. `actions` and `arms` add to, and order, those that occur."""
     labels = [frame[name] for name in ("gold", "baseline", "prediction")]
-    action_names, arm_names = _vocabulary(actions, labels), _vocabulary(arms, [frame["arm"]])
+    action_names, arm_names = (
+        _vocabulary(actions, labels),
+        _vocabulary([a.name for a in arms], [frame["arm"]]),
+    )
     if REAL not in arm_names:
         raise InputError(f"The log has no arm named {REAL!r}, only {', '.join(arm_names[:8])}.")
     gold, baseline, prediction = (_codes(column, action_names) for column in labels)
