@@ -15,7 +15,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypedDict, cast
 
 import numpy as np
 
@@ -69,6 +69,36 @@ class Condition(NamedTuple):
     refuted: bool
 
 
+class CertifiedConditionFields(TypedDict):
+    """The fields of `Condition`, as they appear in a result."""
+
+    name: str
+    estimate: float | None
+    low: float
+    high: float
+    threshold: float
+    p_value: float
+    guard_p: float | None
+    groups: int
+    passed: bool
+    events: int
+    trials: int
+    refuted: bool
+
+
+class CertificateFields(TypedDict):
+    """The fields of `Certificate`, as they appear in a result."""
+
+    verdict: str
+    failed: list[str]
+    conditions: list[CertifiedConditionFields]
+    largest_p: float
+    groups_needed: int | None
+    groups: int
+    level: float
+    exploratory: bool
+
+
 class Certificate(NamedTuple):
     """The certified licence's verdict and its evidence.
 
@@ -93,9 +123,10 @@ class Certificate(NamedTuple):
     level: float
     exploratory: bool
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> CertificateFields:
         """The same fields as plain JSON values, with each condition a dictionary."""
-        return self._asdict() | {"conditions": [c._asdict() for c in self.conditions]}
+        conditions = [condition._asdict() for condition in self.conditions]
+        return cast(CertificateFields, self._asdict() | {"conditions": conditions})
 
 
 class _Test(NamedTuple):

@@ -10,7 +10,7 @@ import dataclasses
 import functools
 import math
 from fractions import Fraction
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypedDict
 
 import jax
 import jax.numpy as jnp
@@ -23,12 +23,24 @@ if TYPE_CHECKING:
     from jaxtyping import Array, Int
 
 
+class EstimateFields(TypedDict):
+    """The fields of `Estimate`, as they appear in a result."""
+
+    value: float | None
+    low: float | None
+    high: float | None
+
+
 class Estimate(NamedTuple):
     """A rate and its interval. None means undefined: the denominator was zero."""
 
     value: float | None
     low: float | None
     high: float | None
+
+    def to_json(self) -> EstimateFields:
+        """The same fields as a dictionary."""
+        return {"value": self.value, "low": self.low, "high": self.high}
 
 
 def exact_at_ends(share: Estimate, trials: int, confidence: float = 0.95) -> Estimate:

@@ -1,7 +1,7 @@
 """From a decision log to destination counts, intervals and verdicts."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from jaxtyping import Int
@@ -11,6 +11,7 @@ from sakiko_jax.stats import Counts, certified, planning
 from sakiko_jax.stats.licence import null_p_value, without_net_gain
 from sakiko_jax.stats.precision import ratio
 from sakiko_jax.studies.repair.verdicts.log import REAL, Log, as_own_channel
+from sakiko_jax.studies.repair.verdicts.result import Assessment
 from sakiko_jax.studies.repair.verdicts.terms import Channel, Terms
 
 NULL_FAMILIES = ("random", "covariance", "shuffled")
@@ -21,7 +22,7 @@ def family_of(arm: str) -> str | None:
     return next((name for name in NULL_FAMILIES if arm.partition("_")[0] == name), None)
 
 
-def assess(log: Log, channels: Sequence[Channel], terms: Terms) -> dict[str, Any]:
+def assess(log: Log, channels: Sequence[Channel], terms: Terms) -> Assessment:
     """The result of judging a log.
 
     Its top level is the first channel's. With no channel named, the certified licence judges the
@@ -44,7 +45,7 @@ def assess(log: Log, channels: Sequence[Channel], terms: Terms) -> dict[str, Any
             name: stats.confusion(real.gold, decided, len(log.actions)).tolist()
             for name, decided in (("baseline", real.baseline), ("real", real.prediction))
         }
-    return top | {
+    assessment = top | {
         "licence": terms.licence,
         "stopped_at": None,
         "channels": judged,
@@ -59,6 +60,7 @@ def assess(log: Log, channels: Sequence[Channel], terms: Terms) -> dict[str, Any
         "integrity_problems": log.problems,
         **_fresh_test(top, primary[REAL], len(real.gold), terms),
     }
+    return cast(Assessment, assessment)
 
 
 def _counts(
