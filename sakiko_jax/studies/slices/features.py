@@ -1,11 +1,11 @@
-"""A table's columns as flags, numbers or categories, or the reason to leave them out."""
+"""One column of a table as flags, numbers or categories, or the reason to leave it out."""
 
 import re
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Shaped, UInt64
+from jaxtyping import Bool, Float, Shaped, UInt64
 
 from sakiko_jax.data.columns import Column
 from sakiko_jax.data.tables import column_key
@@ -17,19 +17,34 @@ Mask = Bool[np.ndarray, " rows"]
 
 
 class Feature(NamedTuple):
-    """Numbers are floats, with NaN for a gap. Flags and categories are codes, with -1."""
+    """A column that may describe the rows.
+
+    Attributes:
+      name: Its header.
+      values: `[rows]`. Numbers are floats, with NaN where one is missing. Flags are 0 or 1, and
+        categories are indices into `categories`, both with -1 where one is missing.
+      categories: In sorted order; None for flags and numbers.
+      non_number: In a column of text that mostly looks like numbers, a value that is none.
+    """
 
     name: str
     values: Shaped[np.ndarray, " rows"]
-    categories: pd.Index | None = None  # Sorted.
-    spoiler: str | None = None  # A value that kept it from being read as numbers.
+    categories: pd.Index | None = None
+    non_number: str | None = None
 
     @property
     def is_number(self) -> bool:
+        """Whether it holds numbers, as against flags or categories."""
         return self.values.dtype.kind == "f"
 
     @property
-    def gaps(self) -> Mask:
+    def is_flag(self) -> bool:
+        """Whether it holds only true and false."""
+        return self.categories is None and not self.is_number
+
+    @property
+    def missing(self) -> Mask:
+        """The rows that have no value."""
         return np.isnan(self.values) if self.is_number else self.values < 0
 
     def ranks(self) -> UInt64[np.ndarray, " rows"]:
@@ -38,34 +53,38 @@ class Feature(NamedTuple):
         return codes.astype(np.uint64)
 
 
-def of(cells: pd.Series) -> Feature:
+def from_column(cells: pd.Series) -> Feature:
+    """Reads a column as flags if it can, else as numbers, else as categories.
+
+    Raises:
+      InputError: If it holds numbers whose commas could mark thousands or decimals.
+    """
     name = str(cells.name)
     if pd.api.types.is_numeric_dtype(cells):  # Spared the trip through text.
-        return _numeric(name, cells.to_numpy(float, na_value=np.nan))
+        return _flags_or_numbers(name, cells.to_numpy(float, na_value=np.nan))
     column = Column.of(cells)
     for read in (column.flags, column.numbers):
         if (numbers := read()) is not None:
-            return _numeric(name, numbers)
-    codes = np.append(np.argsort(column.values.argsort()), -1)[column.codes]
+            return _flags_or_numbers(name, numbers)
+    sorted_index = np.argsort(column.values.argsort())
+    codes = np.append(sorted_index, -1)[column.codes]  # A missing value's code, -1, stays -1.
     # Narrow, since every column is held at once.
     narrow = np.min_scalar_type(-len(column.values) - 2)
     return Feature(name, codes.astype(narrow), column.values.sort_values(), column.spoiler())
 
 
-def _numeric(name: str, numbers: np.ndarray) -> Feature:
-    gaps = np.isnan(numbers)
-    is_flag = (gaps | (numbers == 0) | (numbers == 1)).all()
-    return Feature(name, np.where(gaps, -1, numbers).astype(np.int8) if is_flag else numbers)
+def why_left_out(feature: Feature, failed: Mask) -> str | None:
+    """Why a column is of no use in describing the rows; None if it is of use.
 
-
-def why_left_out(feature: Feature, outcome: Mask) -> str | None:
-    """Judged on the whole column. Only an exact copy of the outcome is judged by the outcome."""
-    like_first = feature.gaps if feature.gaps[0] else feature.values == feature.values[0]
+    The whole column is judged, holdout rows included. So the outcome, `failed`, serves only to
+    recognise an exact copy of itself or of its negation.
+    """
+    like_first = feature.missing if feature.missing[0] else feature.values == feature.values[0]
     if like_first.all():
         return "constant"
-    if (like_first == (outcome == outcome[0])).all():
+    if (like_first == (failed == failed[0])).all():
         return "a copy of the outcome"
-    if feature.categories is None and not feature.is_number:
+    if feature.is_flag:
         return None
     if _ID_NAME.fullmatch(column_key(feature.name)):
         return "identifier"
@@ -73,6 +92,14 @@ def why_left_out(feature: Feature, outcome: Mask) -> str | None:
         return None
     if np.mean(feature.categories.str.len()) > _FREE_TEXT_LETTERS:
         return "free text"
-    if len(feature.categories) <= len(outcome) / 2:
+    if len(feature.categories) <= len(failed) / 2:
         return None
-    return f"{feature.spoiler!r} is no number" if feature.spoiler else "identifier or free text"
+    if feature.non_number:
+        return f"{feature.non_number!r} is no number"
+    return "identifier or free text"
+
+
+def _flags_or_numbers(name: str, numbers: Float[np.ndarray, " rows"]) -> Feature:
+    missing = np.isnan(numbers)
+    is_flag = (missing | (numbers == 0) | (numbers == 1)).all()
+    return Feature(name, np.where(missing, -1, numbers).astype(np.int8) if is_flag else numbers)

@@ -1,102 +1,164 @@
-"""From the descriptors' counts to survivors and confirmed findings."""
+"""The two tests of a descriptor: the decoy floor on discovery, then confirmation on holdout."""
 
-from typing import Any
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 from jaxtyping import Float
 
-from sakiko_jax.stats.decoys import (
-    Slices,
-    decoy_floor,
-    draw_decoys,
-    lift,
-    lift_interval,
-)
-from sakiko_jax.studies.slices.descriptors import Descriptor, ones
+from sakiko_jax.stats.decoys import Slices, decoy_floor, draw_decoys, lift, lift_interval
+from sakiko_jax.studies.slices.descriptors import Descriptor
+from sakiko_jax.studies.slices.redundancy import grouped_under
 from sakiko_jax.studies.slices.settings import Settings
 
-_SAME_ROWS = 0.8  # The Jaccard overlap from which two findings count as one.
 _BINS = 40
 _MOST_POINTS = 2000
 
 
-def find(
-    kept: list[Descriptor],
-    discovery: Slices,
-    holdout: Slices,
-    inflation: Float[np.ndarray, "2 L"],
-    settings: Settings,
-) -> dict[str, Any]:
-    """`inflation` is how much groups widen the noise of each lift, in each half."""
-    if not kept or discovery.total_errors in (0, discovery.total_rows):
+class Half(NamedTuple):
+    """What one half of the rows says of L descriptors.
+
+    Attributes:
+      counts: The rows and errors in each slice.
+      inflation: The factor by which groups widen the noise of each lift, `[L]`.
+    """
+
+    counts: Slices
+    inflation: Float[np.ndarray, " L"]
+
+
+class Survivor(TypedDict):
+    """A descriptor that clears the decoy floor. Its lifts are plain ones, not standardised.
+
+    Attributes:
+      name: Which contains the names of the columns that it came from.
+      discovery_lift: On the half that selected it, and so apt to be too large.
+      holdout_lift: On the other half.
+      holdout_low: The lower end of that lift's 95% interval.
+      holdout_high: The upper end.
+      holdout_rows: In its slice.
+      holdout_errors: Among those rows.
+    """
+
+    name: str
+    discovery_lift: float
+    holdout_lift: float
+    holdout_low: float
+    holdout_high: float
+    holdout_rows: int
+    holdout_errors: int
+
+
+class Confirmed(Survivor):
+    """A survivor whose lift on holdout has the same sign, and a size of at least `min_lift`.
+
+    Attributes:
+      grouped_under: The name of a simpler confirmed slice that says the same, or None.
+    """
+
+    grouped_under: str | None
+
+
+class Plot(TypedDict):
+    """What the report's figures draw.
+
+    Attributes:
+      edges: Of the bins of |lift| on discovery, on the floor's scale.
+      real: The descriptors in each bin.
+      decoys: The decoys in each bin, divided by the number of copies.
+      others: The discovery and holdout lifts of the strongest descriptors under the floor.
+    """
+
+    edges: list[float]
+    real: list[int]
+    decoys: list[float]
+    others: list[list[float]]
+
+
+class Findings(TypedDict):
+    """The descriptors that pass each test, the strongest on discovery first.
+
+    Attributes:
+      floor: The lowest |lift| on discovery, on the scale of `Settings.lift`, at which the estimated
+        false discovery proportion is at most `Settings.fdp`; None if there is none.
+      survivors: Those at or above the floor.
+      confirmed: The survivors that hold up on holdout.
+      fixed_threshold: How many would be reported for a |lift| of `min_lift` on discovery alone.
+      plot: None if there is no descriptor, or the discovery rows all have one outcome.
+    """
+
+    floor: float | None
+    survivors: list[Survivor]
+    confirmed: list[Confirmed]
+    fixed_threshold: int
+    plot: Plot | None
+
+
+def screen(
+    descriptors: list[Descriptor], discovery: Half, holdout: Half, settings: Settings
+) -> Findings:
+    """Keeps the descriptors that stand out from decoys, and confirms them on holdout.
+
+    Args:
+      descriptors: L of them, each with enough rows in both halves.
+      discovery: The half on which the floor is set.
+      holdout: The half on which survivors are confirmed.
+      settings: The decoys and the thresholds.
+    """
+    if not descriptors or discovery.counts.total_errors in (0, discovery.counts.total_rows):
         return {"floor": None, "survivors": [], "confirmed": [], "fixed_threshold": 0, "plot": None}
+
     standardised = settings.lift == "standardised"
-    strength = np.abs(lift(discovery, standardised)) / inflation[0]
-    decoys = draw_decoys(discovery, settings.decoys, settings.seed)
-    noise = np.abs(lift(decoys, standardised))
-    floor = decoy_floor(strength, noise, settings.fdp)
-    first, second = lift(discovery), lift(holdout)
-    bounds = np.clip(second + inflation[1] * (lift_interval(holdout) - second), -1, 1)
+    strength = np.abs(lift(discovery.counts, standardised)) / discovery.inflation
+    decoys = draw_decoys(discovery.counts, settings.decoys, settings.seed)
+    decoy_strength = np.abs(lift(decoys, standardised))
+    floor = decoy_floor(strength, decoy_strength, settings.fdp)
     ranked = np.argsort(-strength, kind="stable")
     survivors = [i for i in ranked if floor is not None and strength[i] >= floor]
-    held = [
-        i for i in survivors if first[i] * second[i] > 0 and abs(second[i]) >= settings.min_lift
-    ]
-    parents = _parents(kept, held, second, discovery.total_rows + holdout.total_rows, settings)
 
-    def finding(i: int) -> dict[str, Any]:
+    discovery_lift, holdout_lift = lift(discovery.counts), lift(holdout.counts)
+    holds = (discovery_lift * holdout_lift > 0) & (np.abs(holdout_lift) >= settings.min_lift)
+    confirmed = [i for i in survivors if holds[i]]
+    rows = discovery.counts.total_rows + holdout.counts.total_rows
+    leaders = grouped_under(
+        [descriptors[i] for i in confirmed], holdout_lift[confirmed], rows, settings.min_lift
+    )
+    margins = holdout.inflation * (lift_interval(holdout.counts) - holdout_lift)
+    low, high = np.clip(holdout_lift + margins, -1, 1)
+
+    def survivor(i: int) -> Survivor:
         return {
-            "name": kept[i].name,
-            "discovery_lift": float(first[i]),
-            "holdout_lift": float(second[i]),
-            "holdout_low": float(bounds[0, i]),
-            "holdout_high": float(bounds[1, i]),
-            "holdout_rows": int(holdout.sizes[i]),
-            "holdout_errors": int(holdout.errors[i]),
+            "name": descriptors[i].name,
+            "discovery_lift": float(discovery_lift[i]),
+            "holdout_lift": float(holdout_lift[i]),
+            "holdout_low": float(low[i]),
+            "holdout_high": float(high[i]),
+            "holdout_rows": int(holdout.counts.sizes[i]),
+            "holdout_errors": int(holdout.counts.errors[i]),
         }
 
-    edges = np.linspace(0, 1.02 * max(strength.max(), noise.max(), 1e-9), _BINS + 1)
+    under_floor = ranked[len(survivors) :][:_MOST_POINTS]
+    lifts = np.column_stack([discovery_lift, holdout_lift])
     return {
         "floor": floor,
-        "survivors": [finding(i) for i in survivors],
-        "confirmed": [finding(i) | {"grouped_under": parents[i]} for i in held],
-        "fixed_threshold": int((np.abs(first) >= settings.min_lift).sum()),
-        "plot": {
-            "edges": edges.tolist(),
-            "real": np.histogram(strength, edges)[0].tolist(),
-            "decoys": (np.histogram(noise, edges)[0] / settings.decoys).tolist(),
-            "others": np.stack([first, second], 1)[
-                ranked[len(survivors) :][:_MOST_POINTS]
-            ].tolist(),
-        },
+        "survivors": [survivor(i) for i in survivors],
+        "confirmed": [
+            {**survivor(i), "grouped_under": leader}
+            for i, leader in zip(confirmed, leaders, strict=True)
+        ],
+        "fixed_threshold": int((np.abs(discovery_lift) >= settings.min_lift).sum()),
+        "plot": _plot(strength, decoy_strength, lifts[under_floor]),
     }
 
 
-def _parents(
-    kept: list[Descriptor], held: list[int], lifts: np.ndarray, rows: int, settings: Settings
-) -> dict[int, str | None]:
-    """For each finding, the simpler one that already says the same; None if it leads a group."""
-    parents: dict[int, str | None] = {}
-    by_name = {kept[i].name: i for i in held}
-    leaders: list[int] = []
-    sizes = {i: int(ones(kept[i].bits)) for i in held}
-
-    def same_rows(i: int, j: int) -> bool:
-        both = int(ones(kept[i].bits & kept[j].bits))
-        # A slice that fails less is matched with the complement of one that fails more.
-        same_sign = lifts[i] * lifts[j] > 0
-        size, both = (sizes[j], both) if same_sign else (rows - sizes[j], sizes[i] - both)
-        return both >= _SAME_ROWS * (sizes[i] + size - both)
-
-    def adds_little(i: int, part: int) -> bool:
-        return lifts[i] * lifts[part] > 0 and abs(lifts[i]) < abs(lifts[part]) + settings.min_lift
-
-    for i in sorted(held, key=lambda i: (len(kept[i].columns), lifts[i] < 0)):
-        parts = (by_name[name] for name in kept[i].parts if name in by_name)
-        like = next((j for j in parts if adds_little(i, j)), None)
-        if like is None:
-            like = next((j for j in leaders if same_rows(i, j)), None)
-        if like is None:
-            leaders.append(i)
-        parents[i] = None if like is None else parents[like] or kept[like].name
-    return parents
+def _plot(
+    strength: Float[np.ndarray, " L"],
+    decoy_strength: Float[np.ndarray, "copies L"],
+    lifts_under_floor: Float[np.ndarray, "points 2"],
+) -> Plot:
+    edges = np.linspace(0, 1.02 * max(strength.max(), decoy_strength.max(), 1e-9), _BINS + 1)
+    return {
+        "edges": edges.tolist(),
+        "real": np.histogram(strength, edges)[0].tolist(),
+        "decoys": (np.histogram(decoy_strength, edges)[0] / len(decoy_strength)).tolist(),
+        "others": lifts_under_floor.tolist(),
+    }

@@ -1,27 +1,52 @@
-"""The screen: descriptors, a decoy floor on one half of the rows, confirmation on the other."""
+"""Janus from a table to its confirmed slices, with the steps in order."""
 
 import dataclasses
-import hashlib
 import os
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypedDict, cast
 
-import numpy as np
-import pandas as pd
-from jaxtyping import Int
-
-from sakiko_jax.data import columns
-from sakiko_jax.data.tables import Source, column_key, read_table
+from sakiko_jax.data.tables import Source, read_table
 from sakiko_jax.errors import InputError
 from sakiko_jax.report.delivery import delivered
-from sakiko_jax.stats.decoys import Slices
-from sakiko_jax.stats.precision import frozen_stream
-from sakiko_jax.studies.slices import clustering, descriptors, features, findings
-from sakiko_jax.studies.slices.descriptors import Descriptor, ones, pack
-from sakiko_jax.studies.slices.features import Feature, Mask
-from sakiko_jax.studies.slices.settings import Settings
+from sakiko_jax.studies.slices.descriptors import count_errors, make_descriptors
+from sakiko_jax.studies.slices.design_effect import noise_inflation
+from sakiko_jax.studies.slices.features import Mask
+from sakiko_jax.studies.slices.findings import Findings, Half, screen
+from sakiko_jax.studies.slices.halves import discovery_half
+from sakiko_jax.studies.slices.inputs import check_table
+from sakiko_jax.studies.slices.settings import Settings, StoredSettings
 
-Groups = Int[np.ndarray, " rows"] | None
+
+class HalfSizes(TypedDict):
+    """How many rows each half has."""
+
+    discovery: int
+    holdout: int
+
+
+class SliceReport(Findings):
+    """What `slices` returns: the `Findings`, and what they were found in.
+
+    Attributes:
+      rows: In each half.
+      error_rate: Over all rows.
+      descriptors: How many were tested.
+      pairs_skipped: Whether conjunctions were wanted but would have been too many.
+      left_out: For each column that is of no use, the reason.
+      not_numbers: For each column that looks like numbers but is read as categories, a value that
+        is no number.
+      grouped_by: The column of groups, if one was named.
+      settings: With the defaults filled in.
+    """
+
+    rows: HalfSizes
+    error_rate: float
+    descriptors: int
+    pairs_skipped: bool
+    left_out: dict[str, str]
+    not_numbers: dict[str, str]
+    grouped_by: str | None
+    settings: StoredSettings
 
 
 def slices(
@@ -33,119 +58,81 @@ def slices(
     ignore: Sequence[str] = (),
     report: str | os.PathLike | None = None,
     **settings: Any,
-) -> dict[str, Any]:
+) -> SliceReport:
     """Finds the slices of a table where errors gather, and that hold up on unseen rows.
 
+    This is Janus (arXiv 2606.09046). The columns give true/false *descriptors* of the rows, and a
+    descriptor's *lift* is the error rate where it is true less the rate where it is false. The
+    rows are split in two. On the discovery half, k permuted copies of each descriptor serve as
+    *decoys*. With R(t) descriptors and D(t) decoys at |lift| >= t, the false discovery proportion
+    is estimated as D(t) / (k * R(t)), and the *floor* is the lowest t at which that is at most
+    `fdp`. A descriptor that reaches the floor is *confirmed* if its lift on the holdout half has
+    the same sign and a size of at least `min_lift`.
+
+    It is an empirical screen, with no finite-sample guarantee on the false discovery rate.
+
+    >>> import pandas as pd
+    >>> import sakiko_jax as sj
+    >>> rows = [
+    ...     {"long": i < 100, "polite": i % 2 == 0, "wrong": i < 80 or i >= 380} for i in range(400)
+    ... ]
+    >>> result = sj.slices(pd.DataFrame(rows), "wrong", pairs=False)
+    >>> [(found["name"], round(found["holdout_lift"], 1)) for found in result["confirmed"]]
+    [('long', 0.7)]
+
     Args:
-      table: A data frame or file. Every column not named here describes the rows.
+      table: A data frame or file. Every column not named here describes the rows, apart from
+        identifiers, free text, constants and copies of the outcome.
       error: The column that is true for a failure.
       correct: Instead of `error`, the column that is true for a success.
-      group: Rows that share its value stay in one half.
+      group: Rows that share its value stay in one half, and are not counted as independent.
       ignore: Columns to leave out.
       report: Where to write the HTML report.
-      **settings: seed (0), decoys (200), fdp (0.1), min_lift (0.1), min_support (8),
-        lift ("standardised" or "paper") and pairs (True).
+      **settings: seed (0), decoys (200, which is k), fdp (0.1), min_lift (0.1), min_support (8
+        rows inside and outside a slice, in each half), lift ("standardised", which allows for the
+        noise of small slices, or "paper") and pairs (True, to try conjunctions of two).
+
+    Returns:
+      A `SliceReport`, which is a dict that a notebook displays as the report. Its `survivors` and
+      `confirmed` list `{name, discovery_lift, holdout_lift, ...}`, the strongest first.
+
+    Raises:
+      InputError: If the table, a column's name or a setting is wrong, the columns give too many
+        descriptors, or the report cannot be written.
     """
-    if unknown := sorted(set(settings) - set(vars(Settings()))):
-        raise InputError(f"Unknown setting {unknown[0]}: use {', '.join(vars(Settings()))}.")
-    chosen, ignore = Settings(**settings), [ignore] if isinstance(ignore, str) else ignore
-    frame = read_table(table)
-    failed, groups, usable, left_out = check_table(frame, error, correct, group, ignore)
-    result = _screen(usable, failed, groups, chosen)
-    result |= {
-        "left_out": left_out,
-        "not_numbers": {feature.name: feature.spoiler for feature in usable if feature.spoiler},
+    chosen = _settings(settings)
+    ignore = [ignore] if isinstance(ignore, str) else ignore
+    inputs = check_table(read_table(table), error, correct, group, ignore)
+    in_discovery = discovery_half(inputs, chosen.seed)
+    descriptors, pairs_skipped = make_descriptors(inputs.features, in_discovery, chosen)
+
+    def measure(half: Mask) -> Half:
+        counts = count_errors(descriptors, inputs.failed, half)
+        return Half(counts, noise_inflation(descriptors, inputs, half))
+
+    discovery, holdout = measure(in_discovery), measure(~in_discovery)
+    result: SliceReport = {
+        "rows": {"discovery": discovery.counts.total_rows, "holdout": holdout.counts.total_rows},
+        "error_rate": float(inputs.failed.mean()),
+        "descriptors": len(descriptors),
+        "pairs_skipped": pairs_skipped,
+        **screen(descriptors, discovery, holdout, chosen),
+        "left_out": inputs.left_out,
+        "not_numbers": {f.name: f.non_number for f in inputs.features if f.non_number},
         "grouped_by": group or None,
-        "settings": dataclasses.asdict(chosen),
+        "settings": cast(StoredSettings, dataclasses.asdict(chosen)),
     }
-
-    def page() -> str:
-        from sakiko_jax.studies.slices import report as slices_page  # Imports matplotlib.
-
-        return slices_page.render(result)
-
-    return delivered(result, page, report)
+    return cast(SliceReport, delivered(dict(result), lambda: _page(result), report))
 
 
-def check_table(
-    frame: pd.DataFrame,
-    error: str | None,
-    correct: str | None,
-    group: str | None,
-    ignore: Sequence[str],
-) -> tuple[Mask, Groups, list[Feature], dict[str, str]]:
-    """The outcome, the groups, the columns that describe rows, and why the others do not."""
-    if bool(error) == bool(correct):
-        raise InputError("Name the outcome once: either an error column or a correctness column.")
-    failed = columns.flags(frame, error) if error else ~columns.flags(frame, str(correct))
-    named = {columns.header(frame, name) for name in (error, correct, group, *ignore) if name}
-    usable, left_out = [], {}
-    for name in sorted(set(frame.columns) - named, key=column_key):
-        feature = features.of(frame[name])
-        if reason := features.why_left_out(feature, failed):
-            left_out[name] = reason
-        else:
-            usable.append(feature)
-    groups = pd.factorize(columns.text(frame, group), sort=True)[0] if group else None
-    return failed, groups, usable, left_out
+def _settings(given: dict[str, Any]) -> Settings:
+    known = vars(Settings())
+    if unknown := sorted(set(given) - set(known)):
+        raise InputError(f"Unknown setting {unknown[0]}: use {', '.join(known)}.")
+    return Settings(**given)
 
 
-def _halve(usable: list[Feature], failed: Mask, groups: Groups, seed: int) -> Mask:
-    """The discovery half. It depends on the rows' content and the seed, not on their order."""
-    if groups is None:
-        # Rows with equal keys are interchangeable, so the order among them cannot matter.
-        keys = failed.astype(np.uint64)
-        for feature in usable:
-            keys = keys * np.uint64(0x9E3779B97F4A7C15) + feature.ranks()
-        groups = np.argsort(np.argsort(keys, kind="stable"))
-    count = groups.max() + 1
-    return (frozen_stream(seed).permutation(count) < count / 2)[groups]
+def _page(result: SliceReport) -> str:
+    from sakiko_jax.studies.slices import report  # Imports matplotlib.
 
-
-def _screen(usable: list[Feature], failed: Mask, groups: Groups, settings: Settings) -> dict:
-    discovery = _halve(usable, failed, groups, settings.seed)
-    halves = pack(discovery), pack(~discovery)
-    totals = [int(ones(half)) for half in halves]
-
-    def supported(descriptor: Descriptor) -> bool:
-        sizes = [int(ones(descriptor.bits & half)) for half in halves]
-        return min(*sizes, totals[0] - sizes[0], totals[1] - sizes[1]) >= settings.min_support
-
-    seen: set[bytes] = set()
-    made = (
-        d for c in usable for d in descriptors.of_feature(c, discovery, 2 * settings.min_support)
-    )
-    kept = _distinct(made, supported, seen)
-    paired = descriptors.pairs_fit(kept) and settings.pairs
-    if paired:
-        kept += _distinct(descriptors.conjunctions(kept), supported, seen)
-    errors = pack(failed)
-    counted = [
-        Slices(
-            np.array([ones(d.bits & half) for d in kept], int),
-            np.array([ones(d.bits & half & errors) for d in kept], int),
-            total,
-            int(ones(half & errors)),
-        )
-        for half, total in zip(halves, totals, strict=True)
-    ]
-    summary = {
-        "rows": {"discovery": totals[0], "holdout": totals[1]},
-        "error_rate": float(failed.mean()),
-        "descriptors": len(kept),
-        "pairs_skipped": settings.pairs and not paired,
-    }
-    spreads = [clustering.inflation(kept, failed, groups, half) for half in (discovery, ~discovery)]
-    return summary | findings.find(kept, counted[0], counted[1], np.array(spreads), settings)
-
-
-def _distinct(
-    made: Iterable[Descriptor], supported: Callable[[Descriptor], bool], seen: set[bytes]
-) -> list[Descriptor]:
-    """Those with support, less any that covers just the rows of an earlier one."""
-    kept = []
-    for descriptor in filter(supported, made):
-        if (key := hashlib.blake2b(descriptor.bits.tobytes()).digest()) not in seen:
-            seen.add(key)
-            kept.append(descriptor)
-    return kept
+    return report.whole_page(report.section(result))

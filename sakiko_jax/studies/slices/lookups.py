@@ -1,7 +1,7 @@
 """Janus's controlled study: look-ups through a chain of tables, where long chains are hard."""
 
 import itertools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,59 +17,72 @@ _KINDS = {
     "fruit": ("pear", "fig", "plum", "kiwi"),
     "colour": ("red", "green", "blue", "black"),
 }
-_COLOURS = _KINDS["colour"]
+_ENTRIES = 4  # Of each kind.
+_CHAIN_LENGTHS = (1, 3, 1, 4)
 _ANSWER_OPENING = "The colour is"
 
 
 class Lookup(NamedTuple):
+    """One generated question.
+
+    Attributes:
+      question: The tables, and which entry to follow through them.
+      answer: The index of the colour that it leads to.
+      facts: The columns that describe it. Only `long_chain` is meant to make it hard.
+    """
+
     question: str
     answer: int
-    facts: dict[str, Any]
+    facts: dict[str, bool | str]
 
 
 def generate(rows: int, seed: int) -> list[Lookup]:
-    """Half the chains have one table and half have three or four. The rest is chance."""
-    stream, lookups = frozen_stream(seed), []
-    for row in range(rows):
-        length = (1, 3, 1, 4)[row % 4]
-        kinds = [*stream.permutation(list(_KINDS)[:-1])[:length], "colour"]
-        arrows, polite, reversed_tables = stream.rand(3) < 0.5
-        start = place = stream.randint(4)
-        tables = []
-        for source, target in itertools.pairwise(kinds):
-            mapping, joint = stream.permutation(4), " -> " if arrows else ": "
-            pairs = [
-                f"{key}{joint}{_KINDS[target][k]}"
-                for key, k in zip(_KINDS[source], mapping, strict=True)
-            ]
-            tables.append(f"Table of {source} to {target}:\n" + "\n".join(pairs))
-            place = mapping[place]
-        ask = f"{'Please tell me: which' if polite else 'Which'} colour does "
-        ask += f"{_KINDS[kinds[0]][start]} lead to?"
-        question = "\n\n".join([*tables[:: -1 if reversed_tables else 1], ask])
-        facts = {
-            "long_chain": length > 2,
-            "arrows": bool(arrows),
-            "polite": bool(polite),
-            "reversed_tables": bool(reversed_tables),
-            "starts_from": str(kinds[0]),
-            "first_entry": bool(start == 0),
-        }
-        lookups.append(Lookup(question, int(place), facts))
-    return lookups
+    """So many look-ups. Half go through one table, and half through three or four."""
+    stream = frozen_stream(seed)
+    lengths = itertools.islice(itertools.cycle(_CHAIN_LENGTHS), rows)
+    return [_lookup(length, stream) for length in lengths]
 
 
 def answer(lookups: list[Lookup], checkpointed: Checkpointed) -> pd.DataFrame:
-    """The table for the screen: each look-up's facts, and whether the model got it wrong."""
+    """Has the model answer each look-up, by which of the four colours it scores highest.
+
+    Returns:
+      The table to screen: each look-up's facts and question, and `error`.
+    """
     model = checkpointed.model
-    opening, options = (
-        model.tokenize(_ANSWER_OPENING),
-        [model.tokenize(f" {c}") for c in _COLOURS],
-    )
-    rows = [
-        Encoded(model.encode([{"role": "user", "content": x.question}], ()) + opening, options)
-        for x in lookups
-    ]
+    opening = model.tokenize(_ANSWER_OPENING)
+    colours = [model.tokenize(f" {colour}") for colour in _KINDS["colour"]]
+    prompts = [model.encode([{"role": "user", "content": x.question}], ()) for x in lookups]
+    rows = [Encoded(prompt + opening, colours) for prompt in prompts]
     scores, _ = checkpointed.baseline("Look-ups", rows, [])
     wrong = scores.argmax(axis=-1) != np.array([lookup.answer for lookup in lookups])
     return pd.DataFrame([x.facts | {"question": x.question} for x in lookups]).assign(error=wrong)
+
+
+def _lookup(length: int, stream: np.random.RandomState) -> Lookup:
+    kinds = [*stream.permutation(list(_KINDS)[:-1])[:length], "colour"]
+    arrows, polite, reversed_tables = stream.rand(3) < 0.5
+    separator = " -> " if arrows else ": "
+    start = entry = stream.randint(_ENTRIES)
+    tables = []
+    for source, target in itertools.pairwise(kinds):
+        mapping = stream.permutation(_ENTRIES)
+        lines = [
+            f"{key}{separator}{_KINDS[target][index]}"
+            for key, index in zip(_KINDS[source], mapping, strict=True)
+        ]
+        tables.append(f"Table of {source} to {target}:\n" + "\n".join(lines))
+        entry = mapping[entry]
+    if reversed_tables:
+        tables.reverse()
+    which = "Please tell me: which" if polite else "Which"
+    request = f"{which} colour does {_KINDS[kinds[0]][start]} lead to?"
+    facts: dict[str, bool | str] = {
+        "long_chain": length > 2,
+        "arrows": bool(arrows),
+        "polite": bool(polite),
+        "reversed_tables": bool(reversed_tables),
+        "starts_from": str(kinds[0]),
+        "first_entry": bool(start == 0),
+    }
+    return Lookup("\n\n".join([*tables, request]), int(entry), facts)

@@ -1,10 +1,14 @@
-"""The settings of a screen."""
+"""The settings of Janus, for `slices` and for a run's config alike.
+
+They are kept out of `config`, which imports model code that `sakiko slices` must not load.
+"""
 
 import dataclasses
+from typing import TypedDict
 
 from sakiko_jax.studies import configs
 
-_CHECKS: dict[str, configs.Rule] = {
+_RULES: dict[str, configs.Rule] = {
     "seed": configs.SEED,
     "decoys": configs.between(1, 2000),
     "fdp": configs.SHARE,
@@ -16,6 +20,20 @@ _CHECKS: dict[str, configs.Rule] = {
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
+    """How descriptors are made and judged. A value out of range raises InputError.
+
+    Attributes:
+      seed: Of the split into halves, and of the decoys.
+      decoys: How many permuted copies of each descriptor are drawn.
+      fdp: The highest estimated false discovery proportion that the decoy floor may allow.
+      min_lift: The least |lift| on holdout that confirms a slice.
+      min_support: The fewest rows inside a slice, and outside it, in each half.
+      lift: The scale of the floor. "paper" is the plain lift. "standardised" divides it by
+        sqrt(1/m + 1/(n - m)) for a slice of m in n rows, so that the noisy lifts of rare
+        descriptors do not raise the floor for all.
+      pairs: Whether conjunctions of two descriptors are tried too.
+    """
+
     seed: int = 0
     decoys: int = 200
     fdp: float = 0.10
@@ -25,4 +43,16 @@ class Settings:
     pairs: bool = True
 
     def __post_init__(self) -> None:
-        configs.check(dataclasses.asdict(self), _CHECKS)
+        configs.check(dataclasses.asdict(self), _RULES)
+
+
+class StoredSettings(TypedDict):
+    """`Settings` as a result holds them."""
+
+    seed: int
+    decoys: int
+    fdp: float
+    min_lift: float
+    min_support: int
+    lift: str
+    pairs: bool

@@ -1,30 +1,68 @@
-"""Janus's result in words and as a table."""
+"""What Janus found, in words and as a table. It draws nothing, and so needs no matplotlib."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from sakiko_jax.report.formats import Table, counted, number
 from sakiko_jax.report.terminal import say, tabulate
+from sakiko_jax.studies.slices.findings import Confirmed
+from sakiko_jax.studies.slices.janus import SliceReport
 
-Result = dict[str, Any]
-CAVEAT = "This is an empirical screen, with no finite-sample guarantee on the false discovery rate."
+_CAVEAT = (
+    "This is an empirical screen, with no finite-sample guarantee on the false discovery rate."
+)
 
 
-def leaders(result: Result) -> list[dict[str, Any]]:
+class Summary(NamedTuple):
+    """The text that the terminal and the page share.
+
+    Attributes:
+      headline: One sentence.
+      lines: What it rests on.
+      table: Of the confirmed slices, if there are any.
+    """
+
+    headline: str
+    lines: Sequence[str] = ()
+    table: Table | None = None
+
+    def show(self) -> None:
+        """Prints it in the terminal."""
+        say(self.headline, "bold")
+        say()
+        for line in self.lines:
+            say(line)
+        if self.table:
+            tabulate(self.table)
+
+
+SEALED = Summary("SEALED: the settings are frozen, and the rows have not been opened.")
+
+
+def summarise(result: SliceReport, uses: int = 1) -> Summary:
+    """Puts a result into words. `uses` is how many plans have opened its rows."""
+    lines = _lines(result)
+    if uses > 1:
+        lines.append(f"By your ledger, {uses} plans have opened these rows.")
+    lines.append(_CAVEAT)
+    if not result["confirmed"]:
+        return Summary("No slice is confirmed.", lines)
+    slices = counted(len(result["confirmed"]), "slice")
+    groups = counted(len(leaders(result)), "group")
+    return Summary(f"Confirmed: {slices}, in {groups}.", lines, _table(result))
+
+
+def show(result: SliceReport) -> None:
+    """Prints what `slices` returned."""
+    summarise(result).show()
+
+
+def leaders(result: SliceReport) -> list[Confirmed]:
+    """The confirmed slices that are not grouped under a simpler one."""
     return [finding for finding in result["confirmed"] if not finding["grouped_under"]]
 
 
-def headline(result: Result) -> str:
-    if result.get("stopped_at"):
-        return "SEALED: the settings are frozen, and the rows have not been opened."
-    if not result["confirmed"]:
-        return "No slice is confirmed."
-    groups = counted(len(leaders(result)), "group")
-    return f"Confirmed: {counted(len(result['confirmed']), 'slice')}, in {groups}."
-
-
-def reasons(result: Result) -> list[str]:
-    if result.get("stopped_at"):
-        return []
+def _lines(result: SliceReport) -> list[str]:
     rows, settings = result["rows"], result["settings"]
     grouped = f", split by {result['grouped_by']}" if result["grouped_by"] else ""
     lines = [
@@ -41,38 +79,21 @@ def reasons(result: Result) -> list[str]:
         lines.append(f"Left out: {', '.join(f'{name} ({why})' for name, why in left_out.items())}.")
     for name, value in result["not_numbers"].items():
         lines.append(f"{name} is read as categories, because {value!r} is no number.")
-    if result.get("looks", 1) > 1:
-        lines.append(f"By your ledger, {result['looks']} plans have opened these rows.")
-    return [*lines, CAVEAT]
+    return lines
 
 
-def table(result: Result) -> Table:
-    parents = [finding["grouped_under"] for finding in result["confirmed"]]
-    rows = [
-        [
-            f["name"],
-            f"{f['holdout_errors']:,} / {f['holdout_rows']:,}",
-            number(f["discovery_lift"], signed=True),
-            f"{f['holdout_lift']:+.3f} [{f['holdout_low']:+.2f}, {f['holdout_high']:+.2f}]",
-            number(parents.count(f["name"])),
+def _table(result: SliceReport) -> Table:
+    grouped_under = [finding["grouped_under"] for finding in result["confirmed"]]
+
+    def row(leader: Confirmed) -> list[str]:
+        interval = f"[{leader['holdout_low']:+.2f}, {leader['holdout_high']:+.2f}]"
+        return [
+            leader["name"],
+            f"{leader['holdout_errors']:,} / {leader['holdout_rows']:,}",
+            number(leader["discovery_lift"], signed=True),
+            f"{leader['holdout_lift']:+.3f} {interval}",
+            number(grouped_under.count(leader["name"])),
         ]
-        for f in leaders(result)
-    ]
-    return Table(["Slice", "Holdout errors", "Discovery lift", "Holdout lift", "Like it"], rows)
 
-
-def show(result: Result) -> None:
-    say(headline(result), "bold")
-    say()
-    for line in reasons(result):
-        say(line)
-    if result.get("confirmed"):
-        tabulate(table(result))
-
-
-def figures(result: Result) -> dict[str, str]:
-    found = result.get("confirmed", [])
-    return {
-        "Result": headline(result),
-        "Confirmed": "; ".join(f["name"] for f in found[:5]) or "none",
-    }
+    header = ["Slice", "Holdout errors", "Discovery lift", "Holdout lift", "Like it"]
+    return Table(header, [row(leader) for leader in leaders(result)])

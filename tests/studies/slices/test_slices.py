@@ -1,5 +1,8 @@
+"""Janus, on tables with a planted slice, alone and in a run folder."""
+
 import json
 import re
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -8,8 +11,15 @@ import pytest
 import sakiko_jax as sj
 from experiments import calibration
 from sakiko_jax.cli import main
-from sakiko_jax.studies.slices import features, janus, lookups
+from sakiko_jax.runs.files import read_json
+from sakiko_jax.studies.slices import SliceReport, features, lookups
+from sakiko_jax.studies.slices.halves import discovery_half
+from sakiko_jax.studies.slices.inputs import Inputs
+from sakiko_jax.studies.slices.result import Finished, Sealed
 from sakiko_jax.studies.slices.summary import leaders
+from tests.typed import assert_typed
+
+STORED = sorted(Path(__file__).parents[2].glob("stored/*/slices/result.json"))
 
 
 def table_of(cause, rows=1600):
@@ -50,6 +60,7 @@ def test_findings_that_say_the_same_are_grouped_under_the_simplest():
     assert len(result["confirmed"]) > 10
     assert [finding["name"] for finding in leaders(result)] == ["long"]
     assert result["left_out"]["right"] == "a copy of the outcome"
+    assert_typed(result, SliceReport)
 
 
 def test_order_format_and_spelling_change_nothing(tmp_path):
@@ -67,7 +78,7 @@ def test_order_format_and_spelling_change_nothing(tmp_path):
 @pytest.mark.parametrize("text", ["1234.5", "1234,5", "1,234.5", "1.234,5", "1\u00a0234,5"])
 def test_numbers_as_people_write_them(text):
     np.testing.assert_array_equal(
-        features.of(pd.Series([text, "#DIV/0!"])).values, [1234.5, np.nan]
+        features.from_column(pd.Series([text, "#DIV/0!"])).values, [1234.5, np.nan]
     )
 
 
@@ -89,7 +100,7 @@ def test_a_wide_file_reads_as_its_frame_does(tmp_path):
 
 def test_groups_stay_in_one_half():
     groups = np.arange(100) // 10
-    discovery = janus._halve([], np.zeros(100, bool), groups, 0).reshape(10, 10)
+    discovery = discovery_half(Inputs(np.zeros(100, bool), groups, [], {}), 0).reshape(10, 10)
     assert sorted(discovery.sum(axis=1)) == [0] * 5 + [10] * 5
 
 
@@ -105,6 +116,7 @@ def test_rows_that_come_in_groups_are_not_counted_as_independent():
 def test_with_too_few_rows_or_no_errors_nothing_is_reported(table, tmp_path):
     result = sj.slices(table, "wrong", report=tmp_path / "r.html")
     assert (result["floor"], result["survivors"], result["confirmed"]) == (None, [], [])
+    assert_typed(result, SliceReport)
     assert "No slice is confirmed" in (tmp_path / "r.html").read_text()
 
 
@@ -133,6 +145,20 @@ def test_frozen_settings_give_the_commands_result(tmp_path, capsys):
     stored = json.loads((tmp_path / "run" / "result.json").read_text())
     assert {key: stored[key] for key in direct} == direct
     assert sj.verify(tmp_path / "run") == []
+    assert_typed(read_json(tmp_path / "run" / "result.json"), Finished)
+
+
+def test_a_run_that_stops_at_the_seal_says_so(tmp_path):
+    table_of("long", 40).to_parquet(path := tmp_path / "t.parquet")
+    config = sj.load_config("own_table")
+    config.data.path, config.columns.error = str(path), "wrong"
+    assert_typed(sj.run(config, tmp_path / "run", development_only=True), Sealed)
+    assert "SEALED" in (tmp_path / "run" / "report.html").read_text()
+
+
+@pytest.mark.parametrize("path", STORED, ids=lambda path: path.parts[-3])
+def test_a_stored_result_has_the_declared_type(path):
+    assert_typed(read_json(path), Finished)
 
 
 def test_every_lookup_can_be_solved_from_its_text():
