@@ -1,3 +1,5 @@
+"""Makes `python -m sakiko_jax` the `sakiko` command."""
+
 import sys
 
 from sakiko_jax.cli import main

@@ -7,11 +7,33 @@ __all__ = ["InputError"]
 
 
 class InputError(ValueError):
-    """Bad input. The message names the cause; the command line prints it and exits with 2."""
+    """Bad input: a file, config or argument that the user can put right.
+
+    The message names the cause, and the file and row where there is one. The command line prints
+    it with no traceback, and exits with 2.
+
+    >>> import sakiko_jax as sj
+    >>> try:
+    ...     sj.parse_calls([1, 2, 3])
+    ... except sj.InputError as error:
+    ...     print(error)
+    parse_calls takes text. Decode the token ids first.
+    """
 
 
 def optional(module: str, extra: str) -> Any:
-    """A module that only some uses need."""
+    """Imports a dependency that only some uses need.
+
+    Args:
+      module: Its name, as `import` takes it.
+      extra: The extra of this package that installs it.
+
+    Returns:
+      The module.
+
+    Raises:
+      InputError: If it is not installed. The message says what to install.
+    """
     try:
         return importlib.import_module(module)
     except ImportError as error:

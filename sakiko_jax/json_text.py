@@ -7,7 +7,17 @@ _DECODER = json.JSONDecoder(parse_constant=lambda _: None)
 
 
 def parse_json(text: str) -> Any:
-    """NaN and Infinity become null, and half an emoji, from text cut short, becomes "?"."""
+    r"""Like `json.loads`, but replaces what strict JSON in UTF-8 cannot hold.
+
+    NaN and Infinity become None. A lone surrogate, which is left when text is cut in the middle of
+    an emoji, becomes "?".
+
+    >>> parse_json(r'{"score": NaN, "text": "cut \ud83d"}')
+    {'score': None, 'text': 'cut ?'}
+
+    Raises:
+      ValueError: If `text` is not JSON.
+    """
     value = _DECODER.decode(text)
     if "\\ud" in text or "\\uD" in text:
         return json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))

@@ -1,0 +1,120 @@
+"""The subcommands that work on tables, with no model: `adjudicate`, `plan` and `slices`."""
+
+import argparse
+from typing import Any
+
+from sakiko_jax.cli import output
+from sakiko_jax.cli.command import Command, ExitCode
+from sakiko_jax.errors import InputError
+
+_PLAN_SHARES = {
+    "hit": "of the errors that move, those that reach gold",
+    "exit": "of the channel's errors, those that move",
+    "exposure": "of correct rows, those that are fired on",
+    "harm": "of exposed correct rows, those that break",
+    "channel_share": "of all rows, the channel's errors (0.2)",
+    "correct_share": "of all rows, those that the baseline gets right (0.4)",
+    "power": "the chance of ADMIT to aim for (0.8)",
+}
+
+
+def _adjudicate_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("log", help="a decision log, a run folder, or the predictions before")
+    parser.add_argument("after", nargs="?", help="the predictions after, to join on an id")
+    parser.add_argument("--channel", metavar="GOLD:SOURCE", help="without it: all, as exploratory")
+    parser.add_argument(
+        "--licence", choices=("paper", "strict", "certified"), help="which binds (paper)"
+    )
+    parser.add_argument("--plan", metavar="DIR", help="take the terms from this frozen plan")
+    parser.add_argument("--by", metavar="COLUMN", help="rates and drift per day or release")
+    parser.add_argument(
+        "--fail-on", metavar="VERDICTS", help="exit with 1 on these, as in DECLINE,VOID"
+    )
+    two_files = parser.add_argument_group("with two files")
+    for name in ("id", "gold", "prediction"):
+        two_files.add_argument(f"--{name}", metavar="COLUMN", help=f"if it is not named {name}")
+    two_files.add_argument("--filter", dest="answer_filter", help="an lm-evaluation-harness filter")
+    output.add_report_flag(parser)
+    output.add_json_flag(parser)
+
+
+def _adjudicate(args: argparse.Namespace) -> ExitCode:
+    from sakiko_jax.data.logs import pair_logs
+    from sakiko_jax.stats.licence import VERDICTS
+    from sakiko_jax.studies.repair.verdicts.adjudication import adjudicate
+    from sakiko_jax.studies.repair.verdicts.summary import show
+
+    failing_verdicts = args.fail_on.upper().replace(",", " ").split() if args.fail_on else []
+    if unknown := [word for word in failing_verdicts if word not in VERDICTS]:
+        raise InputError(f"--fail-on takes {', '.join(VERDICTS)}, not {unknown[0]}.")
+    pairing = _given(args, "id", "gold", "prediction", "answer_filter")
+    if pairing and not args.after:
+        raise InputError(
+            "--id, --gold, --prediction and --filter need two files: before and after."
+        )
+    log = pair_logs(args.log, args.after, **pairing) if args.after else args.log
+    result = adjudicate(log, **_given(args, "channel", "licence", "plan", "by", "report"))
+    output.print_result(args, result, show)
+    return ExitCode.FAILED_CHECK if result["verdict"] in failing_verdicts else ExitCode.OK
+
+
+ADJUDICATE = Command(
+    "adjudicate", "Judge a log of decisions, with no model.", _adjudicate_arguments, _adjudicate
+)
+
+
+def _plan_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("pilot", nargs="?", help="a decision log to take the rates from")
+    parser.add_argument("--channel", metavar="GOLD:SOURCE", help="the pilot's channel")
+    for name, meaning in _PLAN_SHARES.items():
+        flag = f"--{name.replace('_', '-')}"
+        parser.add_argument(flag, type=float, metavar="SHARE", help=meaning)
+    output.add_json_flag(parser)
+
+
+def _plan(args: argparse.Namespace) -> ExitCode:
+    from sakiko_jax.studies.repair.verdicts.planner import plan
+    from sakiko_jax.studies.repair.verdicts.planner_summary import show
+
+    output.print_result(args, plan(**_given(args, "pilot", "channel", *_PLAN_SHARES)), show)
+    return ExitCode.OK
+
+
+PLAN = Command("plan", "Work out how many test rows a verdict needs.", _plan_arguments, _plan)
+
+
+def _slices_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("table", help="one row for each example")
+    outcome = parser.add_mutually_exclusive_group(required=True)
+    outcome.add_argument("--error", metavar="COLUMN", help="true for a failure")
+    outcome.add_argument("--correct", metavar="COLUMN", help="true for a success")
+    parser.add_argument("--group", metavar="COLUMN", help="keep these rows in one half")
+    parser.add_argument("--ignore", metavar="COLUMN", nargs="+", action="extend", help="leave out")
+    parser.add_argument("--seed", type=int, help="of the split and the decoys (0)")
+    parser.add_argument(
+        "--lift", choices=("standardised", "paper"), help="what the floor is set on"
+    )
+    output.add_report_flag(parser)
+    output.add_json_flag(parser)
+
+
+def _slices(args: argparse.Namespace) -> ExitCode:
+    from sakiko_jax.studies.slices.janus import slices
+    from sakiko_jax.studies.slices.summary import show
+
+    options = _given(args, "error", "correct", "group", "ignore", "seed", "lift", "report")
+    output.print_result(args, slices(args.table, **options), show)
+    return ExitCode.OK
+
+
+SLICES = Command(
+    "slices",
+    "Find where errors gather, checked against decoys and a holdout.",
+    _slices_arguments,
+    _slices,
+)
+
+
+def _given(args: argparse.Namespace, *names: str) -> dict[str, Any]:
+    """The flags that the user set, so that defaults live in the library's functions alone."""
+    return {name: value for name in names if (value := getattr(args, name)) is not None}
