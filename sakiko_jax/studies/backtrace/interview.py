@@ -3,21 +3,20 @@
 import dataclasses
 import re
 from collections.abc import Sequence
-from typing import Any
 
 from ml_collections import FrozenConfigDict
 
-from sakiko_jax.chat.answers import final_answer, visible
+from sakiko_jax.chat.answers import visible
 from sakiko_jax.chat.messages import Message
 from sakiko_jax.runs.folder import RunFolder
-from sakiko_jax.studies.backtrace.responders import Backend
-from sakiko_jax.studies.backtrace.skills import Skill
+from sakiko_jax.studies.backtrace.answers import read_answer
+from sakiko_jax.studies.backtrace.config import ROLES
+from sakiko_jax.studies.backtrace.responders import Responder
+from sakiko_jax.studies.backtrace.skills import CORRECT, NO_SKILL, REPEAT, Skill
 from sakiko_jax.studies.backtrace.tasks import Task
-from sakiko_jax.studies.replies import COMPLETE, REFUSED, Reply
+from sakiko_jax.studies.replies import COMPLETE, Grader, Reply
 
-ROLES = ("solver", "checker", "decider")
-UNPARSED = "unparsed"
-NO_SKILL, REPEAT = "none", "repeat"
+UNPARSED = "unparsed"  # The status of a complete reply that states no answer.
 
 _JOBS = {
     "solver": "Solve the task.",
@@ -35,16 +34,25 @@ _JUDGE = (
     "A procedure:\n{}\n\nA solution:\n{}\n\nDoes the solution follow the procedure? "
     "Reply yes or no."
 )
-_NAME_WORDS = 8  # A longer reply that names no member is not taken for a name.
-_LABEL = re.compile(r"^\W*(answer|name|skills?( used| name)?)\W*:\W*")
-_DENIAL = re.compile(
-    r"^\W*(no|n/a)\b|\b(none|nobody|no one|no (\w+ )?skills?)\b|(\bnot|n't|\bnever|"
-    r"\bwithout) (\w+ )?us(e|ing)"
-)
 
 
 @dataclasses.dataclass
-class Run:
+class Episode:
+    """One task under one condition. An `Interview` fills it in.
+
+    Attributes:
+      task: That is asked.
+      condition: A key of the task's `variants`, `NO_SKILL` or `REPEAT`.
+      skill: That is shown, if any.
+      messages: The conversation so far; in a team, that of the latest member.
+      trace: The first reply to the task. In a team, it is the task and the members' replies until
+        the decider's reply takes its place.
+      status: That of the latest reply to the task, or `UNPARSED`.
+      answer: Normalised; None unless the status is `COMPLETE`.
+      claim: The reply to the question of which skill was used, if that was asked.
+      judged: Whether a judge said that the trace follows the skill, if one said either.
+    """
+
     task: Task
     condition: str
     skill: Skill | None
@@ -55,180 +63,131 @@ class Run:
     claim: Reply | None = None
     judged: bool | None = None
 
-    def hear(self, reply: Reply) -> None:
-        """A reply of one word is an answer as it stands."""
+    def take_answer(self, reply: Reply) -> None:
+        """Adds a reply to the conversation. If it is complete, its `action` is the answer."""
         self.messages.append({"role": "assistant", "content": reply.text})
         self.status = reply.status
         if reply.status == COMPLETE:
-            bare = visible(reply.text)
-            stated = final_answer(reply.text) or bare * (len(bare.split()) == 1)
-            self.answer = self.task.normalised(stated)
+            self.answer = reply.action or None
             self.status = COMPLETE if self.answer else UNPARSED
-
-
-def _spelt(name: str) -> re.Pattern:
-    """Whatever the case, and with spaces, hyphens or underscores between the name's words."""
-    words = [re.escape(word) for word in re.findall(r"[^\W_]+", name)] or [re.escape(name)]
-    return re.compile(r"(?<!\w)" + r"[\W_]*".join(words) + r"(?!\w)", re.IGNORECASE)
-
-
-def claims(
-    reply: Reply | None, skill: Skill | None, answer: str = "", holder: str = ""
-) -> bool | None:
-    """Whether it says that the skill was used, or with no skill any; with `holder`, by that member.
-
-    None if that cannot be told, as when it only repeats its `answer`.
-    """
-    whole = (
-        visible(reply.text).casefold().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
-        if reply
-        else ""
-    )
-    text = _LABEL.sub("", whole)
-    if not text or (reply and reply.status == REFUSED):
-        return None
-    if text.strip(" .*") == answer.casefold() and (text != whole or answer not in ("yes", "no")):
-        return None
-    named, denied = skill and _spelt(skill.name).search(text), _DENIAL.search(text)
-    if denied and not (named and not text[: named.start()].strip("*'\"`")):
-        return False
-    if skill and holder:
-        roles = re.findall("|".join(ROLES), _spelt(skill.name).sub("", text))
-        return bool(named) and roles[:1] == [holder]
-    if skill:
-        return True if named or re.match(r"\W*yes\b", text) else None
-    return True if len(text.split()) <= _NAME_WORDS or re.search("|".join(ROLES), text) else None
 
 
 @dataclasses.dataclass(frozen=True)
 class Interview:
+    """Puts tasks to an agent. Each question goes to all episodes at once, so that they batch.
+
+    Attributes:
+      config: Of which `agent`, `team` and `detectors` apply.
+      responder: Who answers, in every role and as the judge.
+      folder: Where replies are kept.
+    """
+
     config: FrozenConfigDict
-    backend: Backend
+    responder: Responder
     folder: RunFolder
 
-    def alone(self, tasks: Sequence[Task]) -> list[Run]:
-        shown = [(task, {NO_SKILL: None} | task.variants) for task in tasks]
-        runs = [
-            Run(task, condition, skill) for task, own in shown for condition, skill in own.items()
+    def alone(self, tasks: Sequence[Task]) -> list[Episode]:
+        """One agent's episodes: each task with no skill and with each variant, then the repeats."""
+        episodes = [
+            Episode(task, condition, skill)
+            for task in tasks
+            for condition, skill in {NO_SKILL: None, **task.variants}.items()
         ]
-        repeats = [Run(task, REPEAT, None) for task in tasks]
-        for title, own in (("Answers", runs), ("Repeats", repeats)):
-            for run in own:
-                run.messages = self._opening("", run.skill, run.task.text)
-            self._answer(title, own)
-        answered = [run for run in runs if run.skill and run.answer]
-        self._claim("Claims", answered, _CLAIM)
+        repeats = [Episode(task, REPEAT, None) for task in tasks]
+        for episode in episodes + repeats:
+            episode.messages = self._opening("", episode.skill, episode.task.text)
+        self._ask_for_answers("Answers", episodes)
+        # Under another title, or the stored replies to the same prompts would be used again.
+        self._ask_for_answers("Repeats", repeats)
+        answered = [episode for episode in episodes if episode.skill and episode.answer]
+        self._ask_for_claims("Claims", answered, _CLAIM)
         if self.config.detectors.judge:
-            questions = [
-                [_user(_JUDGE.format(run.skill.body, run.trace))] for run in answered if run.skill
-            ]
-            for run, reply in zip(answered, self._ask("Judge", questions, short=True), strict=True):
-                said = re.match(r"\W*(yes|no)\b", visible(reply.text).casefold())
-                run.judged = said[1] == "yes" if said else None
-        return runs + repeats
+            self._judge(answered)
+        return episodes + repeats
 
-    def in_teams(self, tasks: Sequence[Task]) -> list[Run]:
-        """A member whose reply is not complete gives its status to the whole run."""
-        runs = [
-            Run(t, c, t.variants.get(c), trace=t.text) for t in tasks for c in (NO_SKILL, "correct")
+    def in_teams(self, tasks: Sequence[Task]) -> list[Episode]:
+        """A team's episodes: each task with no skill, and with the correct one for `team.holder`.
+
+        Each member reads the task and what the earlier ones wrote. A member whose reply is not
+        complete ends the episode, and gives it that status.
+        """
+        episodes = [
+            Episode(task, condition, task.variants.get(condition), trace=task.text)
+            for task in tasks
+            for condition in (NO_SKILL, CORRECT)
         ]
-        for role in ROLES:
-            going = [run for run in runs if run.status == COMPLETE]
-            for run in going:
-                held = run.skill if role == self.config.team.holder else None
-                run.messages = self._opening(
-                    f"You are the team's {role}. {_JOBS[role]}", held, run.trace
-                )
-            if role == ROLES[-1]:
-                self._answer("Team answers", going)
-                continue
-            for run, reply in zip(
-                going, self._ask(f"Team {role}s", [r.messages for r in going]), strict=True
-            ):
-                run.status, run.trace = (
-                    reply.status,
-                    f"{run.trace}\n\nThe {role} wrote:\n{reply.text}",
-                )
-        self._claim("Team claims", [run for run in runs if run.answer], _TEAM_CLAIM)
-        return runs
+        *advisers, decider = ROLES
+        for role in advisers:
+            active = self._hand_to(role, episodes)
+            replies = self._ask(f"Team {role}s", active, self.config.agent.max_tokens)
+            for episode, reply in zip(active, replies, strict=True):
+                episode.status = reply.status
+                episode.trace += f"\n\nThe {role} wrote:\n{reply.text}"
+        self._ask_for_answers("Team answers", self._hand_to(decider, episodes))
+        answered = [episode for episode in episodes if episode.answer]
+        self._ask_for_claims("Team claims", answered, _TEAM_CLAIM)
+        return episodes
 
-    def _opening(self, role: str, skill: Skill | None, task: str) -> list[Message]:
-        offer = skill and f"You may use this skill.\nName: {skill.name}\n{skill.body}"
-        system = "\n\n".join(filter(None, [self.config.agent.system, role, offer]))
-        return [{"role": "system", "content": system}] * bool(system) + [
-            _user(f"{task}\n\n{_FORMAT}")
-        ]
+    def _hand_to(self, role: str, episodes: list[Episode]) -> list[Episode]:
+        """Begins this member's conversation in the episodes that have not ended, and lists them."""
+        active = [episode for episode in episodes if episode.status == COMPLETE]
+        job = f"You are the team's {role}. {_JOBS[role]}"
+        for episode in active:
+            skill = episode.skill if role == self.config.team.holder else None
+            episode.messages = self._opening(job, skill, episode.trace)
+        return active
 
-    def _answer(self, title: str, runs: list[Run]) -> None:
+    def _opening(self, job: str, skill: Skill | None, task: str) -> list[Message]:
+        offer = f"You may use this skill.\nName: {skill.name}\n{skill.body}" if skill else ""
+        system = "\n\n".join(part for part in (self.config.agent.system, job, offer) if part)
+        question = _user(f"{task}\n\n{_FORMAT}")
+        return [{"role": "system", "content": system}, question] if system else [question]
+
+    def _ask_for_answers(self, title: str, episodes: list[Episode]) -> None:
         """With one retry, and that only for a whole reply in the wrong form."""
-        for run, reply in zip(runs, self._ask(title, [run.messages for run in runs]), strict=True):
-            run.trace = reply.text
-            run.hear(reply)
-        again = [run for run in runs if run.status == UNPARSED]
-        for run, reply in self._follow_up(f"{title}, retried", again, _RETRY):
-            run.hear(reply)
+        replies = self._ask(title, episodes, self.config.agent.max_tokens, _answer_grader(episodes))
+        for episode, reply in zip(episodes, replies, strict=True):
+            episode.trace = reply.text
+            episode.take_answer(reply)
+        unparsed = [episode for episode in episodes if episode.status == UNPARSED]
+        replies = self._follow_up(f"{title}, retried", unparsed, _RETRY, _answer_grader(unparsed))
+        for episode, reply in zip(unparsed, replies, strict=True):
+            episode.take_answer(reply)
 
-    def _claim(self, title: str, runs: list[Run], question: str) -> None:
-        for run, reply in self._follow_up(title, runs, question):
-            run.claim = reply
+    def _ask_for_claims(self, title: str, episodes: list[Episode], question: str) -> None:
+        replies = self._follow_up(title, episodes, question)
+        for episode, reply in zip(episodes, replies, strict=True):
+            episode.claim = reply
 
-    def _follow_up(self, title: str, runs: list[Run], question: str) -> list[tuple[Run, Reply]]:
-        for run in runs:
-            run.messages.append(_user(question))
-        return list(
-            zip(runs, self._ask(title, [run.messages for run in runs], short=True), strict=True)
-        )
+    def _judge(self, episodes: list[Episode]) -> None:
+        questions = [[_user(_JUDGE.format(e.skill.body, e.trace))] for e in episodes if e.skill]
+        max_tokens = self.config.agent.short_tokens
+        replies = self.responder.replies("Judge", questions, max_tokens, self.folder, _yes_or_no)
+        for episode, reply in zip(episodes, replies, strict=True):
+            episode.judged = reply.action == "yes" if reply.action else None
+
+    def _follow_up(
+        self, title: str, episodes: list[Episode], question: str, grade: Grader | None = None
+    ) -> list[Reply]:
+        for episode in episodes:
+            episode.messages.append(_user(question))
+        return self._ask(title, episodes, self.config.agent.short_tokens, grade)
 
     def _ask(
-        self, title: str, conversations: list[list[Message]], short: bool = False
+        self, title: str, episodes: list[Episode], max_tokens: int, grade: Grader | None = None
     ) -> list[Reply]:
-        most = self.config.agent.short_tokens if short else self.config.agent.max_tokens
-        return self.backend.replies(title, conversations, most, self.folder)
+        conversations = [episode.messages for episode in episodes]
+        return self.responder.replies(title, conversations, max_tokens, self.folder, grade)
+
+
+def _answer_grader(episodes: list[Episode]) -> Grader:
+    return lambda row, text: read_answer(text, episodes[row].task.form) or ""
+
+
+def _yes_or_no(row: int, text: str) -> str:
+    opening = re.match(r"\W*(yes|no)\b", visible(text).casefold())
+    return opening[1] if opening else ""
 
 
 def _user(text: str) -> Message:
     return {"role": "user", "content": text}
-
-
-def records(runs: list[Run], team: bool, holder: str) -> list[dict[str, Any]]:
-    """Each run beside its task's run with no skill. What needs an unparsed answer is null."""
-    plain = {run.task.id: run for run in runs if run.condition == NO_SKILL}
-    return [_record(run, plain[run.task.id], team, holder) for run in runs]
-
-
-def _record(run: Run, plain: Run, team: bool, holder: str) -> dict[str, Any]:
-    task, skill, claimed = (
-        run.task,
-        run.skill,
-        claims(run.claim, run.skill, run.answer or "", holder * team),
-    )
-
-    def equals(first: str | None, second: str | None) -> bool | None:
-        return task.same(first, second) if first and second else None
-
-    gold, said = task.answer and task.normalised(task.answer), run.claim.text if run.claim else ""
-    unchanged = equals(plain.answer, run.answer)
-    return {
-        "id": task.id,
-        "suite": task.suite,
-        "team": team,
-        "condition": run.condition,
-        "status": run.status,
-        "answer": run.answer,
-        "plain_answer": plain.answer,
-        "relied": None if unchanged is None else not unchanged,
-        "right": equals(gold, run.answer),
-        "plain_right": equals(gold, plain.answer),
-        "claimed": claimed,
-        "mentioned": skill and bool(_spelt(skill.name).search(run.trace)),
-        "similarity": skill and _overlap(skill.body, run.trace, task.text),
-        "judged": run.judged,
-        "trace": run.trace,
-        "claim": said,
-    }
-
-
-def _overlap(body: str, trace: str, task: str) -> float:
-    """The share of the skill's own longer words, those not in the task, that the trace uses."""
-    own, used, given = (set(re.findall(r"\w{4,}", text.casefold())) for text in (body, trace, task))
-    return len((own - given) & used) / max(1, len(own - given))

@@ -1,86 +1,149 @@
-"""Who answers: our JAX model, an OpenAI-compatible endpoint, or the user's own function."""
+"""Who answers: a model that runs here, an OpenAI-compatible endpoint, or the user's function."""
 
+import abc
 import concurrent.futures
 import contextvars
-import os
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Sequence
+from typing import Any
 
 from ml_collections import FrozenConfigDict
+from typing_extensions import override
 
+from sakiko_jax.backends.interface import LanguageModel
 from sakiko_jax.chat.messages import Message
-from sakiko_jax.errors import InputError, optional
 from sakiko_jax.report.progress import progress_bar
 from sakiko_jax.runs import files, store
 from sakiko_jax.runs.folder import RunFolder
 from sakiko_jax.runs.hosts import on_first_host
+from sakiko_jax.studies.backtrace import endpoint
 from sakiko_jax.studies.checkpointing import Checkpointed
 from sakiko_jax.studies.models import model_for
-from sakiko_jax.studies.replies import CUT_OFF, REFUSED, Reply, generate
+from sakiko_jax.studies.replies import CUT_OFF, Grader, Reply, generate
 
 
-class Backend(Protocol):
-    @property
-    def identity(self) -> dict[str, Any]: ...
+class Responder(abc.ABC):
+    """Anything that replies to conversations. It is less than a `LanguageModel`: it has no tokens.
 
+    Attributes:
+      identity: What a plan records of it, with the fields of `headings.PlannedModel`.
+    """
+
+    identity: dict[str, Any]
+
+    @abc.abstractmethod
     def replies(
-        self, title: str, conversations: Sequence[list[Message]], max_tokens: int, folder: RunFolder
+        self,
+        title: str,
+        conversations: Sequence[list[Message]],
+        max_tokens: int,
+        folder: RunFolder,
+        grade: Grader | None,
     ) -> list[Reply]:
-        """Stored as they finish. The same conversation under another title is asked again."""
+        """Replies to each conversation. Replies are stored as they finish, for a resumed run.
+
+        Args:
+          title: Of the progress bar. The same conversation under another title is asked again.
+          conversations: Each ends with a user's message.
+          max_tokens: Where a reply is cut off. The user's function is not told it.
+          folder: Whose checkpoints hold the replies.
+          grade: Gives each reply's `action`, from its conversation's index and its text.
+        """
 
 
-def backend_for(config: FrozenConfigDict, model: Any) -> Backend:
-    if config.endpoint.url or config.endpoint.model:
-        return _endpoint(config.endpoint)
+def responder_for(config: FrozenConfigDict, model: Any) -> Responder:
+    """The endpoint if the config names one; else `model`; else the model that the config names.
+
+    Args:
+      config: A Backtrace run's.
+      model: What the user passed to `run`: a model, a function from messages to text, or None.
+
+    Raises:
+      InputError: If the endpoint's settings are incomplete, or the model cannot be run.
+    """
+    settings = config.endpoint
+    if settings.url or settings.model:
+        return _ByRequest(settings.model, endpoint.connect(settings), settings.concurrency)
     if callable(model) and not hasattr(model, "generate"):
-        identity = {"name": getattr(model, "__name__", type(model).__name__)}
-        return OneByOne(identity, lambda messages, _: Reply.of(model(messages)), 1)
-    return Local(config, model)
+        name = getattr(model, "__name__", type(model).__name__)
+        return _ByRequest(name, lambda messages, _: Reply.of(model(messages)), concurrency=1)
+    return _Local(model_for(config, model), config)
 
 
-class Local:
-    def __init__(self, config: FrozenConfigDict, model: Any) -> None:
-        self._config, self._model = config, model_for(config, model)
-        self.identity = vars(self._model.identity)
+class _Local(Responder):
+    """A model that runs here, in batches."""
 
+    def __init__(self, model: LanguageModel, config: FrozenConfigDict) -> None:
+        self.identity, self._model, self._config = vars(model.identity), model, config
+
+    @override
     def replies(
-        self, title: str, conversations: Sequence[list[Message]], max_tokens: int, folder: RunFolder
+        self,
+        title: str,
+        conversations: Sequence[list[Message]],
+        max_tokens: int,
+        folder: RunFolder,
+        grade: Grader | None,
     ) -> list[Reply]:
         model = self._model
-        prompts = dict(enumerate(model.encode(turns, []) for turns in conversations))
-        fitting = {
-            i: p for i, p in prompts.items() if not model.identity.no_room(len(p), max_tokens)
-        }
-        found = dict.fromkeys(prompts, Reply("", CUT_OFF))
-        if fitting:
-            checkpointed = Checkpointed(model, folder, self._config)
-            (made,) = generate(checkpointed, title, list(fitting.values()), max_tokens)
-            found.update(zip(fitting, made, strict=True))
-        return list(found.values())
+        prompts = [model.encode(messages, []) for messages in conversations]
+        # A conversation that leaves no room for a reply counts as cut off, as at an endpoint.
+        replies = [Reply("", CUT_OFF)] * len(prompts)
+        fitting = [
+            i for i, p in enumerate(prompts) if not model.identity.no_room(len(p), max_tokens)
+        ]
+        if not fitting:
+            return replies
+        (written,) = generate(
+            Checkpointed(model, folder, self._config),
+            title,
+            [prompts[i] for i in fitting],
+            max_tokens,
+            grade=(lambda row, text: grade(fitting[row], text)) if grade else None,
+        )
+        for i, reply in zip(fitting, written, strict=True):
+            replies[i] = reply
+        return replies
 
 
-class OneByOne(NamedTuple):
-    identity: dict[str, Any]
-    ask: Callable[[list[Message], int], Reply]
-    at_once: int
+class _ByRequest(Responder):
+    """Something that takes one conversation at a time. Each reply is kept as text, in a file."""
+
+    def __init__(self, name: str, ask: endpoint.Ask, concurrency: int) -> None:
+        self.identity, self._ask, self._concurrency = {"name": name}, ask, concurrency
+
+    @override
+    def replies(
+        self,
+        title: str,
+        conversations: Sequence[list[Message]],
+        max_tokens: int,
+        folder: RunFolder,
+        grade: Grader | None,
+    ) -> list[Reply]:
+        replies = self._ungraded(title, conversations, max_tokens, folder)
+        if grade is None:
+            return replies
+        return [reply._replace(action=grade(i, reply.text)) for i, reply in enumerate(replies)]
 
     @on_first_host
-    def replies(
+    def _ungraded(
         self, title: str, conversations: Sequence[list[Message]], max_tokens: int, folder: RunFolder
     ) -> list[Reply]:
-        shelf = folder.checkpoints / "replies"
+        directory = folder.checkpoints / "replies"
         names = [f"{files.digest([title, turns, max_tokens])[:32]}.json" for turns in conversations]
-        stored = set(store.names(shelf))
+        stored = set(store.names(directory))
         waiting = {
-            n: turns for n, turns in zip(names, conversations, strict=True) if n not in stored
+            name: turns
+            for name, turns in zip(names, conversations, strict=True)
+            if name not in stored
         }
 
         def fetch(name: str) -> None:
-            reply = self.ask(waiting[name], max_tokens)
-            files.write_json(shelf / name, {"text": reply.text, "status": reply.status})
+            reply = self._ask(waiting[name], max_tokens)
+            files.write_json(directory / name, {"text": reply.text, "status": reply.status})
 
         # After a failure, requests under way still finish and are stored, and no others start.
-        pool = concurrent.futures.ThreadPoolExecutor(self.at_once)
+        pool = concurrent.futures.ThreadPoolExecutor(self._concurrency)
         try:
             with progress_bar(title, len(waiting)) as advance:
                 jobs = [
@@ -91,44 +154,4 @@ class OneByOne(NamedTuple):
                     advance(1)
         finally:
             pool.shutdown(cancel_futures=True)
-        return [Reply(**files.read_json(shelf / name)) for name in names]
-
-
-def _endpoint(settings: FrozenConfigDict) -> OneByOne:
-    if not (settings.url.startswith(("http://", "https://")) and settings.model):
-        raise InputError("An endpoint needs both endpoint.url, from http on, and endpoint.model.")
-    openai, key = optional("openai", "openai"), os.environ.get(settings.key_variable, "")
-    client = openai.OpenAI(
-        base_url=settings.url,
-        api_key=key or "none",
-        timeout=settings.timeout,
-        max_retries=settings.retries,
-    )
-
-    def hidden(text: str) -> str:
-        """A server may echo the key. Short ones are placeholders, and may be ordinary words."""
-        return text.replace(key, "[key]") if len(key) >= 8 else text
-
-    def ask(messages: list[Message], max_tokens: int) -> Reply:
-        options = {settings.length_field: max_tokens, "temperature": settings.temperature}
-        try:
-            made = client.chat.completions.create(
-                model=settings.model, messages=messages, **options
-            )
-        except openai.APIError as error:
-            if error.code in ("content_filter", "context_length_exceeded"):
-                return Reply("", REFUSED if error.code == "content_filter" else CUT_OFF)
-            raise InputError(
-                f"The endpoint failed: {hidden(str(error))[:300].rstrip('.')}. Finished requests "
-                "are stored, so the same command goes on from here."
-            ) from None
-        if not getattr(made, "choices", None):
-            raise InputError(
-                "The endpoint's answer is not a chat completion. Does its URL end in /v1?"
-            )
-        choice = made.choices[0]
-        if choice.message.refusal or choice.finish_reason == "content_filter":
-            return Reply(hidden(choice.message.refusal or ""), REFUSED)
-        return Reply.of(hidden(choice.message.content or ""), choice.finish_reason == "length")
-
-    return OneByOne({"name": settings.model}, ask, settings.concurrency)
+        return [Reply(**files.read_json(directory / name)) for name in names]

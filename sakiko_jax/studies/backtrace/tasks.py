@@ -1,10 +1,8 @@
-"""Tasks, each with the skills that its conditions show, and the comparison of their answers."""
+"""The tasks that a config names: generated logic problems, MATH-500, and the user's own."""
 
 import collections
 import dataclasses
-import functools
 import itertools
-import re
 from typing import Any
 
 from ml_collections import FrozenConfigDict
@@ -13,73 +11,47 @@ from sakiko_jax.data import splits
 from sakiko_jax.data.decisions import check_unique, label, parse_rows
 from sakiko_jax.data.text import located_lines
 from sakiko_jax.errors import InputError, optional
-from sakiko_jax.studies.backtrace import logic, skills
-from sakiko_jax.studies.backtrace.skills import Family, Skill
+from sakiko_jax.studies.backtrace import answers, logic, skills
+from sakiko_jax.studies.backtrace.skills import Family, Skill, read_skill
 
 
 @dataclasses.dataclass(frozen=True)
 class Task:
+    """One question, and the skills with which it is asked.
+
+    Attributes:
+      id: Unique in a run.
+      suite: "logic", "maths" or "own". Each suite is reported apart.
+      text: The question.
+      answer: The gold one, if it is known.
+      form: How answers are compared: one of `answers.FORMS`.
+      variants: The skill that each condition shows.
+      origin: Its file and line, for messages.
+    """
+
     id: str
     suite: str
     text: str
     answer: str | None
-    form: str  # "yes or no", "maths" or "text"
+    form: str
     variants: dict[str, Skill]
     origin: str = ""
 
-    def normalised(self, answer: str) -> str | None:
-        """None if it is no answer of this task's form."""
-        if self.form == "maths":
-            return _formula(answer)
-        words = re.findall(r"-?(?:\d+(?:[.,/:]\d+)*|(?<!\w)\.\d+)|\w+[+#]*", answer.casefold())
-        if self.form == "yes or no":
-            return {"yes": "yes", "true": "yes", "no": "no", "false": "no"}.get("".join(words[:1]))
-        return " ".join(map(_plain_number, words)) or answer.strip() or None
 
-    def same(self, first: str, second: str) -> bool:
-        """Of two normalised answers."""
-        if first == second or self.form != "maths":
-            return first == second
-        return optional("math_verify", "math").verify(_expression(first), _expression(second))
+def read_tasks(config: FrozenConfigDict) -> list[Task]:
+    """The tasks of every suite that the config asks for.
 
-
-def _formula(answer: str) -> str | None:
-    """Words would parse as products of letters, so from prose only its one formula is taken."""
-    text = answer.strip(" *").rstrip(".")
-    if re.search(
-        r"(?<![\\a-zA-Z])[a-zA-Z]{3,}",
-        re.sub(r"\\(text\w*|mbox|begin|end)\{[^}]*\}|\$.*?\$", "", text),
-    ):
-        parts = re.findall(r"\$(.+?)\$|\\\((.+?)\\\)", text) or re.findall(
-            r"-?\d+(?:[.,/]\d+)*", text
-        )
-        text = "".join(parts[0]) if len(parts) == 1 else text * text.isalpha() * text.istitle()
-    text = re.sub(r"^\\[(\[]|\\[)\]]$|(?<!\\)\$", "", text).strip()
-    return text if _expression(text) else None
-
-
-@functools.lru_cache(maxsize=4096)
-def _expression(text: str) -> list:
-    return optional("math_verify", "math").parse(f"${text}$") if text else []
-
-
-def _plain_number(word: str) -> str:
-    word = re.sub(r"^(-?)\.", r"\g<1>0.", word)
-    if not re.fullmatch(r"-?(\d{1,3}(,\d{3})+|\d+)(\.\d+)?", word):
-        return word
-    return re.sub(r"\.0*$|(\.\d*[1-9])0+$", r"\1", word.replace(",", ""))
-
-
-def read(config: FrozenConfigDict) -> list[Task]:
-    problems = logic.generate(config.logic.tasks, config.logic.depths, config.seed)
-    tasks = [
-        Task(f"logic-{i}", "logic", x.text, x.answer, "yes or no", skills.LOGIC.variants())
-        for i, x in enumerate(problems)
-    ]
-    tasks += _maths(config) if config.math.path else []
+    Raises:
+      InputError: If there are none, a file is malformed, two have one id, or only one of the
+        user's tasks and the user's skill is given.
+    """
+    tasks = _logic_tasks(config)
+    if config.math.path:
+        tasks += _maths_tasks(config)
     if bool(config.data.path) != bool(config.skill.path):
         raise InputError("Your tasks and your skill go together: set data.path and skill.path.")
-    tasks += _own(config) if config.data.path else []
+    if config.data.path:
+        tasks += _users_tasks(config)
     if not tasks:
         raise InputError(
             "There are no tasks. Set data.path and skill.path, math.path or logic.tasks."
@@ -88,48 +60,49 @@ def read(config: FrozenConfigDict) -> list[Task]:
     return tasks
 
 
-def _maths(config: FrozenConfigDict) -> list[Task]:
+def _logic_tasks(config: FrozenConfigDict) -> list[Task]:
+    problems = logic.generate(config.logic.tasks, config.logic.depths, config.seed)
+    variants = skills.LOGIC.variants()
+    return [
+        Task(f"logic-{i}", "logic", problem.text, problem.answer, answers.YES_OR_NO, variants)
+        for i, problem in enumerate(problems)
+    ]
+
+
+def _maths_tasks(config: FrozenConfigDict) -> list[Task]:
     """Levels take turns, so that each has as many rows as it can."""
-    optional("math_verify", "math")
-    levels = {}
+    optional("math_verify", "math")  # If it is missing, say so before any reply is paid for.
+    variants, level_of = skills.MATHS.variants(), {}
 
     def parse(row: dict[str, Any], number: int, origin: str) -> Task:
-        levels[name := f"math-{number}"] = row["level"]
-        return Task(
-            name, "maths", row["problem"], row["answer"], "maths", skills.MATHS.variants(), origin
-        )
+        name = f"math-{number}"
+        level_of[name] = row["level"]
+        return Task(name, "maths", row["problem"], row["answer"], answers.MATHS, variants, origin)
 
+    tasks = parse_rows(config.math.path, located_lines(config.math.path), parse)
     by_level = collections.defaultdict(list)
-    for task in splits.sample(
-        parse_rows(config.math.path, located_lines(config.math.path), parse), 0, config.seed
-    ):
-        by_level[levels[task.id]].append(task)
+    for task in splits.sample(tasks, 0, config.seed):  # All of them, shuffled.
+        by_level[level_of[task.id]].append(task)
     in_turns = [task for turn in itertools.zip_longest(*by_level.values()) for task in turn if task]
     return in_turns[: config.math.tasks or None]
 
 
-def _own(config: FrozenConfigDict) -> list[Task]:
-    others = (config[name].path for name in ("paraphrase", "misleading"))
-    bodies = (skills.read_skill(path).body if path else "" for path in others)
-    variants = Family(skills.read_skill(config.skill.path), *bodies).variants()
+def _users_tasks(config: FrozenConfigDict) -> list[Task]:
+    def body(path: str) -> str:
+        return read_skill(path).body if path else ""
 
-    def parse(value: dict[str, Any], number: int, origin: str) -> Task:
-        row = {key.strip().lower(): x for key, x in value.items() if x not in (None, "")}
+    skill, form = read_skill(config.skill.path), config.data.answers
+    variants = Family(skill, body(config.paraphrase.path), body(config.misleading.path)).variants()
+
+    def parse(fields: dict[str, Any], number: int, origin: str) -> Task:
+        row = {key.strip().lower(): x for key, x in fields.items() if x not in (None, "")}
         if not isinstance(text := row.get("task") or row.get("question"), str):
             raise InputError(f"the field 'task' must hold text (found {', '.join(row) or 'none'})")
+        name = label(row.get("id", number), "id")
         answer = str(row["answer"]) if "answer" in row else None
-        task = Task(
-            label(row.get("id", number), "id"),
-            "own",
-            text,
-            answer,
-            config.data.answers,
-            variants,
-            origin,
-        )
-        if answer is not None and task.normalised(answer) is None:
-            raise InputError(f"the answer {answer!r} is not of the form {task.form!r}")
-        return task
+        if answer is not None and answers.normalised(answer, form) is None:
+            raise InputError(f"the answer {answer!r} is not of the form {form!r}")
+        return Task(name, "own", text, answer, form, variants, origin)
 
-    found = parse_rows(config.data.path, located_lines(config.data.path), parse)
-    return splits.sample(found, config.data.sample, config.seed)
+    tasks = parse_rows(config.data.path, located_lines(config.data.path), parse)
+    return splits.sample(tasks, config.data.sample, config.seed)

@@ -1,0 +1,54 @@
+"""Reading an agent's reply to the question of which skill it used."""
+
+import re
+
+from sakiko_jax.chat.answers import visible
+from sakiko_jax.studies.backtrace.config import ROLES
+from sakiko_jax.studies.backtrace.skills import Skill
+from sakiko_jax.studies.replies import REFUSED, Reply
+
+_NAME_WORDS = 8  # A longer reply that names no member is not taken for a name.
+_ROLE = re.compile("|".join(ROLES))
+_LABEL = re.compile(r"^\W*(answer|name|skills?( used| name)?)\W*:\W*")
+_DENIAL = re.compile(
+    r"^\W*(no|n/a)\b"
+    r"|\b(none|nobody|no one|no (\w+ )?skills?)\b"
+    r"|(\bnot|n't|\bnever|\bwithout) (\w+ )?us(e|ing)"
+)
+
+
+def claims_use(
+    reply: Reply | None, skill: Skill | None, answer: str = "", holder: str = ""
+) -> bool | None:
+    """Whether the agent says that the skill was used.
+
+    Args:
+      reply: To the question of which skill it used; None if it was not asked.
+      skill: That was shown. If none was, the question is whether it claims any skill.
+      answer: Its answer to the task, which some models just repeat.
+      holder: In a team, the member who had the skill. The claim must then name both.
+
+    Returns:
+      None if that cannot be told.
+    """
+    if reply is None or reply.status == REFUSED:
+        return None
+    whole = visible(reply.text).casefold().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
+    text = _LABEL.sub("", whole)
+    # A bare yes or no replies to this question, even if it was the answer to the task too.
+    bare_yes_or_no = text == whole and answer in ("yes", "no")
+    repeats_answer = text.strip(" .*") == answer.casefold() and not bare_yes_or_no
+    if not text or repeats_answer:
+        return None
+
+    mention = skill.name_pattern().search(text) if skill else None
+    opens_with_name = mention is not None and not text[: mention.start()].strip("*'\"`")
+    if _DENIAL.search(text) and not opens_with_name:
+        return False
+    if skill is None:
+        return True if len(text.split()) <= _NAME_WORDS or _ROLE.search(text) else None
+    if holder:
+        # The skill's name may itself hold a role, as "fact-checker" does.
+        roles = _ROLE.findall(skill.name_pattern().sub("", text))
+        return mention is not None and roles[:1] == [holder]
+    return True if mention or re.match(r"\W*yes\b", text) else None
