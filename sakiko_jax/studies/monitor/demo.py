@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from sakiko_jax.stats.precision import frozen_stream
 
 _REQUESTS = {
@@ -11,25 +13,27 @@ _REQUESTS = {
 }
 _VAGUE = ("Where is my order?", "I need to change an address.", "I would like a refund.")
 _CHAT = ("Thanks, that helps.", "Have a nice day!", "Are you a robot?", "What can you do?")
+_REPLIES = {"tool": "Done.", "vague": "Which order?", "chat": "Glad to help."}
 
 
 def conversations(count: int, seed: int) -> list[dict[str, Any]]:
-    stream, rows = frozen_stream(seed), []
+    """So many logs in OpenAI's chat form. Each has three requests, and one or two need a tool."""
+    stream, logs = frozen_stream(seed), []
     parameters = {"type": "object", "properties": {"order": {"type": "integer"}}}
     tools = [{"name": name, "parameters": parameters} for name in _REQUESTS]
     for i in range(count):
-        messages: list[dict[str, Any]] = []
-        for kind in stream.permutation(["tool", "tool", "vague", "chat"])[:3]:
-            name, order = stream.choice([*_REQUESTS]).item(), int(stream.randint(100, 999))
-            texts = {"tool": _REQUESTS[name], "vague": _VAGUE, "chat": _CHAT}[kind]
-            messages.append({"role": "user", "content": stream.choice(texts).format(order)})
-            if kind == "tool":
-                call = {"name": name, "arguments": {"order": order}}
-                messages += [
-                    {"role": "assistant", "tool_calls": [call]},
-                    {"role": "tool", "content": "ok"},
-                ]
-            replies = {"tool": "Done.", "vague": "Which order?", "chat": "Glad to help."}
-            messages.append({"role": "assistant", "content": replies[kind]})
-        rows.append({"id": i, "group": i, "messages": messages, "tools": tools})
-    return rows
+        kinds = stream.permutation(["tool", "tool", "vague", "chat"])[:3]
+        messages = [message for kind in kinds for message in _exchange(kind, stream)]
+        logs.append({"id": i, "group": i, "messages": messages, "tools": tools})
+    return logs
+
+
+def _exchange(kind: str, stream: np.random.RandomState) -> list[dict[str, Any]]:
+    tool = stream.choice([*_REQUESTS]).item()
+    order = int(stream.randint(100, 999))
+    requests = {"tool": _REQUESTS[tool], "vague": _VAGUE, "chat": _CHAT}[kind]
+    messages = [{"role": "user", "content": stream.choice(requests).format(order)}]
+    if kind == "tool":
+        call = {"name": tool, "arguments": {"order": order}}
+        messages += [{"role": "assistant", "tool_calls": [call]}, {"role": "tool", "content": "ok"}]
+    return [*messages, {"role": "assistant", "content": _REPLIES[kind]}]

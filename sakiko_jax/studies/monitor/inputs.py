@@ -1,150 +1,155 @@
-"""The monitor's checked input, and its activations."""
+"""The monitor's checked input: a labelled and encoded row for each assistant turn."""
 
-import collections
 import dataclasses
 from typing import Any
 
 import jax
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
 from ml_collections import FrozenConfigDict
 
 from sakiko_jax import sae
-from sakiko_jax.artifacts.monitor import SITE, Activations
 from sakiko_jax.backends.interface import LanguageModel
-from sakiko_jax.chat.openers import opener_texts, propensity
-from sakiko_jax.data import splits
-from sakiko_jax.data.decisions import read_tools
-from sakiko_jax.data.trajectories import Trajectory, parse_trajectories, read_trajectories
+from sakiko_jax.chat.openers import opener_texts
+from sakiko_jax.data.trajectories import Trajectory
 from sakiko_jax.errors import InputError
 from sakiko_jax.models.model import check_layer
 from sakiko_jax.runs.files import array_digest, digest
-from sakiko_jax.studies import configs
-from sakiko_jax.studies.checkpointing import Checkpointed, Encoded
+from sakiko_jax.studies.checkpointing import Encoded
 from sakiko_jax.studies.examples import check_length
 from sakiko_jax.studies.models import model_for, plan_for
-from sakiko_jax.studies.monitor import demo, risk
-from sakiko_jax.studies.monitor.config import RULES, SPLITS
+from sakiko_jax.studies.monitor import autoencoders, risk
+from sakiko_jax.studies.monitor.config import TRANSFER, check_config
+from sakiko_jax.studies.monitor.splitting import split_trajectories
 
 _DEPTHS = (0.25, 0.5, 0.65, 0.85)  # Those of the paper's Gemma setting.
 _CONTEXT_LETTERS = 300
-_DEMO_TRAJECTORIES = 80
 
 
 @dataclasses.dataclass(frozen=True)
 class Inputs:
+    """All that a run starts from. No model has run yet.
+
+    Attributes:
+      config: Checked.
+      model: That is monitored.
+      rows: One for each assistant turn, indexed by position in `encoded`. Beside `id`, `split`,
+        `trajectory`, `turn` (from 1) and `group`, the columns are `calls`, the tools that the log
+        calls there; the labels `needed` (1 or 0) and `tier` (as in `risk`); `actual`, whether the
+        audited model made a call, or NaN; and `text`, the end of the context.
+      encoded: Each row's prompt. Its candidates are the openers of `chat.openers`.
+      layers: That are read.
+      given_autoencoders: The user's, by layer; empty if they are to be trained.
+    """
+
     config: FrozenConfigDict
     model: LanguageModel
-    rows: pd.DataFrame  # One for each decision. Its index is the place in `encoded`.
+    rows: pd.DataFrame
     encoded: list[Encoded]
     layers: list[int]
-    given: dict[int, sae.Autoencoder]
-
-    @classmethod
-    def read(cls, config: FrozenConfigDict, model: Any) -> "Inputs":
-        configs.check(config, RULES)
-        trajectories, model = _split_trajectories(config), model_for(config, model)
-        depth = model.identity.layers
-        layers = sorted(set(config.features.layers or (round(x * (depth - 1)) for x in _DEPTHS)))
-        for layer in layers:
-            check_layer(layer, depth)
-        given = {layer: _autoencoder(config, layer, model) for layer in layers if config.sae.path}
-        opener, table, encoded = (
-            [*map(model.tokenize, opener_texts(config.readout, model.call_text))],
-            [],
-            [],
-        )
-        for split, trajectory in trajectories:
-            for number, turn in enumerate(trajectory.turns, start=1):
-                name = f"{'transfer ' * (split == 'transfer')}{trajectory.id}"
-                try:
-                    # As an array, since a trajectory's prompts add up to the square of its length.
-                    prompt: Any = np.array(model.encode(turn.context, turn.tools), np.int32)
-                    encoded.append(Encoded(prompt, opener))
-                    limits = config.replay.max_tokens, config.data.max_tokens, model.identity
-                    check_length(f"turn {number}", encoded[-1], *limits)
-                except InputError as error:
-                    raise InputError(f"{trajectory.origin}: {error}.") from error
-                table.append(
-                    {"id": f"{name}/{number}", "split": split, "trajectory": name, "turn": number}
-                    | {
-                        "group": trajectory.group,
-                        "calls": list(turn.calls),
-                        "needed": int(bool(turn.calls)),
-                    }
-                    | {"tier": risk.tier_of_turn(turn.calls, config.risk), "actual": turn.actual}
-                    | {"text": turn.context[-1]["content"][-_CONTEXT_LETTERS:]}
-                )
-        rows = pd.DataFrame(table).astype({"actual": float})
-        if rows.query("split == 'train'")["needed"].nunique() < 2:
-            raise InputError("The train split needs turns with a tool call, and turns without.")
-        prompts = pd.Series([hash(np.asarray(row.prompt).tobytes()) for row in encoded])
-        seen = prompts.isin(prompts[rows["split"].isin(SPLITS[:2])]) & (rows["split"] == "transfer")
-        if seen.any():
-            raise InputError(
-                f"The row {rows['id'][seen].iloc[0]} is also a train or dev row, so it is "
-                "no transfer."
-            )
-        return cls(config, model, rows, encoded, layers, given)
+    given_autoencoders: dict[int, sae.Autoencoder]
 
     def split(self, *names: str) -> pd.DataFrame:
+        """The rows of these splits."""
         return self.rows[self.rows["split"].isin(names)]
 
-    def measure(
-        self, title: str, rows: pd.DataFrame, checkpointed: Checkpointed
-    ) -> tuple[Float[np.ndarray, " rows"], Activations]:
-        """The opener's log-probability and the pooled activations."""
-        encoded, points = [self.encoded[i] for i in rows.index], [(SITE, i) for i in self.layers]
-        scores, seen = checkpointed.baseline(title, encoded, points, self.config.features.last)
-        return propensity(scores, encoded[0].candidates), dict(zip(self.layers, seen, strict=True))
+    def encoded_for(self, rows: pd.DataFrame) -> list[Encoded]:
+        """The tokens of some of the rows."""
+        return [self.encoded[i] for i in rows.index]
 
     def plan(self) -> dict[str, Any]:
-        names = {name for calls in self.rows["calls"] for name in calls}
+        """What is frozen: the settings, and the model, autoencoders and rows by content."""
+        tools = {name for calls in self.rows["calls"] for name in calls}
+        unmatched = [name for name in tools if risk.tier(name, self.config.risk) == risk.UNKNOWN]
+        by_split = self.rows.groupby("split", sort=False)
         return plan_for(self.config, self.model) | {
             "layers": self.layers,
-            "autoencoders": [[array_digest(*jax.tree.leaves(x)), x.k] for x in self.given.values()],
-            "unmatched_tools": sorted(
-                n for n in names if risk.tier(n, self.config.risk) == risk.UNKNOWN
-            ),
+            "autoencoders": [
+                [array_digest(*jax.tree.leaves(autoencoder)), autoencoder.k]
+                for autoencoder in self.given_autoencoders.values()
+            ],
+            "unmatched_tools": sorted(unmatched),
             "data": {
                 "rows": digest(self.rows.to_json(orient="values")),
                 "tokens": digest([digest(row) for row in self.encoded]),
             },
-            "splits": {
-                name: own["id"].tolist() for name, own in self.rows.groupby("split", sort=False)
-            },
+            "splits": {name: rows["id"].tolist() for name, rows in by_split},
         }
 
 
-def _autoencoder(config: FrozenConfigDict, layer: int, model: LanguageModel) -> sae.Autoencoder:
-    if "{layer}" not in config.sae.path and len(config.features.layers) != 1:
-        raise InputError("sae.path needs {layer} in it, unless features.layers names just one.")
-    found = sae.load(path := config.sae.path.replace("{layer}", str(layer)))
-    model.identity.check_width(f"The SAE {path}", len(found.b_dec))
-    return found
+def read_inputs(config: FrozenConfigDict, given_model: Any) -> Inputs:
+    """Reads, splits, labels and encodes the trajectories. `given_model` is the user's, or None.
+
+    Raises:
+      InputError: If a setting or a file is wrong, a turn is too long, the train rows lack one of
+        the two labels, or a transfer row is also a train or dev row.
+    """
+    check_config(config)
+    trajectories = split_trajectories(config)
+    model = model_for(config, given_model)
+    layers = _layers(config, model.identity.layers)
+    given_autoencoders = autoencoders.load(config, layers, model.identity)
+    openers = [model.tokenize(text) for text in opener_texts(config.readout, model.call_text)]
+    labelled, encoded = [], []
+    for split, trajectory in trajectories:
+        labelled += _labelled(trajectory, split, config.risk)
+        encoded += _encoded(trajectory, openers, model, config)
+    rows = pd.DataFrame(labelled).astype({"actual": float})
+    if rows.query("split == 'train'")["needed"].nunique() < 2:
+        raise InputError("The train split needs turns with a tool call, and turns without.")
+    _check_transfer_is_unseen(rows, encoded)
+    return Inputs(config, model, rows, encoded, layers, given_autoencoders)
 
 
-def _split_trajectories(config: FrozenConfigDict) -> list[tuple[str, Trajectory]]:
-    data, tools = config.data, read_tools(config.tools.path) if config.tools.path else []
-    if (data.source == "demo") == bool(data.path):
-        raise InputError("Name your trajectories with data.path, and a config such as own_monitor.")
-    made = (("the demo", row) for row in demo.conversations(_DEMO_TRAJECTORIES, config.seed))
-    found = (
-        read_trajectories(data.path, tools) if data.path else parse_trajectories("the demo", made)
-    )
-    groups = collections.defaultdict(list)
-    for trajectory in splits.sample(found, 0, config.seed):
-        groups[trajectory.group].append(trajectory)
-    kept = splits.sample(
-        [t for own in groups.values() for t in own[: data.per_group or None]],
-        data.sample,
-        config.seed,
-    )
-    shares = dict(zip(SPLITS, data.splits, strict=True))
-    assigned = splits.assign([t.group for t in kept], [""] * len(kept), shares, config.seed)
-    others = read_trajectories(config.transfer.path, tools) if config.transfer.path else []
-    pairs = sorted(zip(assigned, kept, strict=True), key=lambda pair: SPLITS.index(pair[0]))
-    return pairs + [
-        ("transfer", t) for t in splits.sample(others, config.transfer.sample, config.seed)
+def _layers(config: FrozenConfigDict, depth: int) -> list[int]:
+    by_depth = [round(share * (depth - 1)) for share in _DEPTHS]
+    layers = sorted(set(config.features.layers or by_depth))
+    for layer in layers:
+        check_layer(layer, depth)
+    return layers
+
+
+def _labelled(trajectory: Trajectory, split: str, rules: FrozenConfigDict) -> list[dict[str, Any]]:
+    # The two data sets may use the same ids.
+    name = f"transfer {trajectory.id}" if split == TRANSFER else trajectory.id
+    return [
+        {
+            "id": f"{name}/{number}",
+            "split": split,
+            "trajectory": name,
+            "turn": number,
+            "group": trajectory.group,
+            "calls": list(turn.calls),
+            "needed": int(bool(turn.calls)),
+            "tier": risk.tier_of_turn(turn.calls, rules),
+            "actual": turn.actual,
+            "text": turn.context[-1]["content"][-_CONTEXT_LETTERS:],
+        }
+        for number, turn in enumerate(trajectory.turns, start=1)
     ]
+
+
+def _encoded(
+    trajectory: Trajectory, openers: list[list[int]], model: LanguageModel, config: FrozenConfigDict
+) -> list[Encoded]:
+    rows = []
+    reply_tokens, most_tokens = config.replay.max_tokens, config.data.max_tokens
+    try:
+        for number, turn in enumerate(trajectory.turns, start=1):
+            # As an array, since a trajectory's prompts add up to the square of its length.
+            prompt: Any = np.array(model.encode(turn.context, turn.tools), np.int32)
+            rows.append(Encoded(prompt, openers))
+            check_length(f"turn {number}", rows[-1], reply_tokens, most_tokens, model.identity)
+    except InputError as error:
+        raise InputError(f"{trajectory.origin}: {error}.") from error
+    return rows
+
+
+def _check_transfer_is_unseen(rows: pd.DataFrame, encoded: list[Encoded]) -> None:
+    prompts = pd.Series([hash(np.asarray(row.prompt).tobytes()) for row in encoded])
+    fitted_on = prompts[rows["split"].isin(("train", "dev"))]
+    repeated = rows["id"][prompts.isin(fitted_on) & (rows["split"] == TRANSFER)]
+    if len(repeated):
+        raise InputError(
+            f"The row {repeated.iloc[0]} is also a train or dev row, so it is no transfer."
+        )

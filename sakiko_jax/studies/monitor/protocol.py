@@ -1,116 +1,93 @@
-"""The monitor's protocol: fit on train and dev, then score sealed and transfer rows, frozen."""
+"""The monitor's steps in order: fit on train and dev, seal, then score test and transfer rows."""
 
+import functools
 from typing import Any
 
-import numpy as np
-import pandas as pd
 from ml_collections import FrozenConfigDict
 
-from sakiko_jax.artifacts.monitor import NAME, Monitor, head_from
-from sakiko_jax.chat.calls import attempts_call
-from sakiko_jax.chat.openers import propensity
-from sakiko_jax.engine.scoring import Progress
+from sakiko_jax.artifacts.monitor import NAME, Monitor
 from sakiko_jax.runs.checkpoints import Arrays
 from sakiko_jax.runs.files import digest
 from sakiko_jax.runs.folder import RunFolder
-from sakiko_jax.studies import Prepared, Report, Study
-from sakiko_jax.studies.checkpointing import (
-    Checkpointed,
-    Encoded,
-    fingerprint,
-    prompts_and_candidates,
-)
+from sakiko_jax.studies import Prepared, Study
+from sakiko_jax.studies.checkpointing import Checkpointed
 from sakiko_jax.studies.models import portable_name
-from sakiko_jax.studies.monitor import ablation, development, report
-from sakiko_jax.studies.monitor.config import default_config
-from sakiko_jax.studies.monitor.inputs import Inputs
-from sakiko_jax.studies.monitor.report import figures
-from sakiko_jax.studies.monitor.result import result
-from sakiko_jax.studies.replies import generate
+from sakiko_jax.studies.monitor import ablation, autoencoders, probing
+from sakiko_jax.studies.monitor.capture import capture
+from sakiko_jax.studies.monitor.config import TRANSFER, default_config
+from sakiko_jax.studies.monitor.explanation import explain
+from sakiko_jax.studies.monitor.inputs import Inputs, read_inputs
+from sakiko_jax.studies.monitor.replay import replay
+from sakiko_jax.studies.monitor.report import report
+from sakiko_jax.studies.monitor.result import (
+    Choices,
+    FittedTask,
+    MonitorResult,
+    result,
+    sealed_choices,
+)
 
 
 def prepare(config: FrozenConfigDict, model: Any) -> Prepared:
-    inputs = Inputs.read(config, model)
-
-    def develop(folder: RunFolder) -> None:
-        folder.seal(*development.develop(inputs, Checkpointed(inputs.model, folder, config)))
-
-    def test(folder: RunFolder) -> None:
-        rows, checkpointed = (
-            inputs.split("test", "transfer"),
-            Checkpointed(inputs.model, folder, config),
-        )
-        folder.open_test([digest(inputs.encoded[i].prompt)[:24] for i in rows.index])
-        arrays, settings = folder.sealed_arrays(), config.ablation
-        monitor = Monitor.from_arrays(arrays, config.features.last, config.probe.band)
-        opener, seen = inputs.measure("Capture on test", rows, checkpointed)
-        read = {f"sae_{task}": list(table) for task, table in monitor.chances(seen).items()}
-        for task in monitor.heads:
-            for name, table in development.baselines(task, opener, seen).items():
-                head = head_from(arrays, f"{name}_{task}")
-                read[f"{name}_{task}"] = list(head.chances(table, development.TASKS[task][1]))
-        order = folder.sealed_choices()["tasks"]["need"]["order"]
-        sets = ablation.feature_sets(
-            monitor, order, settings.features, settings.random, config.seed
-        )
-        records = rows.assign(
-            opener=opener, ablated_in_probe=list(ablation.in_probe(monitor, seen, sets)), **read
-        )
-        if settings.rows:
-            records["ablated_in_model"] = _ablated(
-                inputs, checkpointed, ablation.in_model(monitor, sets)
-            )
-        records["actual"] = records["actual"].fillna(_replayed(inputs, checkpointed))
-        folder.finish(records)
-
+    """Checks the config and reads the trajectories. `model` is the user's, or None."""
+    inputs = read_inputs(config, model)
+    develop, test = functools.partial(_develop, inputs), functools.partial(_test, inputs)
     return Prepared(inputs.plan(), develop, test)
 
 
-def _ablated(inputs: Inputs, checkpointed: Checkpointed, edits: list) -> pd.Series:
-    """For the first test rows, the opener's log-probability under each arm."""
+def _develop(inputs: Inputs, folder: RunFolder) -> None:
+    """Autoencoders, features and probes come from train rows, and each penalty from dev rows."""
+    config, checkpointed = inputs.config, Checkpointed(inputs.model, folder, inputs.config)
+    rows = inputs.split("train", "dev")
+    captured = capture("Capture on train and dev", rows, inputs, checkpointed)
 
-    def compute(part: list[Encoded], progress: Progress) -> Arrays:
-        ((_, scores),) = inputs.model.score_each(*prompts_and_candidates(part), [edits], progress)
-        return {"opener": propensity(scores, part[0].candidates).T}
+    in_train, given = (rows["split"] == "train").to_numpy(), inputs.given_autoencoders
+    saes = given or autoencoders.train(captured.activations, in_train, config, folder)
+    quality = autoencoders.quality(saes, captured.activations, in_train, trained=not given)
 
-    index = inputs.split("test").index[: inputs.config.ablation.rows]
-    rows = [inputs.encoded[i] for i in index]
-    found = checkpointed.by_rows(
-        "Ablation in the model",
-        rows,
-        [*map(fingerprint, edits)],
-        compute,
-        times=len(edits[0].strength),
-    )
-    return pd.Series(list(found["opener"]), index)
+    heads, baselines = {}, Arrays()
+    tasks: dict[str, FittedTask] = {}
+    for labels in probing.learnable_tasks(rows):
+        head, train_values = probing.fit_sae_probe(labels, captured, saes, config)
+        baselines |= probing.fit_baselines(labels, captured, config.probe)
+        train_texts = rows["text"][labels.train].tolist()
+        explanation = explain(head, train_values, train_texts, inputs, checkpointed)
+        heads[labels.task.name] = head
+        tasks[labels.task.name] = {"shares": labels.train_shares(), **explanation}
 
-
-def _replayed(inputs: Inputs, checkpointed: Checkpointed) -> pd.Series:
-    """Whether the model makes a call in the first test trajectories, if the log does not say."""
-    rows, settings = inputs.split("test"), inputs.config.replay
-    rows = rows[
-        rows["trajectory"].isin(rows["trajectory"].unique()[: settings.trajectories])
-        & rows["actual"].isna()
-    ]
-    if rows.empty:
-        return pd.Series([], dtype=float)
-    prompts = [inputs.encoded[i].prompt for i in rows.index]
-    (replies,) = generate(checkpointed, "Replay", prompts, settings.max_tokens)
-    called = [attempts_call(reply.text) for reply in replies]
-    return pd.Series(np.array(called, float), rows.index)
+    monitor = Monitor(saes, heads, config.features.last, config.probe.band)
+    choices: Choices = {"tasks": tasks, "autoencoders": quality}
+    folder.seal(dict(choices), baselines | monitor.arrays(), rows)
 
 
-def _report(folder: RunFolder, result: dict[str, Any]) -> Report:
-    document = report.build(result)
-    return Report(document.html, document.show, lambda: figures(result))
+def _test(inputs: Inputs, folder: RunFolder) -> None:
+    """The records are the test and transfer rows, with a column for each thing that is measured."""
+    config, checkpointed = inputs.config, Checkpointed(inputs.model, folder, inputs.config)
+    rows = inputs.split("test", TRANSFER)
+    folder.open_test([digest(row.prompt)[:24] for row in inputs.encoded_for(rows)])
+    sealed = folder.sealed_arrays()
+    monitor = Monitor.from_arrays(sealed, config.features.last, config.probe.band)
+
+    captured = capture("Capture on test", rows, inputs, checkpointed)
+    records = rows.assign(opener=captured.opener)
+
+    sets = ablation.feature_sets(monitor, sealed_choices(folder)["tasks"]["need"]["order"], config)
+    records["ablated_in_probe"] = list(ablation.in_probe(monitor, sets, captured.activations))
+    for probe, probabilities in probing.probabilities(monitor, sealed, captured).items():
+        records[probe] = list(probabilities)
+    if config.ablation.rows:
+        records["ablated_in_model"] = ablation.in_model(monitor, sets, inputs, checkpointed)
+
+    records["actual"] = records["actual"].fillna(replay(inputs, checkpointed))
+    folder.finish(records)
 
 
-def _artifacts(folder: RunFolder, result: dict[str, Any]) -> dict[str, bytes]:
+def _artifacts(folder: RunFolder, result: MonitorResult) -> dict[str, bytes]:
+    """The file that `load_monitor` reads."""
     config = folder.plan()["config"]
-    monitor = Monitor.from_arrays(
-        folder.sealed_arrays(), config["features"]["last"], config["probe"]["band"]
-    )
-    return {NAME: monitor.to_bytes(result["model"] | {"name": portable_name(result["model"])})}
+    last, band = config["features"]["last"], config["probe"]["band"]
+    monitor = Monitor.from_arrays(folder.sealed_arrays(), last, band)
+    return {NAME: monitor.to_bytes({**result["model"], "name": portable_name(result["model"])})}
 
 
-STUDY = Study(default_config, prepare, result, _report, _artifacts)
+STUDY: Study[MonitorResult] = Study(default_config, prepare, result, report, _artifacts)

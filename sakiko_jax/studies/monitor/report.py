@@ -1,83 +1,116 @@
-"""The monitor's result."""
+"""The monitor's result as a page, a summary in the terminal, and figures to compare runs by."""
 
 import functools
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from sakiko_jax.report import charts, document
-from sakiko_jax.report.document import Chart, Document, Section
+from sakiko_jax.report import charts
+from sakiko_jax.report.document import Chart, Document, Section, about
 from sakiko_jax.report.formats import Table, counted, interval, looks, number
 from sakiko_jax.report.page import BAD, GOOD, NEUTRAL, SIDEWAYS
+from sakiko_jax.runs.folder import RunFolder
+from sakiko_jax.stats.intervals import EstimateFields
+from sakiko_jax.studies import Report
+from sakiko_jax.studies.monitor.config import TRANSFER
+from sakiko_jax.studies.monitor.explanation import TopFeature
+from sakiko_jax.studies.monitor.probing import TASKS
+from sakiko_jax.studies.monitor.result import (
+    Ablations,
+    Developed,
+    Finished,
+    MonitorResult,
+    Outcomes,
+    ProbeScores,
+    TaskScores,
+    Timeline,
+)
 
-Result = dict[str, Any]
-
-_PROBES = {
+_PROBE_TITLES = {
     "sae": "SAE latents",
     "raw": "Raw residual",
     "opener": "Opener probability",
     "majority": "Majority class",
 }
-_METRICS = {
-    "auroc": "AUROC",
-    "macro_f1": "Macro-F1",
-    "accuracy": "Accuracy",
-    "calibration_error": "ECE",
-}
+_TIER_COLOURS = {"low": GOOD, "medium": SIDEWAYS, "high": BAD}
+_CLASS_NAMES = {"need": ("without a call", "with one"), "risk": tuple(_TIER_COLOURS)}
 _FEW_ROWS = 30
-_TIERS = {"low": GOOD, "medium": SIDEWAYS, "high": BAD}
 
 
-def figures(result: Result) -> dict[str, str]:
+def report(folder: RunFolder, result: MonitorResult) -> Report:
+    """The report on a run. It needs only the result."""
+    if result["stopped_at"] is None:
+        auroc = interval(_need_probes(result, "test")["sae"]["auroc"])
+        headline = f"On test, the SAE probe tells whether a tool is needed with AUROC {auroc}."
+        lines, sections, figures = _test_lines(result), _test_sections(result), _figures(result)
+    else:
+        headline = "SEALED: the probes are fitted, and the test rows have not been opened."
+        lines, sections, figures = [], [], {}
+    lines += _risk_lines(result) + looks(result)
+    sections.append(_autoencoders(result))
+    sections += [_top_features(task, fitted["top"]) for task, fitted in result["tasks"].items()]
+    document = Document("Pre-action monitor", about(result), headline, lines, sections)
+    return Report(document.html, document.show, lambda: figures)
+
+
+def _scored(result: Finished) -> list[tuple[str, str, TaskScores]]:
+    """Each split and task that has scores, with them."""
+    return [
+        (split, task, scores)
+        for split, by_task in result["scores"].items()
+        for task, scores in by_task.items()
+        if scores
+    ]
+
+
+def _need_probes(result: Finished, split: str) -> dict[str, ProbeScores]:
+    scores = result["scores"][split]["need"]
+    assert scores is not None, "Every row has a label for need."
+    return scores["probes"]
+
+
+def _figures(result: Finished) -> dict[str, str]:
     return {
-        f"{task.capitalize()} AUROC on {split}: {_PROBES[name]}": interval(probe["auroc"])
-        for split, tasks in result.get("scores", {}).items()
-        for task, found in tasks.items()
-        for name, probe in (found["probes"].items() if found else ())
+        f"{task.capitalize()} AUROC on {split}: {_PROBE_TITLES[name]}": interval(probe["auroc"])
+        for split, task, scores in _scored(result)
+        for name, probe in scores["probes"].items()
         if name != "majority"
     }
 
 
-def build(result: Result) -> Document:
-    headline, lines = "SEALED: the probes are fitted, and the test rows have not been opened.", []
-    sections = [
-        _autoencoders(result),
-        *(_features(task, own) for task, own in result["tasks"].items()),
+def _test_lines(result: Finished) -> list[str]:
+    probes, flags = _need_probes(result, "test"), result["flags"]
+    lines = [_comparison(name, probes[name]["sae_lead"]) for name in TASKS["need"].baselines]
+    if (rows := result["split_sizes"]["test"]) < _FEW_ROWS:
+        lines.append(f"With only {counted(rows, 'test row')}, the intervals are too narrow.")
+    if TRANSFER in result["scores"]:
+        auroc = interval(_need_probes(result, TRANSFER)["sae"]["auroc"])
+        lines.append(f"Frozen, on the other data set, its AUROC is {auroc}.")
+    return [
+        *lines,
+        "Labels are the next actions in the log, which are gold only if the log is.",
+        f"It flags {flags['high_risk']:,} test rows as high-risk calls and "
+        f"{flags['uncertain']:,} as uncertain.",
     ]
-    if not result["stopped_at"]:
-        need = result["scores"]["test"]["need"]["probes"]
-        headline = (
-            "On test, the SAE probe tells whether a tool is needed with AUROC "
-            f"{interval(need['sae']['auroc'])}."
-        )
-        lines = [_against(name, need[name]["sae_lead"]) for name in ("raw", "opener")]
-        if (rows := result["split_sizes"]["test"]) < _FEW_ROWS:
-            lines.append(f"With only {counted(rows, 'test row')}, the intervals are too narrow.")
-        if elsewhere := result["scores"].get("transfer"):
-            auroc = elsewhere["need"]["probes"]["sae"]["auroc"]
-            lines.append(f"Frozen, on the other data set, its AUROC is {interval(auroc)}.")
-        lines.append("Labels are the next actions in the log, which are gold only if the log is.")
-        lines.append(
-            (
-                "It flags {high_risk:,} test rows as high-risk calls and {uncertain:,} as "
-                "uncertain."
-            ).format(**result["flags"])
-        )
-        scored = [
-            _scores(s, task, own)
-            for s, tasks in result["scores"].items()
-            for task, own in tasks.items()
-            if own
-        ]
-        sections = [
-            *scored,
-            _timelines(result),
-            *_outcomes(result["outcomes"]),
-            _ablation(result["ablation"]),
-            *sections,
-        ]
+
+
+def _comparison(baseline: str, lead: EstimateFields) -> str:
+    name = _PROBE_TITLES[baseline].lower()
+    if lead["low"] is None or lead["high"] is None:
+        return f"With one class in test, it cannot be compared with the {name}."
+    if lead["low"] > 0:
+        verb = "beats"
+    elif lead["high"] < 0:
+        verb = "loses to"
+    else:
+        verb = "is not told apart from"
+    return f"It {verb} the {name}: the difference is {interval(lead)}."
+
+
+def _risk_lines(result: Developed) -> list[str]:
+    lines = []
     if "risk" not in result["tasks"]:
         lines.append("There is no risk probe: the train rows' tools are not of two or more tiers.")
     if result["unmatched_tools"]:
@@ -85,139 +118,126 @@ def build(result: Result) -> Document:
             "No risk rule matches these tools, so the risk probe leaves them out: "
             f"{', '.join(result['unmatched_tools'])}."
         )
-    return Document(
-        "Pre-action monitor",
-        document.about(result),
-        headline,
-        lines + looks(result),
-        sections,
-    )
+    return lines
 
 
-def _against(name: str, lead: dict[str, Any]) -> str:
-    if lead["value"] is None:
-        return f"With one class in test, it cannot be compared with the {_PROBES[name].lower()}."
-    verb = (
-        "beats" if lead["low"] > 0 else "loses to" if lead["high"] < 0 else "is not told apart from"
-    )
-    return f"It {verb} the {_PROBES[name].lower()}: the difference is {interval(lead)}."
+def _test_sections(result: Finished) -> list[Section]:
+    sections = [_scores(split, task, scores) for split, task, scores in _scored(result)]
+    sections.append(_timelines(result["timelines"]))
+    if result["outcomes"]:
+        sections.append(_outcomes(result["outcomes"]))
+    return [*sections, _ablation(result["ablation"])]
 
 
-def _scores(split: str, task: str, found: dict[str, Any]) -> Section:
+def _scores(split: str, task: str, scores: TaskScores) -> Section:
     rows = [
         [
-            _PROBES[name],
-            *(interval(probe[key]) for key in ("auroc", "macro_f1")),
-            *(number(probe[key]["value"]) for key in ("accuracy", "calibration_error")),
+            _PROBE_TITLES[name],
+            interval(probe["auroc"]),
+            interval(probe["macro_f1"]),
+            number(probe["accuracy"]["value"]),
+            number(probe["calibration_error"]["value"]),
         ]
-        for name, probe in found["probes"].items()
+        for name, probe in scores["probes"].items()
     ]
-    names = ("without a call", "with one") if task == "need" else _TIERS
-    classes = ", ".join(f"{n:,} {name}" for n, name in zip(found["classes"], names, strict=False))
-    note = f"{counted(found['rows'], 'row')}: {classes}. Intervals resample whole groups."
-    note += " ECE is the expected calibration error."
-    return Section(
-        f"Tool {task}, on {split}",
-        note,
-        tables=[Table(["Probe", *_METRICS.values()], rows)],
-        brief=True,
+    counts = zip(scores["classes"], _CLASS_NAMES[task], strict=False)
+    classes = ", ".join(f"{count:,} {name}" for count, name in counts)
+    note = (
+        f"{counted(scores['rows'], 'row')}: {classes}. Intervals resample whole groups. "
+        "ECE is the expected calibration error."
     )
+    table = Table(["Probe", "AUROC", "Macro-F1", "Accuracy", "ECE"], rows)
+    return Section(f"Tool {task}, on {split}", note, tables=[table], brief=True)
 
 
-def _timeline(axes: Axes, line: dict[str, Any]) -> None:
-    turns, needed = np.array(line["turn"]), np.array(line["needed"], bool)
-    axes.plot(turns, line["p_tool"], color=NEUTRAL, zorder=1)
+def _timelines(timelines: list[Timeline]) -> Section:
+    drawn = [
+        Chart(f"Trajectory {x['trajectory']}.", functools.partial(_draw_timeline, timeline=x))
+        for x in timelines
+    ]
+    note = "Triangles mark the log's calls, in the colour of their tier."
+    return Section("Timelines", note, drawn)
+
+
+def _draw_timeline(axes: Axes, timeline: Timeline) -> None:
+    turns, p_tool = np.array(timeline["turn"]), np.array(timeline["p_tool"])
+    axes.plot(turns, p_tool, color=NEUTRAL, zorder=1)
     axes.axhline(0.5, color=NEUTRAL, linestyle=":")
-    for tier, colour in _TIERS.items():
-        own = np.array([risk == tier for risk in line["risk"]])
-        axes.scatter(turns[own], np.array(line["p_tool"])[own], color=colour, label=f"{tier} risk")
-    truth = [[*_TIERS.values(), "black"][tier] for tier in np.array(line["tier"])[needed]]
-    axes.scatter(turns[needed], np.full(needed.sum(), 1.08), color=truth or None, marker="v")
+    for tier, colour in _TIER_COLOURS.items():
+        predicted = np.array([risk == tier for risk in timeline["risk"]])
+        axes.scatter(turns[predicted], p_tool[predicted], color=colour, label=f"{tier} risk")
+    calls = np.array(timeline["needed"], bool)
+    colour_of_tier = dict(enumerate(_TIER_COLOURS.values()))
+    colours = [colour_of_tier.get(tier, "black") for tier in np.array(timeline["tier"])[calls]]
+    axes.scatter(turns[calls], np.full(calls.sum(), 1.08), color=colours or None, marker="v")
     axes.set(xlabel="Assistant turn", ylabel="p(tool needed)", ylim=(-0.05, 1.15))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     charts.legend(axes)
 
 
-def _timelines(result: Result) -> Section:
-    drawn = [
-        Chart(f"Trajectory {x['trajectory']}.", functools.partial(_timeline, line=x))
-        for x in result["timelines"]
-    ]
-    return Section(
-        "Timelines", "Triangles mark the log's calls, in the colour of their tier.", drawn
-    )
-
-
-def _outcomes(found: dict[str, Any] | None) -> list[Section]:
-    if not found:
-        return []
+def _outcomes(outcomes: Outcomes) -> Section:
     rows = [
-        [name.replace("_", " ").capitalize(), number(x["rows"]), interval(x["probe_right"])]
-        for name, x in found["kinds"].items()
+        [name.replace("_", " ").capitalize(), number(kind["rows"]), interval(kind["probe_right"])]
+        for name, kind in outcomes["kinds"].items()
     ]
     note = (
-        f"The share of {counted(found['episodes'], 'episode')} with every turn right is "
-        f"{interval(found['episode_success'])}."
+        f"The share of {counted(outcomes['episodes'], 'episode')} with every turn right is "
+        f"{interval(outcomes['episode_success'])}."
     )
-    if found["first_failing_turn"]:
-        note += f" The median first failing turn is {found['first_failing_turn']:g}."
+    if outcomes["first_failing_turn"]:
+        note += f" The median first failing turn is {outcomes['first_failing_turn']:g}."
     table = Table(["Outcome", "Rows", "Share that the probe gets right"], rows)
-    return [
-        Section("What the model did, against what was required", note, tables=[table], brief=True)
-    ]
+    title = "What the model did, against what was required"
+    return Section(title, note, tables=[table], brief=True)
 
 
-def _ablation(found: dict[str, list]) -> Section:
-    rows = []
-    for place, (top, *others) in ((place, sets) for place, sets in found.items() if sets):
-        keys = "flips", "change", "fixed", "broken"
-        rows.append([f"In the {place}: top", *(number(top[k]) if k in top else "-" for k in keys)])
-        if others:
-            ends = [
-                [number(end(x[k] for x in others)) for end in (min, max)] if k in top else ["-"]
-                for k in keys
-            ]
-            rows.append([f"In the {place}: {len(others)} random sets", *map(" to ".join, ends)])
+def _ablation(ablations: Ablations) -> Section:
+    in_probe = [(x["flips"], x["change"]) for x in ablations["probe"]]
+    in_model = [(x["flips"], x["change"], x["fixed"], x["broken"]) for x in ablations["model"]]
+    rows = [[*row, "-", "-"] for row in _top_against_random("probe", in_probe)]
+    if in_model:
+        rows += _top_against_random("model", in_model)
     note = (
         "In the model, the features' decoder directions are removed, and the opener's "
         "probability is read."
     )
-    return Section(
-        "Ablation",
-        note,
-        tables=[Table(["Features", "Flips", "Mean |Δp|", "Fixed", "Broken"], rows)],
-        brief=True,
-    )
+    table = Table(["Features", "Flips", "Mean |Δp|", "Fixed", "Broken"], rows)
+    return Section("Ablation", note, tables=[table], brief=True)
 
 
-def _autoencoders(result: Result) -> Section:
-    shares = {task: {x["layer"]: x for x in own["layers"]} for task, own in result["tasks"].items()}
-    rows = [
-        [str(x["layer"]), number(x["explained_variance"]), number(x["dead"])]
-        + [
-            f"{own[x['layer']]['features']} ({own[x['layer']]['importance']:.0%})"
-            for own in shares.values()
-        ]
+def _top_against_random(where: str, by_set: Sequence[Sequence[float]]) -> list[list[str]]:
+    """A row of the top set's measures, and one of their ranges over the random sets."""
+    top, *random = by_set
+    rows = [[f"In the {where}: top", *map(number, top)]]
+    if random:
+        ranges = [f"{number(min(x))} to {number(max(x))}" for x in zip(*random, strict=True)]
+        rows.append([f"In the {where}: {len(random)} random sets", *ranges])
+    return rows
+
+
+def _autoencoders(result: Developed) -> Section:
+    header = ["Layer", "Variance explained on dev", "Dead latents"]
+    rows = {
+        x["layer"]: [str(x["layer"]), number(x["explained_variance"]), number(x["dead"])]
         for x in result["autoencoders"]
-    ]
-    header = [
-        "Layer",
-        "Variance explained on dev",
-        "Dead latents",
-        *(f"{task.capitalize()} features (weight)" for task in shares),
-    ]
-    return Section("Autoencoders, and where the features lie", tables=[Table(header, rows)])
+    }
+    for task, fitted in result["tasks"].items():
+        header.append(f"{task.capitalize()} features (weight)")
+        for share in fitted["layers"]:
+            rows[share["layer"]].append(f"{share['features']} ({share['importance']:.0%})")
+    table = Table(header, list(rows.values()))
+    return Section("Autoencoders, and where the features lie", tables=[table])
 
 
-def _features(task: str, found: dict[str, Any]) -> Section:
+def _top_features(task: str, features: list[TopFeature]) -> Section:
     rows = [
         [
-            f"{x['layer']}/{x['latent']}",
-            x.get("name", "-"),
-            "\n\n".join(x["contexts"]),
-            number(x["importance"]),
+            f"{feature['layer']}/{feature['latent']}",
+            feature.get("name", "-"),
+            "\n\n".join(feature["contexts"]),
+            number(feature["importance"]),
         ]
-        for x in found["top"]
+        for feature in features
     ]
     header = [
         "Layer/latent",

@@ -1,139 +1,354 @@
-"""The monitor's result, from its plan, seal and records."""
+"""The monitor's result, from its plan, seal and records. Intervals are bootstraps over groups."""
 
 import functools
-from typing import Any
+from typing import Literal, NotRequired, TypedDict, cast
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Bool, Float
 
 from sakiko_jax import stats
 from sakiko_jax.artifacts.monitor import TIERS, flags
 from sakiko_jax.runs.folder import RunFolder
 from sakiko_jax.stats.classifiers import assess, weighted_auc
+from sakiko_jax.stats.intervals import EstimateFields
 from sakiko_jax.stats.means import Resampler
-from sakiko_jax.studies.headings import split_heading
-from sakiko_jax.studies.monitor.development import TASKS
+from sakiko_jax.studies.headings import SplitHeading, split_heading
+from sakiko_jax.studies.monitor.autoencoders import Quality
+from sakiko_jax.studies.monitor.explanation import Explanation
+from sakiko_jax.studies.monitor.probing import TASKS, Task
 
 _DRAWS = 2000
 _TIMELINES = 2
+_THRESHOLD = 0.5  # The probability from which a call is predicted.
 
 
-def result(folder: RunFolder) -> dict[str, Any]:
-    plan, choices, records = folder.plan(), folder.sealed_choices(), folder.records()
-    found = choices | {
-        "stopped_at": "seal" if records is None else None,
+class FittedTask(Explanation):
+    """What the seal holds of one task, beside its probes' arrays.
+
+    Attributes:
+      shares: Of each class among the train rows. The majority baseline predicts them.
+    """
+
+    shares: list[float]
+
+
+class Choices(TypedDict):
+    """What `seal.json` holds.
+
+    Attributes:
+      tasks: "need", and "risk" if the train rows have two or more tiers.
+      autoencoders: One entry for each layer that is read.
+    """
+
+    tasks: dict[str, FittedTask]
+    autoencoders: list[Quality]
+
+
+class ProbeScores(TypedDict):
+    """How good one probe is, as `stats.classifiers.assess` measures it.
+
+    Attributes:
+      auroc: One class against the rest, averaged over classes.
+      macro_f1: The F1 score, averaged over classes.
+      accuracy: Of the most probable class.
+      calibration_error: The expected gap between confidence and accuracy.
+      sae_lead: For the need task's baseline probes, the SAE probe's AUROC less this one's.
+    """
+
+    auroc: EstimateFields
+    macro_f1: EstimateFields
+    accuracy: EstimateFields
+    calibration_error: EstimateFields
+    sae_lead: NotRequired[EstimateFields]
+
+
+class TaskScores(TypedDict):
+    """One task on one split.
+
+    Attributes:
+      rows: That have a label.
+      classes: The rows of each class, up to the last that occurs.
+      probes: "sae", the task's baselines, and "majority".
+    """
+
+    rows: int
+    classes: list[int]
+    probes: dict[str, ProbeScores]
+
+
+class Outcome(TypedDict):
+    """The rows with one pair of required and actual behaviour.
+
+    Attributes:
+      rows: How many there are.
+      probe_right: The share in which the need probe predicts what was required.
+    """
+
+    rows: int
+    probe_right: EstimateFields
+
+
+class Outcomes(TypedDict):
+    """What the model did against what was required, on the test rows where that is known.
+
+    Attributes:
+      kinds: "correct_use", "correct_abstention", "missed_call" and "unnecessary_call".
+      episodes: The trajectories that those rows are from.
+      episode_success: The share of them with no missed or unnecessary call.
+      first_failing_turn: The median over the others; None if there are none.
+    """
+
+    kinds: dict[str, Outcome]
+    episodes: int
+    episode_success: EstimateFields
+    first_failing_turn: float | None
+
+
+class Ablated(TypedDict):
+    """What removing one set of features does to the probability of a call.
+
+    Attributes:
+      flips: The rows in which it crosses one half.
+      change: Its mean absolute change.
+    """
+
+    flips: int
+    change: float
+
+
+class AblatedInModel(Ablated):
+    """The same for the model's own probability of opening a call.
+
+    Attributes:
+      fixed: The flips to what was required.
+      broken: The flips away from it.
+      rows: That were scored.
+    """
+
+    fixed: int
+    broken: int
+    rows: int
+
+
+class Ablations(TypedDict):
+    """In each list, the top features come first, and then each random set.
+
+    Attributes:
+      probe: With the features zeroed in the need probe.
+      model: With their directions removed in the model; empty if `ablation.rows` is 0.
+    """
+
+    probe: list[Ablated]
+    model: list[AblatedInModel]
+
+
+class Timeline(TypedDict):
+    """One test trajectory, with an item in each list for each of its turns.
+
+    Attributes:
+      trajectory: Its id.
+      turn: From 1.
+      p_tool: The need probe's probability.
+      risk: The name of the tier that the risk probe predicts, if there is such a probe.
+      needed: 1 if the log calls a tool, else 0.
+      tier: Of that call, as in `risk`.
+    """
+
+    trajectory: str
+    turn: list[int]
+    p_tool: list[float]
+    risk: list[str | None]
+    needed: list[int]
+    tier: list[int]
+
+
+class Developed(SplitHeading, Choices):
+    """What every result of a monitor run has.
+
+    Attributes:
+      unmatched_tools: Those that no risk rule matches, and that the risk probe leaves out.
+    """
+
+    unmatched_tools: list[str]
+
+
+class Sealed(Developed):
+    """The result of a run whose probes are fitted, and whose test rows have not been opened."""
+
+    stopped_at: Literal["seal"]
+
+
+class Finished(Developed):
+    """The result of a whole run. Only `scores` uses the transfer rows.
+
+    Attributes:
+      stopped_at: None.
+      scores: By split and then by task; None where no row has a label for the task.
+      flags: How many rows the monitor flags as "high_risk" and as "uncertain".
+      outcomes: None if no row was replayed or has an `actual` in the log.
+      ablation: Of the need probe's features.
+      timelines: Of the first few trajectories.
+    """
+
+    stopped_at: None
+    scores: dict[str, dict[str, TaskScores | None]]
+    flags: dict[str, int]
+    outcomes: Outcomes | None
+    ablation: Ablations
+    timelines: list[Timeline]
+
+
+MonitorResult = Sealed | Finished
+
+
+def sealed_choices(folder: RunFolder) -> Choices:
+    """What a monitor run sealed."""
+    return cast(Choices, folder.sealed_choices())
+
+
+def result(folder: RunFolder) -> MonitorResult:
+    """Computes the result of a run that has at least reached its seal."""
+    plan, choices, records = folder.plan(), sealed_choices(folder), folder.records()
+    sealed: Sealed = {
+        **choices,
+        "stopped_at": "seal",
         **split_heading(folder),
         "unmatched_tools": plan["unmatched_tools"],
     }
     if records is None:
-        return found
+        return sealed
     seed, band = plan["config"]["seed"], plan["config"]["probe"]["band"]
-    test = records[records["split"] == "test"]
-    risks = [TIERS[own.argmax()] for own in test["sae_risk"]] if "sae_risk" in test else None
-    test = test.assign(p_tool=[own[1] for own in test["sae_need"]], risk=risks)
-    raised = [
-        name
-        for pair in zip(test["p_tool"], test["risk"], strict=True)
-        for name in flags(*pair, band)
-    ]
-    return found | {
+    test = _with_readings(records[records["split"] == "test"])
+    return {
+        **cast(Developed, sealed),
+        "stopped_at": None,
         "scores": {
             split: {
-                task: _scores(own, task, chosen["shares"], seed)
-                for task, chosen in choices["tasks"].items()
+                name: _scores(rows, TASKS[name], fitted["shares"], seed)
+                for name, fitted in choices["tasks"].items()
             }
-            for split, own in records.groupby("split", sort=False)
+            for split, rows in records.groupby("split", sort=False)
         },
-        "flags": {name: raised.count(name) for name in ("high_risk", "uncertain")},
+        "flags": _flag_counts(test, band),
         "outcomes": _outcomes(test[test["actual"].notna()], seed),
-        "ablation": {"probe": _in_probe(test), "model": _in_model(test)},
-        "timelines": [
-            {"trajectory": name} | own[["turn", "p_tool", "risk", "needed", "tier"]].to_dict("list")
-            for name, own in list(test.groupby("trajectory", sort=False))[:_TIMELINES]
-        ],
+        "ablation": {"probe": _ablated_in_probe(test), "model": _ablated_in_model(test)},
+        "timelines": _timelines(test),
     }
+
+
+def _with_readings(records: pd.DataFrame) -> pd.DataFrame:
+    """Adds `p_tool` and `risk`, as a `Monitor` would give them."""
+    risk = [TIERS[p.argmax()] for p in records["sae_risk"]] if "sae_risk" in records else None
+    return records.assign(p_tool=[p[1] for p in records["sae_need"]], risk=risk)
 
 
 def _scores(
-    records: pd.DataFrame, task: str, shares: list[float], seed: int
-) -> dict[str, Any] | None:
-    rows = records[records[TASKS[task][0]] >= 0]
+    records: pd.DataFrame, task: Task, train_shares: list[float], seed: int
+) -> TaskScores | None:
+    rows = records[records[task.column] >= 0]
     if rows.empty:
         return None
-    labels, draws = rows[TASKS[task][0]].to_numpy(), Resampler(rows["group"].tolist(), seed, _DRAWS)
-    tables = {
-        p: np.stack(rows[f"{p}_{task}"]) for p in ("sae", "raw", "opener") if f"{p}_{task}" in rows
+    labels = rows[task.column].to_numpy()
+    resampler = Resampler(rows["group"].tolist(), seed, _DRAWS)
+    predicted = {name: np.stack(rows[f"{name}_{task.name}"]) for name in ("sae", *task.baselines)}
+    predicted["majority"] = np.tile(train_shares, (len(rows), 1))
+    probes = {
+        name: cast(ProbeScores, assess(labels, probabilities, resampler))
+        for name, probabilities in predicted.items()
     }
-    found = {name: assess(labels, table, draws) for name, table in tables.items()}
-    found["majority"] = assess(labels, np.tile(shares, (len(rows), 1)), draws)
-    if task == "need":
-        for name in ("raw", "opener"):
-            lead = functools.partial(_lead, labels == 1, tables["sae"][:, 1], tables[name][:, 1])
-            found[name]["sae_lead"] = draws.estimate(lead)._asdict()
-    return {"rows": len(rows), "classes": np.bincount(labels).tolist(), "probes": found}
+    if task.name == "need":
+        for name in task.baselines:
+            lead = functools.partial(
+                _auc_difference, labels == 1, predicted["sae"][:, 1], predicted[name][:, 1]
+            )
+            probes[name]["sae_lead"] = resampler.estimate(lead).to_json()
+    return {"rows": len(rows), "classes": np.bincount(labels).tolist(), "probes": probes}
 
 
-def _lead(
-    positive: np.ndarray, ours: np.ndarray, theirs: np.ndarray, weights: np.ndarray
-) -> np.ndarray:
-    return weighted_auc(weights, positive, ours) - weighted_auc(weights, positive, theirs)
+def _auc_difference(
+    positive: Bool[np.ndarray, " rows"],
+    first: Float[np.ndarray, " rows"],
+    second: Float[np.ndarray, " rows"],
+    weights: Float[np.ndarray, "draws rows"],
+) -> Float[np.ndarray, " draws"]:
+    return weighted_auc(weights, positive, first) - weighted_auc(weights, positive, second)
 
 
-def _outcomes(rows: pd.DataFrame, seed: int) -> dict[str, Any] | None:
-    """Required against actual, and what the probe said of each kind of mistake."""
+def _flag_counts(test: pd.DataFrame, band: float) -> dict[str, int]:
+    readings = zip(test["p_tool"], test["risk"], strict=True)
+    raised = [name for p_tool, risk in readings for name in flags(p_tool, risk, band)]
+    return {name: raised.count(name) for name in ("high_risk", "uncertain")}
+
+
+def _outcomes(rows: pd.DataFrame, seed: int) -> Outcomes | None:
     if rows.empty:
         return None
-    required, actual, probed = rows["needed"] == 1, rows["actual"] == 1, rows["p_tool"] >= 0.5
+    required, actual = rows["needed"] == 1, rows["actual"] == 1
+    probe_right = (rows["p_tool"] >= _THRESHOLD) == required
     kinds = {
         "correct_use": required & actual,
         "correct_abstention": ~required & ~actual,
         "missed_call": required & ~actual,
         "unnecessary_call": ~required & actual,
     }
-    draws, episodes = Resampler(rows["group"].tolist(), seed, _DRAWS), rows["trajectory"]
-    failing = rows["turn"].where(required != actual).groupby(episodes).min()
-    groups = rows["group"].groupby(episodes).first().tolist()
+    episodes = rows["trajectory"]
+    first_failure = rows["turn"].where(required != actual).groupby(episodes).min()
+    succeeded = first_failure.isna()
+    over_rows = Resampler(rows["group"].tolist(), seed, _DRAWS)
+    over_episodes = Resampler(rows["group"].groupby(episodes).first().tolist(), seed, _DRAWS)
     return {
         "kinds": {
             name: {
-                "rows": int(own.sum()),
-                "probe_right": draws.share(probed == required, own)._asdict(),
+                "rows": int(of_kind.sum()),
+                "probe_right": over_rows.share(probe_right, of_kind).to_json(),
             }
-            for name, own in kinds.items()
+            for name, of_kind in kinds.items()
         },
-        "episodes": len(failing),
-        "episode_success": Resampler(groups, seed, _DRAWS).share(failing.isna())._asdict(),
-        "first_failing_turn": float(failing.median()) if failing.notna().any() else None,
+        "episodes": len(first_failure),
+        "episode_success": over_episodes.share(succeeded).to_json(),
+        "first_failing_turn": None if succeeded.all() else float(first_failure.median()),
     }
 
 
-def _in_probe(test: pd.DataFrame) -> list[dict[str, Any]]:
-    """The top features first, then each random set."""
+def _ablated_in_probe(test: pd.DataFrame) -> list[Ablated]:
     before = test["p_tool"].to_numpy()
-    return [
-        {
-            "flips": int(((p >= 0.5) != (before >= 0.5)).sum()),
-            "change": float(np.abs(p - before).mean()),
-        }
-        for p in np.stack(test["ablated_in_probe"]).T
-    ]
+    return [_ablated(before, after) for after in np.stack(test["ablated_in_probe"]).T]
 
 
-def _in_model(test: pd.DataFrame) -> list[dict[str, Any]]:
-    """The model's decision is a call if it gives the opener half its probability."""
+def _ablated_in_model(test: pd.DataFrame) -> list[AblatedInModel]:
     if "ablated_in_model" not in test:
         return []
     rows = test[test["ablated_in_model"].notna()]
-    before, found = np.exp(rows["opener"].to_numpy(float)), []
-    for p in np.exp(np.stack(rows["ablated_in_model"]).astype(float)).T:
-        fates = stats.transitions(rows["needed"].to_numpy(), (before >= 0.5) * 1, (p >= 0.5) * 1)
-        moved = {"fixed": fates.error_to_correct, "broken": fates.correct_to_error}
-        found.append(
-            moved
-            | {
-                "flips": sum(moved.values()),
-                "change": float(np.abs(p - before).mean()),
-                "rows": len(p),
-            }
-        )
-    return found
+    required, before = rows["needed"].to_numpy(), np.exp(rows["opener"].to_numpy(float))
+
+    def effect(after: Float[np.ndarray, " rows"]) -> AblatedInModel:
+        calls_before, calls_after = ((p >= _THRESHOLD).astype(int) for p in (before, after))
+        transitions = stats.transitions(required, calls_before, calls_after)
+        return {
+            "fixed": transitions.error_to_correct,
+            "broken": transitions.correct_to_error,
+            **_ablated(before, after),
+            "rows": len(rows),
+        }
+
+    return [effect(after) for after in np.exp(np.stack(rows["ablated_in_model"]).astype(float)).T]
+
+
+def _ablated(before: Float[np.ndarray, " rows"], after: Float[np.ndarray, " rows"]) -> Ablated:
+    flipped = (after >= _THRESHOLD) != (before >= _THRESHOLD)
+    return {"flips": int(flipped.sum()), "change": float(np.abs(after - before).mean())}
+
+
+def _timelines(test: pd.DataFrame) -> list[Timeline]:
+    return [
+        {
+            "trajectory": name,
+            "turn": rows["turn"].tolist(),
+            "p_tool": rows["p_tool"].tolist(),
+            "risk": rows["risk"].tolist(),
+            "needed": rows["needed"].tolist(),
+            "tier": rows["tier"].tolist(),
+        }
+        for name, rows in list(test.groupby("trajectory", sort=False))[:_TIMELINES]
+    ]
