@@ -4,6 +4,7 @@ import json
 import os
 import pickle
 import zipfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,31 +14,41 @@ import safetensors
 from sakiko_jax.errors import InputError, optional
 from sakiko_jax.sae.autoencoder import Autoencoder
 
-Tensors = dict[str, np.ndarray]
+# By lower-case name. A reader pops what it uses, so that what it leaves can be refused.
+_Tensors = dict[str, np.ndarray]
 
 
 def load(path: str | os.PathLike) -> Autoencoder:
-    """From a weights file, under the name that its library gave it, or from that file's folder."""
-    readers = {
-        "params.npz": _gemma_scope,
-        "params.safetensors": _gemma_scope,
-        "sae_weights.safetensors": _sae_lens,
-        "sae.safetensors": _sparsify,
-        "ae.pt": _dictionary_learning,
-    }
+    """Reads a sparse autoencoder that another library saved. The file's name says which library.
+
+    | File | Library | Also read, beside it |
+    |---|---|---|
+    | `params.npz`, `params.safetensors` | Gemma Scope 1 and 2 | |
+    | `sae_weights.safetensors` | SAELens: standard, JumpReLU or TopK | `cfg.json` |
+    | `sae.safetensors` | sparsify: TopK | `cfg.json` |
+    | `ae.pt`, which needs torch | dictionary_learning: BatchTopK | `config.json` |
+
+    Args:
+      path: The weights file, under the name that its library gave it, or that file's folder.
+
+    Returns:
+      The autoencoder, with NumPy arrays in float32.
+
+    Raises:
+      InputError: If there is no such file, it is damaged, or it has a setting or a tensor that
+        would change the encoding in a way that `Autoencoder` cannot express.
+    """
     given = Path(path).expanduser()
-    file = next(
-        (f for f in (given, *(given / n for n in readers)) if f.is_file() and f.name in readers),
-        None,
-    )
+    candidates = [given, *(given / name for name in _READERS)]
+    file = next((file for file in candidates if file.is_file() and file.name in _READERS), None)
     if not file:
         raise InputError(
-            f"{path} is no known kind of SAE: it is not, and has no, {', '.join(readers)}."
+            f"{path} is no known kind of SAE: it is not, and has no, {', '.join(_READERS)}."
         )
     try:
         tensors = {name.lower(): np.asarray(x, np.float32) for name, x in _tensors(file).items()}
-        found = readers[file.name](tensors, file.parent)
-        _check(found, unread=[name for name in tensors if name != "k"])
+        autoencoder = _READERS[file.name](tensors, file.parent)
+        _check(autoencoder, unread=[name for name in tensors if name != "k"])
     except KeyError as error:
         raise InputError(f"{file}: {error} is missing.") from error
     except (
@@ -50,7 +61,7 @@ def load(path: str | os.PathLike) -> Autoencoder:
         safetensors.SafetensorError,
     ) as error:
         raise InputError(f"{file}: {str(error).rstrip('.')}.") from error
-    return found
+    return autoencoder
 
 
 def _tensors(file: Path) -> dict[str, Any]:
@@ -65,7 +76,7 @@ def _tensors(file: Path) -> dict[str, Any]:
 
 
 def _settings(folder: Path, **allowed: tuple) -> dict[str, Any]:
-    """Refuses any value that would change the encoding in a way that is not handled."""
+    """Reads `cfg.json`. A key of `allowed` must be absent or have one of the values given."""
     settings = json.loads((folder / "cfg.json").read_bytes())
     for key, values in allowed.items():
         if settings.get(key, values[0]) not in values:
@@ -73,14 +84,14 @@ def _settings(folder: Path, **allowed: tuple) -> dict[str, Any]:
     return settings
 
 
-def _gemma_scope(tensors: Tensors, _: Path) -> Autoencoder:
+def _gemma_scope(tensors: _Tensors, _: Path) -> Autoencoder:
     parts: Any = {
         name: tensors.pop(name) for name in ("w_enc", "b_enc", "threshold", "w_dec", "b_dec")
     }
     return Autoencoder(np.zeros_like(parts["b_dec"]), **parts)
 
 
-def _sae_lens(tensors: Tensors, folder: Path) -> Autoencoder:
+def _sae_lens(tensors: _Tensors, folder: Path) -> Autoencoder:
     settings = _settings(
         folder,
         architecture=("standard", "jumprelu", "topk"),
@@ -96,13 +107,13 @@ def _sae_lens(tensors: Tensors, folder: Path) -> Autoencoder:
     if kind == "topk" and settings.get("rescale_acts_by_decoder_norm"):
         norms = np.linalg.norm(w_dec, axis=1)
         w_enc, b_enc, w_dec = w_enc * norms, b_enc * norms, w_dec / norms[:, None]
-    if np.all(tensors.get("scaling_factor", 0) == 1):
+    if np.all(tensors.get("scaling_factor", 0) == 1):  # Any other factor is left, and refused.
         del tensors["scaling_factor"]
     centre = b_dec * bool(settings.get("apply_b_dec_to_input", True))
     return Autoencoder(centre, w_enc, b_enc, threshold, w_dec, b_dec, k)
 
 
-def _sparsify(tensors: Tensors, folder: Path) -> Autoencoder:
+def _sparsify(tensors: _Tensors, folder: Path) -> Autoencoder:
     settings = _settings(folder, activation=("topk",), transcode=(False,), skip_connection=(False,))
     encoder, b_enc, w_dec, b_dec = (
         tensors.pop(n) for n in ("encoder.weight", "encoder.bias", "w_dec", "b_dec")
@@ -110,7 +121,7 @@ def _sparsify(tensors: Tensors, folder: Path) -> Autoencoder:
     return Autoencoder(b_dec, encoder.T, b_enc, np.zeros_like(b_enc), w_dec, b_dec, settings["k"])
 
 
-def _dictionary_learning(tensors: Tensors, folder: Path) -> Autoencoder:
+def _dictionary_learning(tensors: _Tensors, folder: Path) -> Autoencoder:
     names = "encoder.weight", "encoder.bias", "decoder.weight", "b_dec", "threshold"
     encoder, b_enc, decoder, b_dec, threshold = (tensors.pop(name) for name in names)
     kind = json.loads((folder / "config.json").read_bytes())["trainer"]["dict_class"]
@@ -119,10 +130,20 @@ def _dictionary_learning(tensors: Tensors, folder: Path) -> Autoencoder:
     return Autoencoder(b_dec, encoder.T, b_enc, np.full_like(b_enc, threshold), decoder.T, b_dec)
 
 
-def _check(found: Autoencoder, unread: list[str]) -> None:
+_READERS: dict[str, Callable[[_Tensors, Path], Autoencoder]] = {
+    "params.npz": _gemma_scope,
+    "params.safetensors": _gemma_scope,
+    "sae_weights.safetensors": _sae_lens,
+    "sae.safetensors": _sparsify,
+    "ae.pt": _dictionary_learning,
+}
+
+
+def _check(autoencoder: Autoencoder, unread: list[str]) -> None:
     if unread:
         raise InputError(f"it is of an unknown kind, with the tensor {unread[0]}")
-    d, m = found.b_dec.size, found.b_enc.size
-    for name, shape in {"w_enc": (d, m), "w_dec": (m, d), "threshold": (m,)}.items():
-        if getattr(found, name).shape != shape:
-            raise InputError(f"{name} has shape {getattr(found, name).shape}, not {shape}")
+    width, latents = autoencoder.b_dec.size, autoencoder.b_enc.size
+    shapes = {"w_enc": (width, latents), "w_dec": (latents, width), "threshold": (latents,)}
+    for name, expected in shapes.items():
+        if (shape := getattr(autoencoder, name).shape) != expected:
+            raise InputError(f"{name} has shape {shape}, not {expected}")
