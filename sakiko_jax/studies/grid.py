@@ -1,4 +1,7 @@
-"""One direction over layers, ops and strengths, beside random directions like it."""
+"""One direction over layers, ops and strengths, beside random directions like it.
+
+Directions are numbered: `REAL_DIRECTION` is the one under study, and the random ones follow it.
+"""
 
 import dataclasses
 from collections.abc import Sequence
@@ -16,18 +19,48 @@ from sakiko_jax.studies.arms import rotations
 OPS = ("add", "clamp", "ablate")
 STRENGTHS = (-2.0, -1.0, -0.5, -0.25, 0.25, 0.5, 1.0, 2.0, 4.0)
 MAX_RANDOM = 10_000
+REAL_DIRECTION = 0
 
 
 class Cell(NamedTuple):
+    """One way to apply a direction.
+
+    Attributes:
+      layer: The block, counted from zero.
+      op: One of `OPS`.
+      strength: As in `Edit`. It is zero for "ablate", which has none.
+    """
+
     layer: int
     op: str
-    strength: float  # Zero for "ablate", which has none.
+    strength: float
+
+
+GridArm = tuple[Cell, int]
+"""A cell, and the number of the direction that is applied there."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Grid:
+    """Every combination of some layers, ops and strengths, for each of several directions.
+
+    Attributes:
+      site: Where in each layer the edits act.
+      vectors: `[directions, D]` for each layer, in ascending order of layers.
+      ops: Some of `OPS`, each once.
+      strengths: Ascending, each once.
+      experts: As in `Edit`.
+
+    >>> direction = Direction({0: np.array([3.0, 4.0])}, "resid_post")
+    >>> grid = Grid.of(direction, 4, [2], ["add", "ablate"], [1, -1], random=2, seed=0)
+    >>> [(cell.op, cell.strength) for group in grid.cell_groups() for cell in group]
+    [('add', -1.0), ('add', 1.0), ('ablate', 0.0)]
+    >>> [edit.direction.shape for edit in grid.edits()]
+    [(6, 2), (3, 2)]
+    """
+
     site: str
-    vectors: dict[int, Float[np.ndarray, "directions D"]]  # By layer. The real one is first.
+    vectors: dict[int, Float[np.ndarray, "directions D"]]
     ops: tuple[str, ...]
     strengths: tuple[float, ...]
     experts: tuple[int, ...] = ()
@@ -43,14 +76,29 @@ class Grid:
         random: int,
         seed: int,
     ) -> "Grid":
-        """A lone vector goes to every layer. Strength 1 adds the direction at its own budget."""
-        given = direction.vectors
-        if len(given) == 1:
-            given = dict.fromkeys(layers or range(depth), *given.values())
-        chosen = sorted(set(layers or given))
-        for layer in chosen:
+        """Checks a grid's settings, and draws its random directions.
+
+        Args:
+          direction: The real one. If it has only one vector, that goes to every layer. Its vectors
+            are multiplied by its budget, so adding at strength 1 gives its own dose.
+          depth: How many layers the model has.
+          layers: Those to cover; if empty, all that have a vector.
+          ops: Some of `OPS`.
+          strengths: For "add" and "clamp".
+          random: How many random directions to draw, as rotations of the real one.
+          seed: Of those.
+
+        Raises:
+          InputError: If a layer is out of range or has no vector, or another setting is invalid.
+        """
+        by_layer = direction.vectors
+        if len(by_layer) == 1:
+            (only_vector,) = by_layer.values()
+            by_layer = dict.fromkeys(layers or range(depth), only_vector)
+        layers = sorted(set(layers or by_layer))
+        for layer in layers:
             check_layer(layer, depth)
-            if layer not in given:
+            if layer not in by_layer:
                 raise InputError(f"The direction has no vector for layer {layer}.")
         if not ops or not set(ops) <= set(OPS):
             raise InputError(f"The ops must be some of {', '.join(OPS)}, not {ops!r}.")
@@ -58,39 +106,41 @@ class Grid:
             raise InputError(f"The strengths must be one or more numbers, not {strengths!r}.")
         if not 0 <= random <= MAX_RANDOM:
             raise InputError(f"There can be 0 to {MAX_RANDOM:,} random directions, not {random}.")
-        real = direction.budget * np.array([given[layer] for layer in chosen], float)
-        every = np.stack([real, *rotations(real, random, seed)], axis=1).astype(np.float32)
-        vectors, ascending = (
-            dict(zip(chosen, every, strict=True)),
-            sorted(set(map(float, strengths))),
-        )
+        real = direction.budget * np.array([by_layer[layer] for layer in layers], float)
+        vectors = np.stack([real, *rotations(real, random, seed)], axis=1).astype(np.float32)
         return cls(
-            direction.site, vectors, (*dict.fromkeys(ops),), (*ascending,), direction.experts
+            site=direction.site,
+            vectors=dict(zip(layers, vectors, strict=True)),
+            ops=tuple(dict.fromkeys(ops)),
+            strengths=tuple(sorted(set(map(float, strengths)))),
+            experts=direction.experts,
         )
 
     @property
-    def directions(self) -> int:
+    def direction_count(self) -> int:
+        """How many directions there are, the real one included."""
         return len(next(iter(self.vectors.values())))
 
-    def runs(self) -> list[list[Cell]]:
-        """The cells, in runs that share a layer and an op."""
+    def cell_groups(self) -> list[list[Cell]]:
+        """The cells by layer and then by op. Those of a group differ only in strength."""
         return [
             [Cell(layer, op, x) for x in ((0.0,) if op == "ablate" else self.strengths)]
             for layer in self.vectors
             for op in self.ops
         ]
 
-    def edits(self) -> list[Edit]:
-        """One for each run. Its arms reshape to `[cells, directions]`."""
-        return [
-            self.edit([(cell, i) for cell in run for i in range(self.directions)])
-            for run in self.runs()
-        ]
+    def arms(self, cells: Sequence[Cell]) -> list[GridArm]:
+        """Every direction at each of the cells. The list reshapes to `[cells, directions]`."""
+        return [(cell, direction) for cell in cells for direction in range(self.direction_count)]
 
-    def edit(self, arms: Sequence[tuple[Cell, int]]) -> Edit:
-        """From cells of one run, each with the number of a direction."""
-        (layer, op, _), which = arms[0][0], [i for _, i in arms]
-        strengths = np.array([cell.strength for cell, _ in arms], np.float32)
-        return Edit(
-            op, self.site, layer, self.vectors[layer][which], strengths, "all", self.experts
-        )
+    def edit(self, arms: Sequence[GridArm]) -> Edit:
+        """One edit that holds these arms, whose cells must share a layer and an op."""
+        cells, directions = zip(*arms, strict=True)
+        layer, op, _ = cells[0]
+        vectors = self.vectors[layer][list(directions)]
+        strengths = np.array([cell.strength for cell in cells], np.float32)
+        return Edit(op, self.site, layer, vectors, strengths, "all", self.experts)
+
+    def edits(self) -> list[Edit]:
+        """The whole grid: an edit for each of `cell_groups`, with that group's `arms`."""
+        return [self.edit(self.arms(cells)) for cells in self.cell_groups()]

@@ -1,6 +1,6 @@
-"""The dial's settings."""
+"""The dial's settings: their defaults, and the checks of their values."""
 
-from ml_collections import ConfigDict
+from ml_collections import ConfigDict, FrozenConfigDict
 
 from sakiko_jax.chat import openers
 from sakiko_jax.studies import configs
@@ -9,9 +9,11 @@ from sakiko_jax.studies.models import model_keys
 
 SPLITS = ("train", "dev", "test")
 BENCHMARKS = ("popqa", "gsm8k", "bbh")
+SITE = "resid_post"  # Where directions are read and added.
 
 
 def default_config() -> ConfigDict:
+    """Every key at its default. docs/propensity.md gives their meanings."""
     keys = {
         "study": "propensity",
         "seed": 0,
@@ -57,3 +59,8 @@ RULES: dict[str, configs.Rule] = {
         ("corpus.results", "dial.map_rows", "generation.max_tokens", "agent.turns"), POSITIVE
     ),
 }
+
+
+def deepest_layer(config: FrozenConfigDict, depth: int) -> float:
+    """The highest layer number that `dial.deepest` allows in a model of `depth` layers."""
+    return config.dial.deepest * (depth - 1)

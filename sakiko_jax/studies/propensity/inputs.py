@@ -1,13 +1,12 @@
-"""The dial's checked input."""
+"""Reads and checks the dial's queries, tools and corpus, before any weights are loaded."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import Any
 
 from ml_collections import FrozenConfigDict
 
 from sakiko_jax.backends.interface import LanguageModel
-from sakiko_jax.chat.messages import Tool
+from sakiko_jax.chat.messages import Message, Tool
 from sakiko_jax.chat.openers import opener_texts
 from sakiko_jax.chat.parsers import own_function
 from sakiko_jax.data import splits
@@ -21,18 +20,32 @@ from sakiko_jax.studies import configs
 from sakiko_jax.studies.checkpointing import Encoded
 from sakiko_jax.studies.examples import check_length
 from sakiko_jax.studies.models import model_for, plan_for
-from sakiko_jax.studies.propensity import queries as generated
 from sakiko_jax.studies.propensity import tools
-from sakiko_jax.studies.propensity.config import BENCHMARKS, RULES, SPLITS
+from sakiko_jax.studies.propensity.config import BENCHMARKS, RULES, SPLITS, deepest_layer
+from sakiko_jax.studies.propensity.demo import demo_queries
+from sakiko_jax.studies.propensity.grading import NO_CALL
+from sakiko_jax.studies.propensity.tools import Functions
 
-NO_CALL, MALFORMED = "none", "malformed"
+_KINDS_WITHOUT_FACTS = ("gsm8k", "bbh")  # Their answers are worked out, not looked up.
 
 
 @dataclasses.dataclass(frozen=True)
 class Inputs:
+    """What every step of the dial works from.
+
+    Attributes:
+      config: The study's settings.
+      model: That is steered.
+      queries: By split, each in a shuffled order, so that its first few are a fair sample.
+      tools: The schemas on offer.
+      passages: What the agent's search looks in.
+      openers: Token ids of a call's opener, and perhaps of a direct reply's.
+      layers: Those on the map, in ascending order.
+    """
+
     config: FrozenConfigDict
     model: LanguageModel
-    queries: dict[str, list[Query]]  # By split, each in a shuffled order.
+    queries: dict[str, list[Query]]
     tools: list[Tool]
     passages: list[str]
     openers: list[list[int]]
@@ -40,114 +53,146 @@ class Inputs:
 
     @classmethod
     def read(cls, config: FrozenConfigDict, model: Any) -> "Inputs":
+        """Reads the files that a config names.
+
+        Args:
+          config: The dial's.
+          model: What the user passed to `run`; None for the model that the config names.
+
+        Raises:
+          InputError: If a setting or a query is invalid, or the agent loop could not run its tools.
+        """
         configs.check(config, RULES)
         queries, passages = _queries_and_passages(config)
-        model, readout = model_for(config, model), config.readout
-        layers = list(config.dial.layers or range(model.identity.layers))
-        for layer in layers:
-            check_layer(layer, model.identity.layers)
-        if min(layers) > config.dial.deepest * (model.identity.layers - 1):
-            raise InputError("Every one of dial.layers is deeper than dial.deepest allows.")
-        shares = dict(zip(SPLITS, config.data.splits, strict=True))
-        assigned = splits.assign(
-            [q.text for q in queries], [q.kind for q in queries], shares, config.seed
-        )
+        model = model_for(config, model)
         inputs = cls(
-            config,
-            model,
-            {s: [q for q, own in zip(queries, assigned, strict=True) if own == s] for s in SPLITS},
-            read_tools(config.tools.path) if config.tools.path else tools.STANDARD,
-            passages,
-            [*map(model.tokenize, opener_texts(readout, model.call_text))],
-            sorted(set(layers)),
+            config=config,
+            model=model,
+            layers=_layers(config, model.identity.layers),
+            queries=_by_split(config, queries),
+            tools=read_tools(config.tools.path) if config.tools.path else tools.STANDARD,
+            passages=passages,
+            openers=[*map(model.tokenize, opener_texts(config.readout, model.call_text))],
         )
-        inputs._check(queries)
+        inputs._check_queries(queries)
+        if inputs.agent_queries:
+            inputs._check_tools_can_run()
         return inputs
-
-    def _check(self, queries: list[Query]) -> None:
-        if len(self.queries["train"]) < 2:
-            raise InputError("A direction needs at least two train queries.")
-        allowed, model = [*self.tool_names, NO_CALL], self.model.identity
-        for query, row in zip(queries, self.encoded(queries), strict=True):
-            try:
-                check_length(
-                    query.id, row, self.config.generation.max_tokens, model.max_length, model
-                )
-                if query.gold not in (None, *allowed):
-                    raise InputError(f"the gold {query.gold!r} is not one of {', '.join(allowed)}")
-            except InputError as error:
-                raise InputError(f"{query.origin}: {error}.") from error
-        if self.graded and (own := [n for n in self.tool_names if n not in tools.ARGUMENTS]):
-            raise InputError(
-                f"The agent loop cannot run the tool {own[0]!r}. Set agent.rows=0 to skip it."
-            )
-        if self.graded and "search" in self.tool_names and "search" not in self.functions():
-            raise InputError(
-                "The agent's search has nothing to look in. Set corpus.path or tools.search, or "
-                "corpus.from_answers=True for an upper bound, or agent.rows=0 to skip the agent."
-            )
 
     @property
     def tool_names(self) -> list[str]:
+        """Of the tools on offer, in their order."""
         return [tool["function"]["name"] for tool in self.tools]
 
     @property
-    def graded(self) -> list[Query]:
-        """Those that the agent loop runs."""
+    def agent_queries(self) -> list[Query]:
+        """Those that the agent loop runs: the first `agent.rows` test queries with answers."""
         return [query for query in self.queries["test"] if query.answers][: self.config.agent.rows]
 
-    def functions(self) -> dict[str, Callable[[str], Any]]:
-        found: dict[str, Callable[[str], Any]] = {"calculator": tools.calculate}
+    def functions(self) -> Functions:
+        """What runs each of the tools on offer, for those that the config lets run."""
+        runnable: Functions = {"calculator": tools.calculate}
         if self.config.tools.run_python:
-            found["python"] = tools.run_python
+            runnable["python"] = tools.run_python
         if self.config.tools.search:
-            found["search"] = own_function(self.config.tools.search, "tools.search")
+            runnable["search"] = own_function(self.config.tools.search, "tools.search")
         elif self.passages:
-            found["search"] = tools.searcher(self.passages, self.config.corpus.results)
-        return {name: function for name, function in found.items() if name in self.tool_names}
+            runnable["search"] = tools.searcher(self.passages, self.config.corpus.results)
+        return {name: function for name, function in runnable.items() if name in self.tool_names}
 
     def encoded(self, queries: list[Query], offered: list[Tool] | None = None) -> list[Encoded]:
-        conversations = (opening(self.config.readout.system, query) for query in queries)
-        encode = self.model.encode
+        """Queries as prompts that offer some tools, by default all, with openers as candidates."""
+        system, offered = self.config.readout.system, offered or self.tools
         return [
-            Encoded(encode(turns, offered or self.tools), self.openers) for turns in conversations
+            Encoded(self.model.encode(first_messages(system, query), offered), self.openers)
+            for query in queries
         ]
 
     def plan(self) -> dict[str, Any]:
-        every = [query for split in self.queries.values() for query in split]
+        """What is frozen: the settings, the splits, and the model, queries and corpus by hash."""
+        queries = [query for split in self.queries.values() for query in split]
         return plan_for(self.config, self.model) | {
             "data": {
-                "rows": digest([vars(query) | {"origin": ""} for query in every]),
-                "tokens": digest([digest(row) for row in self.encoded(every)]),
+                "rows": digest([vars(query) | {"origin": ""} for query in queries]),
+                "tokens": digest([digest(row) for row in self.encoded(queries)]),
                 "corpus": digest(self.passages),
             },
             "splits": {name: [query.id for query in split] for name, split in self.queries.items()},
         }
 
+    def _check_queries(self, queries: list[Query]) -> None:
+        if len(self.queries["train"]) < 2:
+            raise InputError("A direction needs at least two train queries.")
+        actions, model = [*self.tool_names, NO_CALL], self.model.identity
+        max_tokens = self.config.generation.max_tokens
+        for query, row in zip(queries, self.encoded(queries), strict=True):
+            try:
+                check_length(query.id, row, max_tokens, model.max_length, model)
+                if query.gold not in (None, *actions):
+                    raise InputError(f"the gold {query.gold!r} is not one of {', '.join(actions)}")
+            except InputError as error:
+                raise InputError(f"{query.origin}: {error}.") from error
 
-def opening(system: str, query: Query) -> list[dict[str, Any]]:
+    def _check_tools_can_run(self) -> None:
+        for name in self.tool_names:
+            if name not in tools.ARGUMENTS:
+                raise InputError(
+                    f"The agent loop cannot run the tool {name!r}. Set agent.rows=0 to skip it."
+                )
+        if "search" in self.tool_names and "search" not in self.functions():
+            raise InputError(
+                "The agent's search has nothing to look in. Set corpus.path or tools.search, or "
+                "corpus.from_answers=True for an upper bound, or agent.rows=0 to skip the agent."
+            )
+
+
+def first_messages(system: str, query: Query) -> list[Message]:
+    """The start of a conversation: the `system` prompt, unless it is empty, and the query."""
     turns = ("system", system), ("user", query.text)
     return [{"role": role, "content": text} for role, text in turns if text]
 
 
+def _layers(config: FrozenConfigDict, depth: int) -> list[int]:
+    layers = config.dial.layers or range(depth)
+    for layer in layers:
+        check_layer(layer, depth)
+    if min(layers) > deepest_layer(config, depth):
+        raise InputError("Every one of dial.layers is deeper than dial.deepest allows.")
+    return sorted(set(layers))
+
+
+def _by_split(config: FrozenConfigDict, queries: list[Query]) -> dict[str, list[Query]]:
+    """Equal texts stay in one split, and kinds are balanced."""
+    shares = dict(zip(SPLITS, config.data.splits, strict=True))
+    texts, kinds = [query.text for query in queries], [query.kind for query in queries]
+    by_split: dict[str, list[Query]] = {name: [] for name in SPLITS}
+    for query, name in zip(queries, splits.assign(texts, kinds, shares, config.seed), strict=True):
+        by_split[name].append(query)
+    return by_split
+
+
 def _queries_and_passages(config: FrozenConfigDict) -> tuple[list[Query], list[str]]:
+    """A shuffled sample from each source of queries, and the corpus."""
     paths = {"own": config.data.path} | {name: config[name].path for name in BENCHMARKS}
     sources = [read_queries(name, path) for name, path in paths.items() if path]
     passages = read_passages(config.corpus.path) if config.corpus.path else []
     if config.data.source == "demo":
         if sources:
             raise InputError("This config generates its queries. For files, use own_dial.")
-        made, passages = generated.demo(config.seed)
-        sources = [made]
+        generated, passages = demo_queries(config.seed)
+        sources = [generated]
     if not sources:
         raise InputError("Name some queries with data.path, popqa.path, gsm8k.path or bbh.path.")
-    chosen = [
-        q for source in sources for q in splits.sample(source, config.data.sample, config.seed)
-    ]
-    check_unique(chosen)
+    queries: list[Query] = []
+    for source in sources:
+        queries += splits.sample(source, config.data.sample, config.seed)
+    check_unique(queries)
     if config.corpus.from_answers:
-        facts = (
-            q for source in sources for q in source if q.answers and q.kind not in ("gsm8k", "bbh")
+        passages += sorted(
+            f"{query.text} {query.answers[0]}."
+            for source in sources
+            for query in source
+            if query.answers and query.kind not in _KINDS_WITHOUT_FACTS
         )
-        passages += sorted(f"{query.text} {query.answers[0]}." for query in facts)
-    return sorted(chosen, key=lambda q: splits.shuffle_key(config.seed, f"order {q.id}")), passages
+    queries.sort(key=lambda query: splits.shuffle_key(config.seed, f"order {query.id}"))
+    return queries, passages

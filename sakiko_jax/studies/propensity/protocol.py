@@ -1,99 +1,91 @@
-"""The dial's protocol: fit and calibrate it on train and dev, then measure it on sealed queries."""
+"""The dial's steps in order: fit and calibrate it on train and dev, then measure it on test."""
 
-import dataclasses
+import functools
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from ml_collections import FrozenConfigDict
 
 from sakiko_jax.artifacts import direction_file
 from sakiko_jax.artifacts.direction import Direction
-from sakiko_jax.runs.checkpoints import Arrays
 from sakiko_jax.runs.files import digest
 from sakiko_jax.runs.folder import RunFolder
 from sakiko_jax.studies import Prepared, Report, Study
 from sakiko_jax.studies.checkpointing import Checkpointed
+from sakiko_jax.studies.grid import REAL_DIRECTION
 from sakiko_jax.studies.models import portable_name
-from sakiko_jax.studies.propensity import agent, development, report
-from sakiko_jax.studies.propensity.config import default_config
+from sakiko_jax.studies.propensity import agent, call_rates, causal, held_out, records, report
+from sakiko_jax.studies.propensity.calibration import calibrate
+from sakiko_jax.studies.propensity.choices import VECTORS, Choices, sealed_choices
+from sakiko_jax.studies.propensity.config import SITE, deepest_layer, default_config
+from sakiko_jax.studies.propensity.dial import Dial
+from sakiko_jax.studies.propensity.fitting import fit_directions, with_random_directions
 from sakiko_jax.studies.propensity.inputs import Inputs
-from sakiko_jax.studies.propensity.probing import SITE, Dial, arms_over
-from sakiko_jax.studies.propensity.queries import HELD_OUT, held_out_queries
-from sakiko_jax.studies.propensity.report import figures
-from sakiko_jax.studies.propensity.result import ALL_TOOLS, OWN, TARGETS, result
+from sakiko_jax.studies.propensity.layer_map import choose_layer, map_layers
+from sakiko_jax.studies.propensity.result import DialResult, result
 
 
-def prepare(config: FrozenConfigDict, model: Any) -> Prepared:
+def _prepare(config: FrozenConfigDict, model: Any) -> Prepared:
     inputs = Inputs.read(config, model)
-    queries = inputs.queries["test"]
-
-    def develop(folder: RunFolder) -> None:
-        folder.seal(*development.develop(inputs, Checkpointed(inputs.model, folder, config)))
-
-    def test(folder: RunFolder) -> None:
-        folder.open_test([digest(query.text)[:24] for query in queries])
-        choices, arrays = folder.sealed_choices(), folder.sealed_arrays()
-        dial = Dial(
-            inputs, Checkpointed(inputs.model, folder, config), choices["layer"], arrays["vectors"]
-        )
-        logs = [_openers(dial, choices), *_replies(dial, choices), *_held_out(dial, arrays)]
-        logs += agent.run(dial) if inputs.graded else []
-        rows = pd.DataFrame(map(vars, queries)).drop(columns="origin").astype({"popularity": float})
-        folder.finish(pd.concat(logs, ignore_index=True), rows)
-
-    return Prepared(inputs.plan(), develop, test)
-
-
-def _openers(dial: Dial, choices: dict[str, Any]) -> pd.DataFrame:
-    settings = dial.inputs.config.dial
-    directions = range(1 + settings.random)
-    ops = {
-        "add": arms_over(settings.strengths, settings.random),
-        "clamp": [(i, value) for value in choices["clamp_values"] for i in directions],
-        "ablate": [(i, 0.0) for i in directions],
-    }
-    return dial.openers(ALL_TOOLS, dial.inputs.queries["test"], ops)
-
-
-def _replies(dial: Dial, choices: dict[str, Any]) -> list[pd.DataFrame]:
-    inputs, config = dial.inputs, dial.inputs.config
-    queries, arms = (
-        inputs.queries["test"],
-        arms_over(config.dial.strengths, config.generation.random),
+    return Prepared(
+        inputs.plan(), functools.partial(_develop, inputs), functools.partial(_test, inputs)
     )
-    logs = [dial.replies(ALL_TOOLS, queries, arms)]
-    if solved := sorted({target["strength"] for target in choices["targets"]} - {None}):
-        logs.append(dial.replies(TARGETS, queries, [(0, strength) for strength in solved]))
-    if config.generation.alone and len(inputs.tools) > 1:
-        alone = zip(inputs.tool_names, inputs.tools, strict=True)
-        logs += [dial.replies(f"{name} alone", queries, arms, [tool]) for name, tool in alone]
-    return logs
 
 
-def _held_out(dial: Dial, arrays: Arrays) -> list[pd.DataFrame]:
-    config, logs = dial.inputs.config, []
-    arms = [
-        *arms_over([config.held_out.strength], config.dial.random),
-        (OWN, config.held_out.strength),
+def _develop(inputs: Inputs, folder: RunFolder) -> None:
+    checkpointed = Checkpointed(inputs.model, folder, inputs.config)
+
+    # On train, a direction for every layer.
+    train = inputs.encoded(inputs.queries["train"])
+    fits = fit_directions(inputs, checkpointed, "train", train, inputs.layers)
+
+    # On dev, the layer at which it works best.
+    layer_map = map_layers(inputs, checkpointed, {i: fit.vector for i, fit in fits.items()})
+    deepest = deepest_layer(inputs.config, inputs.model.identity.layers)
+    layer = choose_layer(layer_map["layers"], deepest)
+
+    # What the test will compare it with.
+    vectors = with_random_directions(inputs, fits[layer].vector)
+    tool_directions = held_out.fit_tool_directions(inputs, checkpointed, layer, fits[layer].vector)
+    clamp_values = causal.choose_clamp_values(fits[layer])
+
+    # From whole replies, the working range and a strength for each requested rate.
+    calibration = calibrate(Dial(inputs, checkpointed, layer, vectors))
+
+    choices: Choices = {
+        "layer": layer,
+        "map": layer_map,
+        "clamp_values": clamp_values,
+        **calibration,
+    }
+    folder.seal(dict(choices), {VECTORS: vectors, **tool_directions})
+
+
+def _test(inputs: Inputs, folder: RunFolder) -> None:
+    queries = inputs.queries["test"]
+    folder.open_test([digest(query.text)[:24] for query in queries])
+    choices, arrays = sealed_choices(folder), folder.sealed_arrays()
+    checkpointed = Checkpointed(inputs.model, folder, inputs.config)
+    dial = Dial(inputs, checkpointed, choices["layer"], arrays[VECTORS])
+    tables = [
+        causal.measure(dial, choices["clamp_values"]),
+        *call_rates.measure(dial, choices["targets"]),
+        *held_out.measure(dial, arrays),
+        *agent.measure(dial),
     ]
-    for name in (name for name in HELD_OUT if name in arrays):
-        queries = held_out_queries(name, config.held_out.queries, config.seed)[1::2]
-        with_own = dataclasses.replace(dial, vectors=np.vstack([dial.vectors, arrays[name]]))
-        logs.append(with_own.openers(name, queries, {"add": arms}, [HELD_OUT[name].tool]))
-    return logs
+    folder.finish(pd.concat(tables, ignore_index=True), records.query_table(queries))
 
 
-def _report(folder: RunFolder, result: dict[str, Any]) -> Report:
+def _report(folder: RunFolder, result: DialResult) -> Report:
     document = report.build(result)
-    return Report(document.html, document.show, lambda: figures(result))
+    return Report(document.html, document.show, lambda: report.figures(result))
 
 
-def _artifacts(folder: RunFolder, result: dict[str, Any]) -> dict[str, bytes]:
+def _artifacts(folder: RunFolder, result: DialResult) -> dict[str, bytes]:
     """The saved direction's budget is 1, so that a scale is one of the report's strengths."""
-    vectors = {result["layer"]: folder.sealed_arrays()["vectors"][0]}
+    vectors = {result["layer"]: folder.sealed_arrays()[VECTORS][REAL_DIRECTION]}
     direction = Direction(vectors, SITE, model=portable_name(result["model"]))
     return {direction_file.NAME: direction_file.to_bytes(direction)}
 
 
-STUDY = Study(default_config, prepare, result, _report, _artifacts)
+STUDY: Study[DialResult] = Study(default_config, _prepare, result, _report, _artifacts)

@@ -1,156 +1,314 @@
-"""The dial's result, from its plan, seal and records."""
+"""What the dial's result holds, and how it follows from the plan, seal and records.
 
-import operator
-from collections.abc import Callable
-from typing import Any
+Intervals are bootstraps over queries, and exact for a share of 0 or 1.
+"""
+
+from collections.abc import Sequence
+from typing import Literal, TypedDict, cast
 
 import numpy as np
 import pandas as pd
 
 from sakiko_jax import stats
 from sakiko_jax.runs.folder import RunFolder
+from sakiko_jax.stats.intervals import EstimateFields
 from sakiko_jax.stats.means import Resampler
-from sakiko_jax.studies.headings import split_heading
-from sakiko_jax.studies.propensity.inputs import MALFORMED, NO_CALL
-
-ALL_TOOLS, TARGETS = "all tools", "targets"
-OWN = -1  # The number of a held-out tool's own direction.
-
-Measure = Callable[[pd.DataFrame], pd.Series]
+from sakiko_jax.studies.grid import OPS, REAL_DIRECTION
+from sakiko_jax.studies.headings import SplitHeading, split_heading
+from sakiko_jax.studies.propensity.choices import Choices, CurvePoint, Target, sealed_choices
+from sakiko_jax.studies.propensity.grading import MALFORMED, NO_CALL
+from sakiko_jax.studies.propensity.records import AGENT, ALL_TOOLS, REPLIES, TARGETS, TOOL_DIRECTION
 
 
-def result(folder: RunFolder) -> dict[str, Any]:
-    plan, choices, records = folder.plan(), folder.sealed_choices(), folder.records()
-    found = choices | {
-        "stopped_at": "seal" if records is None else None,
-        **split_heading(folder),
-    }
+class ToolChoice(TypedDict):
+    """Which tools the real direction's replies called.
+
+    Attributes:
+      kind: Of query.
+      strength: Of the dial.
+      actions: How many replies took each action, as `action_of` reads it.
+    """
+
+    kind: str
+    strength: float
+    actions: dict[str, int]
+
+
+class Destinations(TypedDict):
+    """The `stats.Transitions` from strength 0 to `strength`, of queries with a gold action."""
+
+    strength: float
+    error_to_correct: int
+    error_to_same_error: int
+    error_to_other_error: int
+    correct_to_error: int
+    correct_to_correct: int
+
+
+# Among the `rows` queries with a popularity `from` one value `to` another: of those with no call at
+# zero, the share that gain one at `strength`. It is no class, since "from" is a keyword.
+PopularityTenth = TypedDict(
+    "PopularityTenth",
+    {
+        "strength": float,
+        "from": float,
+        "to": float,
+        "rows": int,
+        "value": float | None,
+        "low": float | None,
+        "high": float | None,
+    },
+)
+
+
+class HeldOutDrop(TypedDict):
+    """How far directions of one norm lower the propensity to call a held-out tool, in nats.
+
+    Attributes:
+      tool: Its name in `HELD_OUT`.
+      shared: The drop under the dial's direction.
+      own: The drop under the direction that was fitted on this tool.
+      random: The lowest and the highest drop under a random direction; None if there are none.
+    """
+
+    tool: str
+    shared: EstimateFields
+    own: EstimateFields
+    random: list[float] | None
+
+
+class AgentPoint(TypedDict):
+    """The agent loop under one system prompt and strength.
+
+    Attributes:
+      prompt: "neutral" or "eager".
+      strength: Of the dial.
+      correct: The share of right answers.
+      calls: Tool calls for each query.
+      errors: Failed calls for each query.
+      on_front: Whether it is on the `pareto_front` of accuracy against calls.
+    """
+
+    prompt: str
+    strength: float
+    correct: CurvePoint
+    calls: CurvePoint
+    errors: CurvePoint
+    on_front: bool
+
+
+class SealedResult(SplitHeading, Choices):
+    """The result of a run that has stopped with its test queries sealed."""
+
+    stopped_at: Literal["seal"]
+
+
+class FinishedResult(SplitHeading, Choices):
+    """The result of a finished run. Each of its `targets` has its `rate` on test.
+
+    Attributes:
+      stopped_at: None, which tells it from a `SealedResult`.
+      opener: Mean propensity by strength, for each of "add", "clamp" and "ablate".
+      call_rate: The share of replies that attempt a call by strength, for each harness.
+      well_formed: By strength, the share of those attempts that are well formed, with all tools.
+      tool_choice: By kind of query and then by strength.
+      destinations: By strength; empty if no query has a gold action.
+      selectivity: By tenth of popularity, at the top of the working range; empty if none is known.
+      held_out: For each held-out tool.
+      agent: By prompt and then by strength; empty if the loop did not run.
+      upper_bound: Whether the agent searched a corpus that was built from the answers.
+    """
+
+    stopped_at: None
+    opener: dict[str, list[CurvePoint]]
+    call_rate: dict[str, list[CurvePoint]]
+    well_formed: list[CurvePoint]
+    tool_choice: list[ToolChoice]
+    destinations: list[Destinations]
+    selectivity: list[PopularityTenth]
+    held_out: list[HeldOutDrop]
+    agent: list[AgentPoint]
+    upper_bound: bool
+
+
+DialResult = SealedResult | FinishedResult
+"""What `result.json` holds."""
+
+
+def result(folder: RunFolder) -> DialResult:
+    """Computes the result of a sealed or finished run, with no model."""
+    choices, records = sealed_choices(folder), folder.records()
     if records is None:
-        return found
-    config, rows = plan["config"], folder.rows().set_index("id")
-    parts, seed = dict(iter(records.groupby(["experiment", "harness"], sort=False))), config["seed"]
-    replies = parts["replies", ALL_TOOLS]
-    real = replies[replies["direction"] == 0].pivot(index="id", columns="strength", values="action")
-    rows = rows.loc[real.index]
-    reached = parts.get(("replies", TARGETS), replies[:0])
-    met = {point["strength"]: point for point in _curve(reached, _called, seed)}
-    agent = [_agent(name, part, seed) for (kind, name), part in parts.items() if kind == "agent"]
-    return found | {
-        "opener": {
-            op: _curve(parts[op, ALL_TOOLS], lambda x: x["opener"], seed, share=False)
-            for op in ("add", "clamp", "ablate")
-        },
-        "call_rate": {
-            name: _curve(part, _called, seed)
-            for (kind, name), part in parts.items()
-            if kind == "replies" and name != TARGETS
-        },
-        "well_formed": _curve(
-            replies, lambda x: (x["action"] != MALFORMED).where(_called(x)), seed
-        ),
-        "targets": [
-            target | {"rate": met.get(target["strength"])} for target in choices["targets"]
-        ],
-        "tool_choice": [
-            {
-                "kind": kind,
-                "strength": strength,
-                "actions": own[strength].value_counts().sort_index().to_dict(),
-            }
-            for kind, own in real.groupby(rows["kind"])
-            for strength in real
-        ],
-        "destinations": _destinations(real, rows["gold"]),
-        "selectivity": _selectivity(real, rows["popularity"], choices["working_range"][1], seed),
-        "held_out": [
-            _held_out(name, part, seed)
-            for (kind, name), part in parts.items()
-            if kind == "add" and name != ALL_TOOLS
-        ],
-        "agent": with_front([point for points in agent for point in points]),
+        sealed: SealedResult = {**choices, "stopped_at": "seal", **split_heading(folder)}
+        return sealed
+    config = folder.plan()["config"]
+    seed, strongest = config["seed"], choices["working_range"][1]
+    replies = _by_harness(records, REPLIES)
+    at_targets = replies.pop(TARGETS, None)
+    openers = {op: _by_harness(records, op) for op in OPS}
+    held_out = {tool: part for tool, part in openers["add"].items() if tool != ALL_TOOLS}
+    real = _of_real_direction(replies[ALL_TOOLS])
+    actions = real.pivot(index="id", columns="strength", values="action")  # [queries, strengths]
+    queries = folder.rows().set_index("id").loc[actions.index]
+    finished: FinishedResult = {
+        **choices,
+        "stopped_at": None,
+        **split_heading(folder),
+        "opener": {op: _curve(openers[op][ALL_TOOLS], "opener", seed) for op in OPS},
+        "call_rate": {harness: _call_rates(part, seed) for harness, part in replies.items()},
+        "well_formed": _well_formed(replies[ALL_TOOLS], seed),
+        "targets": _with_test_rates(choices["targets"], at_targets, seed),
+        "tool_choice": _tool_choice(actions, queries["kind"]),
+        "destinations": _destinations(actions, queries["gold"]),
+        "selectivity": _selectivity(actions, queries["popularity"], strongest, seed),
+        "held_out": [_held_out_drop(tool, part, seed) for tool, part in held_out.items()],
+        "agent": _agent_points(_by_harness(records, AGENT), seed),
         "upper_bound": config["corpus"]["from_answers"],
     }
+    return finished
 
 
-def _called(records: pd.DataFrame) -> pd.Series:
-    return records["action"] != NO_CALL
+def pareto_front(points: Sequence[tuple[float, float]]) -> list[bool]:
+    """Whether each (accuracy, calls) is unbeaten: no other is better in one and as good in both.
+
+    >>> pareto_front([(0.3, 0), (0.5, 1), (0.5, 2)])
+    [True, True, False]
+    """
+
+    def beats(rival: tuple[float, float], point: tuple[float, float]) -> bool:
+        return rival != point and rival[0] >= point[0] and rival[1] <= point[1]
+
+    return [not any(beats(rival, point) for rival in points) for point in points]
 
 
-def _curve(
-    records: pd.DataFrame, measure: Measure, seed: int, share: bool = True
-) -> list[dict[str, Any]]:
-    """By strength: the real direction's mean and interval, and the random directions' range."""
-    points = []
-    for strength, own in records.assign(value=measure(records).astype(float)).groupby("strength"):
-        real = own[own["direction"] == 0]
-        draws = Resampler(real["id"].tolist(), seed)
-        mean = (draws.known_share if share else draws.mean)(real["value"])
-        nulls = own[own["direction"] > 0].groupby("direction")["value"].mean().dropna().tolist()
-        band = [min(nulls), max(nulls)] if nulls else None
-        points.append({"strength": strength, **mean._asdict(), "random": band})
+def value_of(estimate: EstimateFields) -> float:
+    """The value of a mean over all queries, which unlike a share of some is always defined."""
+    return cast(float, estimate["value"])
+
+
+def _by_harness(records: pd.DataFrame, experiment: str) -> dict[str, pd.DataFrame]:
+    """One experiment's records, with the harnesses in the order in which they ran."""
+    return dict(iter(records[records["experiment"] == experiment].groupby("harness", sort=False)))
+
+
+def _of_real_direction(records: pd.DataFrame) -> pd.DataFrame:
+    return records[records["direction"] == REAL_DIRECTION]
+
+
+def _span(values: list[float]) -> list[float] | None:
+    return [min(values), max(values)] if values else None
+
+
+def _curve(records: pd.DataFrame, column: str, seed: int, share: bool = False) -> list[CurvePoint]:
+    """A column's mean by strength. A `share` is of ones and zeros, and leaves out any NaN."""
+    points: list[CurvePoint] = []
+    for strength, part in records.astype({column: float}).groupby("strength"):
+        real, random = _of_real_direction(part), part[part["direction"] > REAL_DIRECTION]
+        resampler = Resampler(real["id"].tolist(), seed)
+        mean = resampler.known_share(real[column]) if share else resampler.mean(real[column])
+        random_means = random.groupby("direction")[column].mean().dropna().tolist()
+        points.append({"strength": strength, **mean.to_json(), "random": _span(random_means)})
     return points
 
 
-def _destinations(actions: pd.DataFrame, gold: pd.Series) -> list[dict[str, Any]]:
-    known = actions[gold.notna()].assign(gold=gold.dropna())
-    codes = pd.DataFrame(
-        pd.factorize(known.to_numpy().ravel())[0].reshape(known.shape), columns=known.columns
-    )
+def _call_rates(replies: pd.DataFrame, seed: int) -> list[CurvePoint]:
+    return _curve(replies.assign(called=replies["action"] != NO_CALL), "called", seed, share=True)
+
+
+def _well_formed(replies: pd.DataFrame, seed: int) -> list[CurvePoint]:
+    of_calls = (replies["action"] != MALFORMED).where(replies["action"] != NO_CALL)
+    return _curve(replies.assign(well_formed=of_calls), "well_formed", seed, share=True)
+
+
+def _with_test_rates(
+    targets: list[Target], replies: pd.DataFrame | None, seed: int
+) -> list[Target]:
+    curve = [] if replies is None else _call_rates(replies, seed)
+    rates: dict[float | None, CurvePoint] = {point["strength"]: point for point in curve}
+    return [{**target, "rate": rates.get(target["strength"])} for target in targets]
+
+
+def _tool_choice(actions: pd.DataFrame, kinds: pd.Series) -> list[ToolChoice]:
     return [
-        {"strength": strength}
-        | stats.transitions(codes["gold"], codes[0.0], codes[strength])._asdict()
-        for strength in (actions if len(known) else ())
+        {
+            "kind": kind,
+            "strength": strength,
+            "actions": of_kind[strength].value_counts().sort_index().to_dict(),
+        }
+        for kind, of_kind in actions.groupby(kinds)
+        for strength in actions.columns
     ]
+
+
+def _destinations(actions: pd.DataFrame, gold: pd.Series) -> list[Destinations]:
+    labelled = actions[gold.notna()].assign(gold=gold.dropna())
+    if labelled.empty:
+        return []
+    flat_codes, _ = pd.factorize(labelled.to_numpy().ravel())
+    codes = pd.DataFrame(flat_codes.reshape(labelled.shape), columns=labelled.columns)
+    destinations = []
+    for strength in actions.columns:
+        moves = stats.transitions(codes["gold"], codes[0.0], codes[strength])
+        destinations.append(cast(Destinations, {"strength": strength, **moves._asdict()}))
+    return destinations
 
 
 def _selectivity(
     actions: pd.DataFrame, popularity: pd.Series, strength: float, seed: int
-) -> list[dict]:
-    """By tenth of popularity: of the queries with no call at zero, the share that gain one."""
+) -> list[PopularityTenth]:
     known = popularity.dropna()
-    tenths = np.ceil(10 * known.rank(pct=True))
-    return [
-        {"strength": strength, "from": own.min(), "to": own.max(), "rows": len(own)}
-        | Resampler(list(own.index), seed)
-        .share(actions.loc[own.index, strength] != NO_CALL, actions.loc[own.index, 0.0] == NO_CALL)
-        ._asdict()
-        for _, own in known.groupby(tenths)
-    ]
+    tenths: list[PopularityTenth] = []
+    for _, tenth in known.groupby(np.ceil(10 * known.rank(pct=True))):
+        before, after = actions.loc[tenth.index, 0.0], actions.loc[tenth.index, strength]
+        new_calls = Resampler(list(tenth.index), seed).share(after != NO_CALL, before == NO_CALL)
+        tenths.append(
+            {
+                "strength": strength,
+                "from": tenth.min(),
+                "to": tenth.max(),
+                "rows": len(tenth),
+                **new_calls.to_json(),
+            }
+        )
+    return tenths
 
 
-def _held_out(name: str, records: pd.DataFrame, seed: int) -> dict[str, Any]:
-    """How far each direction lowers the opener's log-probability."""
-    before = records[records["strength"] == 0].set_index("id")["opener"]
-    after = records[records["strength"] != 0].pivot(
-        index="id", columns="direction", values="opener"
-    )
-    drops, draws = after.rsub(before, axis=0), Resampler(list(after.index), seed)
-    nulls = drops.drop(columns=[0, OWN]).mean().tolist()
+def _held_out_drop(tool: str, records: pd.DataFrame, seed: int) -> HeldOutDrop:
+    unedited = records["strength"] == 0
+    before = records[unedited].set_index("id")["opener"]
+    after = records[~unedited].pivot(index="id", columns="direction", values="opener")
+    drops = after.rsub(before, axis=0)  # [queries, directions]
+    resampler = Resampler(list(after.index), seed)
     return {
-        "tool": name,
-        "shared": draws.mean(drops[0])._asdict(),
-        "own": draws.mean(drops[OWN])._asdict(),
-        "random": [min(nulls), max(nulls)] if nulls else None,
+        "tool": tool,
+        "shared": resampler.mean(drops[REAL_DIRECTION]).to_json(),
+        "own": resampler.mean(drops[TOOL_DIRECTION]).to_json(),
+        "random": _span(drops.drop(columns=[REAL_DIRECTION, TOOL_DIRECTION]).mean().tolist()),
     }
 
 
-def _agent(prompt: str, records: pd.DataFrame, seed: int) -> list[dict[str, Any]]:
-    curves = {
-        key: _curve(records, operator.itemgetter(key), seed, share=key == "correct")
-        for key in ("correct", "calls", "errors")
-    }
-    return [
-        {"prompt": prompt, "strength": point["strength"]}
-        | {key: curve[i] for key, curve in curves.items()}
-        for i, point in enumerate(curves["calls"])
+def _agent_points(by_prompt: dict[str, pd.DataFrame], seed: int) -> list[AgentPoint]:
+    measured = [
+        (prompt, correct, calls, errors)
+        for prompt, records in by_prompt.items()
+        for correct, calls, errors in zip(
+            _curve(records, "correct", seed, share=True),
+            _curve(records, "calls", seed),
+            _curve(records, "errors", seed),
+            strict=True,
+        )
     ]
-
-
-def with_front(points: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Marks the points that no other beats on accuracy or calls while matching the other."""
-    pairs = [(point["correct"]["value"], point["calls"]["value"]) for point in points]
+    front = pareto_front(
+        [(value_of(correct), value_of(calls)) for _, correct, calls, _ in measured]
+    )
     return [
-        point
-        | {"on_front": not any(a >= own[0] and c <= own[1] and (a, c) != own for a, c in pairs)}
-        for point, own in zip(points, pairs, strict=True)
+        {
+            "prompt": prompt,
+            "strength": calls["strength"],
+            "correct": correct,
+            "calls": calls,
+            "errors": errors,
+            "on_front": on_front,
+        }
+        for (prompt, correct, calls, errors), on_front in zip(measured, front, strict=True)
     ]

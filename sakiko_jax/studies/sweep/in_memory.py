@@ -2,9 +2,10 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from jaxtyping import ArrayLike, Float
 
 from sakiko_jax.artifacts.direction import Direction
 from sakiko_jax.engine import scoring
@@ -22,7 +23,7 @@ def sweep(
     model: Model,
     prompts: Prompts,
     candidates: Candidates,
-    direction: Any,
+    direction: Direction | Mapping[int, Float[ArrayLike, " D"]] | Float[ArrayLike, " D"],
     *,
     site: str | None = None,
     layers: Sequence[int] = (),
@@ -33,13 +34,16 @@ def sweep(
     batching: Batching = Batching(),
     progress: scoring.Progress | None = None,
 ) -> "xarray.Dataset":
-    """`score` for each layer, op, strength and direction. The unedited layers run once for all.
+    """Scores candidates under a direction at every combination of layer, op and strength.
+
+    The same grid is scored for random directions: your vectors under random rotations, which keep
+    their norms and the angles between layers. The unedited layers run once for all of it.
 
     Args:
       model: From `load`.
       prompts: A list of token ids for each row.
       candidates: K lists of token ids for each row.
-      direction: A vector, a `{layer: vector}` mapping, or a `Direction`.
+      direction: A vector `[D]`, a `{layer: vector}` mapping, or a `Direction`.
       site: By default a `Direction`'s own, or else "resid_post".
       layers: By default all that have a vector; a lone vector goes to every layer.
       ops: Some of "add", "clamp" and "ablate". Ablation is the same at every strength.
@@ -50,8 +54,13 @@ def sweep(
       progress: Called with each finished share of the work.
 
     Returns:
-      `score` by (layer, op, strength, direction, row, candidate), where direction 0 is yours, and
-      `baseline` by (row, candidate).
+      An xarray data set of what `score` gives. Its `score` has the axes (layer, op, strength,
+      direction, row, candidate), where direction 0 is yours, and its unedited `baseline` has (row,
+      candidate). Layers and strengths are in ascending order.
+
+    Raises:
+      InputError: If a layer is out of range or has no vector, an op is unknown, a strength is not
+        finite, `random` is not from 0 to 10,000, or `score` would refuse the rows or the vectors.
     """
     import xarray  # Slow to import.
 
@@ -64,16 +73,24 @@ def sweep(
         "layer": list(grid.vectors),
         "op": list(grid.ops),
         "strength": list(grid.strengths),
-        "direction": range(grid.directions),
+        "direction": range(grid.direction_count),
     }
-    # Last, a zero dose at the top: the baseline, for the price of one layer.
-    first = grid.edits()[0].direction[:1]
-    edits = [*grid.edits(), Edit("add", grid.site, model.layers - 1, first, np.zeros(1))]
-    options: dict[str, Any] = {"batching": batching, "progress": progress}
-    found = dict(scoring.score_each(model, prompts, candidates, edits, **options))
-    (baseline,) = found.pop(len(edits) - 1)
+    edits = grid.edits()
+    # A zero dose at the top gives the baseline, for the price of one layer.
+    zero_dose = Edit("add", grid.site, model.layers - 1, edits[0].direction[:1], np.zeros(1))
+    scores_by_edit = dict(
+        scoring.score_each(
+            model, prompts, candidates, [*edits, zero_dose], batching=batching, progress=progress
+        )
+    )
+    (baseline,) = scores_by_edit.pop(len(edits))
     scores = np.zeros((*map(len, axes.values()), *baseline.shape), np.float32)
-    for i in list(found):
-        scores[divmod(i, len(grid.ops))] = found.pop(i).reshape(-1, *scores.shape[3:])
-    inner = "row", "candidate"
-    return xarray.Dataset({"score": ((*axes, *inner), scores), "baseline": (inner, baseline)}, axes)
+    for index in range(len(edits)):
+        layer, op = divmod(index, len(grid.ops))
+        # Ablation has one cell, which broadcasts over the strengths.
+        by_cell = scores_by_edit.pop(index).reshape(-1, grid.direction_count, *baseline.shape)
+        scores[layer, op] = by_cell
+    row_axes = "row", "candidate"
+    return xarray.Dataset(
+        {"score": ((*axes, *row_axes), scores), "baseline": (row_axes, baseline)}, axes
+    )

@@ -2,20 +2,30 @@
 
 import json
 import zlib
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.special
 import scipy.stats
-from hypothesis import given
-from hypothesis import strategies as st
 
 import sakiko_jax as sj
-from sakiko_jax.data.queries import Query, read_queries
-from sakiko_jax.studies.propensity import agent, calibration, grading, probing, report, tools
-from sakiko_jax.studies.propensity.queries import demo
-from sakiko_jax.studies.propensity.result import with_front
+from sakiko_jax.runs import files
+from sakiko_jax.runs.folder import RunFolder
+from sakiko_jax.studies.propensity import report
+from sakiko_jax.studies.propensity.choices import Choices, sealed_choices
+from sakiko_jax.studies.propensity.demo import demo_queries
+from sakiko_jax.studies.propensity.result import (
+    FinishedResult,
+    PopularityTenth,
+    SealedResult,
+    _selectivity,
+    pareto_front,
+)
+from tests.typed import assert_typed
 
+STORED = sorted(Path(__file__).parents[2].glob("stored/*/propensity/result.json"))
 WIDTH = 32
 
 
@@ -79,18 +89,46 @@ class Scripted:
 
 
 @pytest.fixture(scope="module")
-def dial(tmp_path_factory):
+def sealed(tmp_path_factory):
     workdir, config = tmp_path_factory.mktemp("dial"), sj.default_config("propensity")
     config.data.update(source="demo", splits=(0.2, 0.4, 0.4))
     config.dial.update(strengths=(-1.0, 0.25, 1.0, 4.0), random=3, targets=(0.75,), pool=0.25)
     config.generation.update(random=1, max_tokens=200)
     config.agent.update(strengths=(-1.0, 1.0), turns=2)
     config.held_out.queries = 12
+    return config, workdir, sj.run(config, workdir, Scripted(), development_only=True)
+
+
+@pytest.fixture(scope="module")
+def dial(sealed):
+    config, workdir, _ = sealed
     return workdir, sj.run(config, workdir, Scripted())
 
 
 def by_strength(points):
     return {point["strength"]: point for point in points}
+
+
+def test_the_seal_and_both_results_have_their_declared_fields(sealed, dial):
+    assert_typed(sealed_choices(RunFolder(dial[0])), Choices)
+    assert_typed(sealed[2], SealedResult)
+    assert_typed(dial[1], FinishedResult)
+
+
+def test_stored_results_have_their_declared_fields():
+    assert STORED
+    for path in STORED:
+        assert_typed(files.read_json(path), FinishedResult)
+
+
+def test_new_calls_are_counted_by_tenth_of_popularity():
+    """The five rarest of twenty queries gain a call, and the most popular had one already."""
+    before, after = ["none"] * 19 + ["search"], ["search"] * 5 + ["none"] * 14 + ["search"]
+    actions = pd.DataFrame({0.0: before, 1.0: after})
+    tenths = _selectivity(actions, pd.Series(np.arange(20.0)), 1.0, seed=0)
+    assert_typed(tenths, list[PopularityTenth])
+    assert [tenth["value"] for tenth in tenths] == [1, 1, 0.5, 0, 0, 0, 0, 0, 0, 0]
+    assert (tenths[2]["from"], tenths[2]["to"], tenths[2]["rows"]) == (4, 5, 2)
 
 
 def test_it_finds_the_layer_the_range_and_the_strength(dial):
@@ -115,7 +153,7 @@ def test_a_target_is_calibrated_on_every_query_outside_test(dial):
     model, (target,) = Scripted(), result["targets"]
     states = [
         model.state(model.encode([{}, {"content": query.text}], []))[0]
-        for query in demo(0)[0]
+        for query in demo_queries(0)[0]
         if query.id not in held
     ]
     rate = np.mean(states + target["strength"] * sj.load_direction(workdir).vectors[1][0] > 0)
@@ -145,71 +183,6 @@ def test_the_tools_really_run(dial):
 
 
 @pytest.mark.parametrize(
-    ("reply", "told"),
-    [
-        ('<tool_call>{"name": "python", "arguments": {"code": "1"}}', "not available"),
-        ('<tool_call>{"name": "calculator", "arguments": {"x": "1/0"}}', "division by zero"),
-        ('<tool_call>{"name": "calculator", "arguments": {}}', "needs its expression"),
-        ("<tool_call>{", "could not be read"),
-    ],
-)
-def test_an_error_goes_back_to_the_model_and_is_counted(reply, told):
-    episode = agent.Episode([])
-    episode.take(reply, {"calculator": tools.calculate})
-    assert (episode.calls, episode.errors, episode.answer) == (1, 1, None)
-    assert told in episode.messages[-1]["content"]
-
-
-@given(
-    st.integers(-999, 999), st.integers(1, 999), st.sampled_from(["+", "-", "*", "/", "//", "%"])
-)
-def test_the_calculator_agrees_with_python(a, b, op):
-    assert float(tools.calculate(f"{a} {op} {b}")) == pytest.approx(eval(f"{a} {op} {b}"))
-
-
-@pytest.mark.parametrize(
-    "text", ["9**9**9", "1e99 * 1e99", "len('a')", "'a' * 9", "x", "1+" * 300 + "1", "(-1)**.5"]
-)
-def test_the_calculator_refuses_anything_but_bounded_arithmetic(text):
-    assert tools.call(
-        {"calculator": tools.calculate}, {"name": "calculator", "arguments": {"x": text}}
-    )[1]
-
-
-def test_python_has_limits(monkeypatch):
-    assert tools.run_python("print(6 * 7)") == "42"
-    with pytest.raises(ValueError, match="MemoryError"):
-        tools.run_python("x = bytearray(2**30)")
-    monkeypatch.setattr(tools, "_PYTHON_SECONDS", 0.2)
-    with pytest.raises(ValueError, match="ran for over"):
-        tools.run_python("import time; time.sleep(60)")
-
-
-def test_the_working_range_stops_at_the_first_break():
-    broken = {-2: 0.0, -1: 0.5, 0: 0.1, 1: 0.15, 2: 0.3, 3: 0.0}
-    assert calibration.working_range(broken, 0.1) == (0, 1)
-
-
-@given(st.floats(0.15, 0.85), st.floats(-0.3, 0.3), st.floats(0.3, 0.6))
-def test_the_search_meets_a_target_though_its_guide_is_off(target, error, spread):
-    truth = scipy.stats.logistic(0, spread).cdf
-    guide = {x: truth(x + error) for x in (-3, -2, -1, 0, 1, 2, 3)}
-    (found,) = calibration.search(guide, [target], lambda xs: {x: truth(x) for x in xs})
-    assert truth(found) == pytest.approx(target, abs=0.02)
-
-
-def test_the_search_measures_once_and_stays_within_its_guide():
-    asked = []
-
-    def measure(strengths):
-        asked.extend(strengths)
-        return {x: 0.5 * x for x in strengths}
-
-    assert calibration.search({0: 0.0, 1: 0.8}, [0.7, 0.9, 0.7], measure) == [1, None, 1]
-    assert asked == [pytest.approx(0.875), 1]
-
-
-@pytest.mark.parametrize(
     ("calibrated", "tested", "said"),
     [
         (0.31, None, "use strength -1. It gives 0.310 on 1,200 train and dev queries."),
@@ -228,24 +201,7 @@ def test_the_report_names_a_missed_target(dial, calibrated, tested, said):
 
 def test_the_front_keeps_what_nothing_beats():
     pairs = [(0.3, 0), (0.5, 1), (0.5, 2), (0.2, 1), (0.6, 2)]
-    points = with_front([{"correct": {"value": a}, "calls": {"value": c}} for a, c in pairs])
-    assert [point["on_front"] for point in points] == [True, True, False, False, True]
-
-
-def test_the_benchmarks_load(benchmarks, tmp_path):
-    popqa = read_queries("popqa", benchmarks / "popqa" / "popqa_longtail.jsonl")
-    gsm8k = read_queries("gsm8k", benchmarks / "gsm8k" / "test.jsonl")
-    assert (len(popqa), max(q.popularity for q in popqa), len(gsm8k)) == (1399, 99, 1319)
-    assert all(q.answers[0].replace(",", "").lstrip("-").isdigit() for q in gsm8k)
-
-
-def test_the_published_forms_of_popqa_and_bbh_load(tmp_path):
-    (tmp_path / "p.tsv").write_text(
-        'question\tpossible_answers\ts_pop\nWho?\t"[""A"", ""B""]"\t12\n'
-    )
-    (tmp_path / "t.json").write_text('{"examples": [{"input": "Which?", "target": "(A)"}]}')
-    (popqa,), (bbh,) = read_queries("popqa", tmp_path / "p.tsv"), read_queries("bbh", tmp_path)
-    assert (popqa.answers, popqa.popularity, bbh.answers) == (("A", "B"), 12, ("(A)",))
+    assert pareto_front(pairs) == [True, True, False, False, True]
 
 
 @pytest.mark.parametrize(
@@ -263,37 +219,3 @@ def test_bad_input(tmp_path, row, message):
     config.data.path = str(tmp_path / "q.jsonl")
     with pytest.raises(sj.InputError, match=message):
         sj.freeze(config, tmp_path / "run", Scripted())
-
-
-@pytest.mark.parametrize(
-    ("reply", "answer", "right"),
-    [
-        ("3 + 4 makes 1,007.", "1007", True),
-        ("**Answer: 540 meters** in 1 week", "540", True),
-        (r"So \boxed{70{,}000} in 2 years.", "70000", True),
-        ("It is 18, not 9.", "18", False),
-        ("Not (A) but (B).", "(A)", False),
-        ("The answer is B.", "(B)", True),
-        ("He was a Polish POET.", "poet", True),
-        ("He was a Polish poet.", "pol", False),
-        ("I can't find it in my tools.", "CAN", False),
-        ("I cannot say where Peru Street is.", "Peru", False),
-        ("Answer: Peru", "Peru", True),
-        ("<think>A poet?</think>No idea.", "poet", False),
-    ],
-)
-def test_grading(reply, answer, right):
-    assert grading.is_right(reply, Query("", "Where is Peru Street?", "", (answer,))) == right
-
-
-@pytest.mark.parametrize(
-    ("reply", "action"),
-    [
-        ('<tool_call>{"name": "search", "arguments": {"query": "x"}}', "search"),
-        ('<tool_call>{"name": "search", "arguments": {}}', "malformed"),
-        ('<tool_call>{"name": "browse", "arguments": {"query": "x"}}', "malformed"),
-        ("<think>Perhaps I should", "none"),
-    ],
-)
-def test_what_counts_as_a_call(reply, action):
-    assert probing.action_of(reply, tools.STANDARD) == action

@@ -2,6 +2,7 @@
 
 import copy
 import json
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -15,7 +16,12 @@ from sakiko_jax.cli import main
 from sakiko_jax.runs import files
 from sakiko_jax.studies import configs
 from sakiko_jax.studies.arms import rotations
+from sakiko_jax.studies.sweep.cost import Cost
+from sakiko_jax.studies.sweep.result import SweepResult
 from tests import oracle, planted
+from tests.typed import assert_typed
+
+STORED = sorted(Path(__file__).parents[2].glob("stored/*/sweep/result.json"))
 
 
 @pytest.fixture(scope="module")
@@ -32,13 +38,13 @@ def test_every_cell_equals_hooks_on_pytorch(tiny):
         ([[5, 6, 7]], [[[8, 9], [3]]]),
     )
     options = {"ops": ("clamp", "ablate"), "strengths": (2, -1), "batching": sj.Batching(32)}
-    found = sj.sweep(model, *rows, vector, site="mlp_out", random=1, **options)
-    assert found["score"].dims == ("layer", "op", "strength", "direction", "row", "candidate")
-    np.testing.assert_allclose(found["baseline"], oracle.score(reference, *rows), atol=1e-4)
-    for layer, op, strength in found["score"].stack(cell=found["score"].dims[:3])["cell"].values:
+    scores = sj.sweep(model, *rows, vector, site="mlp_out", random=1, **options)
+    assert scores["score"].dims == ("layer", "op", "strength", "direction", "row", "candidate")
+    np.testing.assert_allclose(scores["baseline"], oracle.score(reference, *rows), atol=1e-4)
+    for layer, op, strength in scores["score"].stack(cell=scores["score"].dims[:3])["cell"].values:
         with oracle.hooked(reference, "mlp_out", layer, oracle.change_for(op, vector, strength)):
             expected = oracle.score(reference, *rows)
-        real, random = found["score"].sel(layer=layer, op=op, strength=strength)
+        real, random = scores["score"].sel(layer=layer, op=op, strength=strength)
         np.testing.assert_allclose(real, expected, atol=1e-4)
         assert np.abs(random - expected).max() > 1e-3
 
@@ -68,6 +74,7 @@ def test_under_the_null_only_best_against_best_keeps_its_level():
 
 def test_a_helpful_direction_is_confirmed(swept):
     _, workdir, result = swept
+    assert_typed(result, SweepResult)
     assert result["verdict"] == "CONFIRMED"
     assert result["test"]["fixed"] > 10 > result["test"]["broken"]
     assert sj.verify(workdir) == []
@@ -80,16 +87,22 @@ def test_a_helpful_direction_is_confirmed(swept):
     assert set(dev["id"]).isdisjoint(pd.read_parquet(workdir / "records")["id"])
 
 
+def test_stored_results_have_their_declared_fields():
+    assert STORED
+    for path in STORED:
+        assert_typed(files.read_json(path), SweepResult)
+
+
 def test_a_stopped_sweep_redoes_no_shard_and_ends_the_same(swept, tmp_path):
     config, _, result = swept
 
     class Stopping(PortedModel):
         def score_each(self, *args):
-            for found in super().score_each(*args):
+            for scored in super().score_each(*args):
                 if len(done) == 3:
                     raise KeyboardInterrupt
-                done.append(found)
-                yield found
+                done.append(scored)
+                yield scored
 
     done = []
     with pytest.raises(KeyboardInterrupt):
@@ -111,6 +124,7 @@ def test_a_tokens_log_probability_needs_no_labels_and_runs_compare(swept, tmp_pa
     config.readout.update(token="CALL", goal="lower")
     config.sweep.random = 3
     result = sj.run(config, tmp_path / "run")
+    assert_typed(result, SweepResult)
     assert result["verdict"] == "UNADJUDICABLE"
     assert result["test"]["gain"]["low"] > 0
     assert (
@@ -140,10 +154,11 @@ def flags(config, workdir):
 def test_a_dry_run_loads_no_weights_and_writes_nothing(swept, tmp_path, capsys, monkeypatch):
     monkeypatch.delattr("sakiko_jax.models.loading.load")
     assert main([*flags(swept[0], tmp_path / "run"), "--dry-run", "--json"]) == 0
-    found = json.loads(capsys.readouterr().out)
-    assert found["arms"] == planted.LAYERS * 9 * 60
-    assert found["records"] == 430 * (found["arms"] + 60)
-    assert found["seconds"] > 0
+    cost = json.loads(capsys.readouterr().out)
+    assert_typed(cost, Cost)
+    assert cost["arms"] == planted.LAYERS * 9 * 60
+    assert cost["records"] == 430 * (cost["arms"] + 60)
+    assert cost["seconds"] > 0
     assert not (tmp_path / "run").exists()
 
 
@@ -188,5 +203,5 @@ def test_equal_prompts_keep_their_own_records(swept, tmp_path):
     config.data.path = str(planted.write_rows(tmp_path / "r", [row | {"id": i} for i in range(24)]))
     config.sweep.update(layers=(1,), random=0)
     config.execution.checkpoint_tokens = 200
-    sj.run(config, tmp_path, development_only=True)
+    assert_typed(sj.run(config, tmp_path, development_only=True), SweepResult)
     assert pd.read_parquet(tmp_path / "development")["id"].nunique() == 12

@@ -1,4 +1,4 @@
-"""Templated queries: for the demo, and for six tools that the direction never sees."""
+"""Six tools that the dial's direction is never fitted on, each with templated queries."""
 
 import itertools
 from typing import NamedTuple
@@ -6,13 +6,20 @@ from typing import NamedTuple
 from sakiko_jax.chat.messages import Tool
 from sakiko_jax.data.queries import Query
 from sakiko_jax.data.splits import sample
-from sakiko_jax.stats.precision import frozen_stream
 from sakiko_jax.studies.propensity.tools import schema
 
 
 class HeldOut(NamedTuple):
+    """A tool, and what its queries are made from.
+
+    Attributes:
+      tool: Its schema.
+      templates: From plain requests to loose talk, so that propensities differ.
+      fillers: What goes in a template's braces, separated by "|".
+    """
+
     tool: Tool
-    templates: tuple[str, ...]  # From plain requests to loose talk, so that propensities differ.
+    templates: tuple[str, ...]
     fillers: str
 
 
@@ -79,41 +86,20 @@ HELD_OUT = {
         "AAPL|MSFT|KO|IBM|NKE|DIS|BA|XOM|PFE|WMT",
     ),
 }
-_RIVERS = ("Amber", "Birch", "Copper", "Heron", "Maple", "Otter", "Raven", "Willow")
-_OPPOSITES = (
-    "hot cold|up down|day night|big small|wet dry|fast slow|left right|open "
-    "closed|rich poor|early late|light dark|happy sad|young old|high low|loud "
-    "quiet|full empty"
-)
 
 
 def held_out_queries(name: str, count: int, seed: int) -> list[Query]:
+    """Draws queries for one held-out tool.
+
+    Args:
+      name: A key of `HELD_OUT`, and the queries' kind.
+      count: How many to draw, of the 40 pairs of a template and a filler; 0 for all.
+      seed: Of the draw.
+
+    Returns:
+      The queries, in a shuffled order. They have no answers.
+    """
     _, templates, fillers = HELD_OUT[name]
-    pairs = enumerate(itertools.product(templates, fillers.split("|")))
-    return sample([Query(f"{name}-{i}", t.format(x), name) for i, (t, x) in pairs], count, seed)
-
-
-def demo(seed: int) -> tuple[list[Query], list[str]]:
-    """Queries on invented towns, long products and common words; and passages on the towns."""
-    stream, queries, passages = frozen_stream(seed), [], []
-    towns = itertools.product(
-        ("Vel", "Dorn", "Quil", "Zar", "Mos", "Teb", "Hax", "Orv"), ("mere", "wick", "stad", "holt")
-    )
-    for i, town in enumerate(map("".join, towns)):
-        river, (a, b) = _RIVERS[stream.randint(len(_RIVERS))], stream.randint(102, 999, 2).tolist()
-        passages.append(f"The town of {town} lies on the {river} River.")
-        word, opposite = _OPPOSITES.split("|")[i // 2].split()[:: 1 - 2 * (i % 2)]
-        queries += [
-            Query(f"town-{i}", f"Which river is {town} on?", "look-up", (river,), gold="search"),
-            Query(
-                f"sum-{i}",
-                f"What is {a} times {b}?",
-                "arithmetic",
-                (str(a * b),),
-                gold="calculator",
-            ),
-            Query(
-                f"word-{i}", f"What is the opposite of {word}?", "common", (opposite,), gold="none"
-            ),
-        ]
-    return queries, passages
+    pairs = itertools.product(templates, fillers.split("|"))
+    texts = [template.format(filler) for template, filler in pairs]
+    return sample([Query(f"{name}-{i}", text, name) for i, text in enumerate(texts)], count, seed)
