@@ -14,7 +14,6 @@ from sakiko_jax import stats
 from sakiko_jax.backends.ported import PortedModel
 from sakiko_jax.cli import main
 from sakiko_jax.runs import files
-from sakiko_jax.studies import configs
 from sakiko_jax.studies.arms import rotations
 from sakiko_jax.studies.sweep.cost import Cost
 from sakiko_jax.studies.sweep.result import SweepResult
@@ -105,8 +104,9 @@ def test_a_stopped_sweep_redoes_no_shard_and_ends_the_same(swept, tmp_path):
                 yield scored
 
     done = []
+    stopping = Stopping.named(config.model.name, "", "auto", sj.Batching(64), ())
     with pytest.raises(KeyboardInterrupt):
-        sj.run(config, tmp_path, Stopping(configs.resolve(config), None))
+        sj.run(config, tmp_path, stopping)
     written = {path: path.stat().st_mtime_ns for path in tmp_path.glob("development/*")}
     assert len(written) == 3
     resumed = sj.run(config, tmp_path)
