@@ -1,4 +1,4 @@
-"""Versioned files and their hashes."""
+"""JSON and Parquet files that state their format number, and the hashes of values and files."""
 
 import hashlib
 import json
@@ -25,16 +25,31 @@ _FORMAT_KEY = b"sakiko_format"
 
 
 def canonical(value: Any) -> bytes:
-    options: Any = {"separators": (",", ":"), "default": lambda array: array.tolist()}
-    return json.dumps(value, sort_keys=True, allow_nan=False, **options).encode()
+    """A value as JSON with sorted keys and no spaces, so that the order of keys changes no hash.
+
+    >>> canonical({"b": np.arange(2), "a": (1.5, None)})
+    b'{"a":[1.5,null],"b":[0,1]}'
+
+    Raises:
+      ValueError: If it holds NaN or an infinity.
+    """
+    text = json.dumps(
+        value,
+        sort_keys=True,
+        allow_nan=False,
+        separators=(",", ":"),
+        default=lambda array: array.tolist(),
+    )
+    return text.encode()
 
 
 def digest(value: Any) -> str:
-    """The SHA-256 of a value's canonical JSON."""
+    """The SHA-256 of a value's `canonical` JSON, in hexadecimal."""
     return hashlib.sha256(canonical(value)).hexdigest()
 
 
 def array_digest(*arrays: Any) -> str:
+    """The SHA-256 of the arrays' values as float32, in order. Their shapes are no part of it."""
     hashed = hashlib.sha256()
     for array in arrays:
         hashed.update(np.ascontiguousarray(array, np.float32).data)
@@ -43,6 +58,7 @@ def array_digest(*arrays: Any) -> str:
 
 @on_first_host
 def file_digest(path: Location) -> str:
+    """The SHA-256 of a file's bytes, in hexadecimal."""
     return hashlib.sha256(store.read(path)).hexdigest()
 
 
@@ -63,12 +79,27 @@ def write_json(
 
 
 def read_json(path: Location, kind: Kind | None = None) -> dict[str, Any]:
-    """What `write_json` wrote, in the kind's current format."""
+    """Reads what `write_json` wrote, brought up to its kind's current format.
+
+    Args:
+      path: The file.
+      kind: The kind of file. By default it follows from the file's name.
+
+    Returns:
+      The content, without its format number.
+
+    Raises:
+      InputError: If the file is missing or damaged, or a newer release wrote it.
+    """
     return formats.upgrade(kind or _kind_of(path), *read_json_as_stored(path, kind))
 
 
 def read_json_as_stored(path: Location, kind: Kind | None = None) -> tuple[int, dict[str, Any]]:
-    """The file's format, and its content with no upgrade: what is hashed and verified."""
+    """As `read_json`, but with no upgrade: this is the content that is hashed and verified.
+
+    Returns:
+      The file's format number, and its content.
+    """
     try:
         value = json.loads(store.read(path))
     except (OSError, ValueError) as error:
@@ -79,15 +110,23 @@ def read_json_as_stored(path: Location, kind: Kind | None = None) -> tuple[int, 
 
 @on_first_host
 def write_table(path: Location, frame: pd.DataFrame) -> None:
+    """Writes `frame`, less its index, atomically as Parquet with the format number as metadata."""
     table = pa.Table.from_pandas(frame, preserve_index=False)
-    sink, metadata = pa.BufferOutputStream(), {_FORMAT_KEY: str(formats.current("table"))}
+    metadata = {_FORMAT_KEY: str(formats.current("table"))}
+    sink = pa.BufferOutputStream()
     pq.write_table(table.replace_schema_metadata(metadata), sink)
     store.write(path, sink.getvalue().to_pybytes())
 
 
 def read_table(path: Location, columns: Sequence[str] | None = None) -> pd.DataFrame:
+    """Reads what `write_table` wrote at `path`: the named `columns`, or by default all.
+
+    Raises:
+      InputError: If the file has no format number, or a newer release wrote it.
+    """
     table = pq.read_table(pa.BufferReader(store.read(path)), columns=columns)
-    version = formats.check("table", int((table.schema.metadata or {}).get(_FORMAT_KEY, 0)), path)
+    metadata = table.schema.metadata or {}
+    version = formats.check("table", int(metadata.get(_FORMAT_KEY, 0)), path)
     return formats.upgrade("table", version, table.to_pandas())
 
 

@@ -11,53 +11,117 @@ from etils.epath import Path
 from sakiko_jax import __version__
 from sakiko_jax.errors import InputError
 from sakiko_jax.runs import checkpoints, files, formats, plans, row_uses, store
+from sakiko_jax.runs.differences import differences
 from sakiko_jax.runs.first_configs import FIRST_CONFIGS
 from sakiko_jax.runs.ledger import Ledger
 from sakiko_jax.runs.lock import Lock
 
 _SHARD_ROWS = 500_000
-_OURS = (
-    "checkpoints development direction.safetensors ledger monitor.safetensors records report.html "
-    "result.json rows seal.json sealed"
-)
+# In a folder with no plan, a file of one of these names is the user's, and a run would destroy it.
+_WRITTEN_BY_A_RUN = {
+    "checkpoints",
+    "development",
+    "direction.safetensors",
+    "ledger",
+    "monitor.safetensors",
+    "records",
+    "report.html",
+    "result.json",
+    "rows",
+    "seal.json",
+    "sealed",
+}
 
 
 class RunFolder:
+    """The files of one run. Making this object reads and writes nothing.
+
+    A run calls `freeze`, `seal`, `open_test` and `finish` in that order, inside `writing`. Each
+    adds an entry to the ledger, from which a resumed run learns what is left to do.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as workdir:
+    ...     folder = RunFolder(workdir)
+    ...     with folder.writing():
+    ...         plan_hash = folder.freeze({"config": {"study": "example"}})
+    ...         folder.seal({"strength": 2.0})
+    ...     print([entry["event"] for entry in folder.ledger.entries()], folder.problems())
+    ...     _ = (folder.root / "seal.json").write_text("{}")
+    ...     print(folder.problems())
+    ['frozen', 'sealed'] []
+    ['seal.json was changed after the run was sealed']
+
+    Attributes:
+      root: The folder, on a disk or in a bucket.
+      ledger: The run's history.
+      checkpoints: The folder for finished pieces of model work, which `finish` removes.
+      development: The folder for development's records, if they are too many to hold in memory.
+      result_path: Of `result.json`.
+      report_path: Of `report.html`.
+      preflight_path: Of `preflight.json`, which is no part of the plan.
+    """
+
     def __init__(self, root: store.Location) -> None:
         self.root = store.locate(root)
         self.ledger = Ledger(self.root)
         self.checkpoints = self.root / "checkpoints"
-        self.development = self.root / "development"  # Shards too many to hold until the seal.
+        self.development = self.root / "development"
         self.result_path = self.root / "result.json"
         self.report_path = self.root / "report.html"
         self.preflight_path = self.root / "preflight.json"
         self._plan_path = self.root / "plan.json"
+        self._choices_path = self.root / "seal.json"
+        self._arrays_path = self.root / "sealed"
         self._lock = Lock(self.root)
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[None]:
-        """Holds the folder for one writer, if nothing in it is someone else's."""
+        """A context in which this process is the folder's one writer. It creates the folder.
+
+        Raises:
+          InputError: If another process is writing, or if the folder has no plan and holds files
+            that a run would overwrite.
+        """
         self._lock.acquire()
         try:
             present = store.names(self.root)
-            ours = {"checkpoints"} if self.preflight_path.name in present else set()
-            taken = [name for name in present if name in {*_OURS.split()} - ours]
-            if taken and self._plan_path.name not in present:
-                raise InputError(f"{self.root} has {taken[0]} but no plan.json. Use a new folder.")
+            at_risk = [name for name in present if name in _WRITTEN_BY_A_RUN]
+            if self.preflight_path.name in present:  # A preflight leaves checkpoints and no plan.
+                at_risk = [name for name in at_risk if name != self.checkpoints.name]
+            if at_risk and self._plan_path.name not in present:
+                raise InputError(
+                    f"{self.root} has {at_risk[0]} but no plan.json. Use a new folder."
+                )
             yield
         finally:
             self._lock.release()
 
     def note(self, event: str, vouches_for: Iterable[Path] = (), **details: Any) -> None:
+        """Adds an entry to the ledger, if this is still the folder's writer.
+
+        Args:
+          event: What happened, such as "resumed".
+          vouches_for: The files that must never change from here on.
+          **details: Other fields of the entry.
+
+        Raises:
+          InputError: If another process has taken over the folder.
+        """
         self._lock.check()
         self.ledger.append(event, vouches_for, **details)
 
     def freeze(self, plan: dict[str, Any], bundled: dict[str, Any] | None = None) -> str:
-        """Fixes the plan, or checks that it is the one already fixed. Returns its hash.
+        """Fixes the plan, or checks that it is the one already fixed.
 
         Args:
-          plan: The study's settings, and its model and rows by content.
+          plan: The study's settings under "config", and its model and rows by content.
           bundled: `{name: values}` of the bundled config that the settings began from, if any.
+
+        Returns:
+          The plan's hash.
+
+        Raises:
+          InputError: If the folder has a different plan, or no longer matches its ledger.
         """
         if not store.exists(self._plan_path):
             files.write_json(self._plan_path, plan)
@@ -84,7 +148,11 @@ class RunFolder:
         return frozen.get("bundled", FIRST_CONFIGS).get(name)
 
     def plan(self) -> dict[str, Any]:
-        """The frozen plan in today's format, with config keys added since at their defaults."""
+        """The frozen plan in the current format, with config keys added since at their defaults.
+
+        Raises:
+          InputError: If there is no plan, it is damaged, or a newer release wrote it.
+        """
         self.require_plan()
         plan = files.read_json(self._plan_path)
         if not isinstance(plan.get("config"), dict) or "study" not in plan["config"]:
@@ -97,6 +165,7 @@ class RunFolder:
         return plans.as_read(plan)
 
     def require_plan(self) -> None:
+        """Raises InputError unless the folder has a `plan.json`."""
         if not store.exists(self._plan_path):
             raise InputError(f"{self.root} is not a run folder: it has no plan.json.")
 
@@ -137,25 +206,40 @@ class RunFolder:
         rows: pd.DataFrame | None = None,
         shards: Sequence[Path] = (),
     ) -> None:
-        """Hashes what development chose, and the rows it saw. Nothing is fitted again."""
+        """Stores what development chose, and fixes it by hash. Nothing is fitted after this.
+
+        Args:
+          choices: Such as layers, thresholds and doses, as JSON.
+          arrays: Such as directions and probes, by name.
+          rows: The text and metadata of the rows that development used.
+          shards: Tables that development has already written in this folder, to be fixed too.
+        """
         self._lock.check()
-        paths = [self.root / "seal.json", *shards]
-        files.write_json(paths[0], choices)
+        files.write_json(self._choices_path, choices)
+        paths = [self._choices_path, *shards]
         if rows is not None:
-            paths.append(self.root / "rows" / "development.parquet")
-            files.write_table(paths[-1], rows)
+            rows_path = self.root / "rows" / "development.parquet"
+            files.write_table(rows_path, rows)
+            paths.append(rows_path)
         if arrays:
-            checkpoints.save(self.root / "sealed", arrays)
-            paths += checkpoints.parts(self.root / "sealed")
+            checkpoints.save(self._arrays_path, arrays)
+            paths += checkpoints.parts(self._arrays_path)
         self.note("sealed", paths)
 
     def sealed_choices(self) -> dict[str, Any]:
-        return files.read_json(self.root / "seal.json")
+        """The `choices` that were given to `seal`."""
+        return files.read_json(self._choices_path)
 
     def sealed_arrays(self) -> checkpoints.Arrays:
-        return checkpoints.restore(self.root / "sealed")
+        """The `arrays` that were given to `seal`."""
+        return checkpoints.restore(self._arrays_path)
 
     def open_test(self, row_keys: Sequence[str]) -> None:
+        """Notes, once, that the test rows are about to be used, and how often they were before.
+
+        Args:
+          row_keys: A hash of each test row, by which other plans' uses of it are recognised.
+        """
         if not self.ledger.find("opened"):
             self.discard_result()  # It says that the test is sealed.
             row_uses.register(self.plan_hash(), row_keys)
@@ -163,17 +247,30 @@ class RunFolder:
             self.note("opened", looks=1 + other_plans, fitted_elsewhere=fitted_on)
 
     def fits_on(self, row_keys: Sequence[str]) -> None:
+        """Notes the rows that development uses, so that a plan that tests on them is warned.
+
+        Args:
+          row_keys: A hash of each row, as for `open_test`.
+        """
         row_uses.register(self.plan_hash(), row_keys, "fitted")
 
     def uses_of_test_set(self) -> dict[str, int]:
-        """How many of the user's plans had opened these test rows, this one included, and how many
-        of the rows another plan had been fitted on.
+        """What `open_test` counted. Both counts are 0 while the test is sealed.
+
+        Returns:
+          Under "looks", how many of the user's plans had opened any of the test rows, this one
+          included. Under "fitted_elsewhere", how many of the rows another plan had been fitted on.
         """
         opened = self.ledger.find("opened") or {}
         return {key: opened.get(key, 0) for key in ("looks", "fitted_elsewhere")}
 
     def finish(self, records: pd.DataFrame | None = None, rows: pd.DataFrame | None = None) -> None:
-        """Stores the records, and the rows that they speak of. Checkpoints then have no use."""
+        """Stores the test's outcome, fixes it by hash, and removes the checkpoints.
+
+        Args:
+          records: What the model did, row by row. None if development stopped the run.
+          rows: The text and metadata of the test rows.
+        """
         self._lock.check()
         tables = {} if rows is None else {self.root / "rows" / "test.parquet": rows}
         if records is not None:
@@ -187,7 +284,7 @@ class RunFolder:
         store.remove(self.checkpoints)
 
     def records(self) -> pd.DataFrame | None:
-        """None until the run has finished, and for a run that never opened its test."""
+        """The `records` that were given to `finish`; None until then, or if it was given none."""
         shards = self._tables("records/")
         return pd.concat(shards, ignore_index=True) if shards else None
 
@@ -196,39 +293,21 @@ class RunFolder:
         return pd.concat(self._tables("rows/"), ignore_index=True)
 
     def shards(self, prefix: str) -> list[Path]:
-        return [self.root / name for name in self._vouched() if name.startswith(prefix)]
+        """The files that the ledger has fixed whose path in the folder starts with `prefix`."""
+        return [self.root / name for name in self._vouched_names() if name.startswith(prefix)]
 
     def problems(self) -> list[str]:
-        """What no longer matches the ledger."""
-        if found := self.ledger.problems():
-            return found
+        """A line for each way in which the folder no longer matches its ledger."""
+        if broken := self.ledger.problems():
+            return broken
         if not self.ledger.find("frozen"):
             return ["the ledger is missing"]
         shards = {f"records/{name}" for name in store.names(self.root / "records")}
-        return [f"{name} is not in the ledger" for name in sorted(shards - {*self._vouched()})]
+        unlisted = shards - set(self._vouched_names())
+        return [f"{name} is not in the ledger" for name in sorted(unlisted)]
 
-    def _vouched(self) -> list[str]:
+    def _vouched_names(self) -> list[str]:
         return [name for entry in self.ledger.entries() for name in entry["files"]]
 
     def _tables(self, prefix: str) -> list[pd.DataFrame]:
         return [files.read_table(path) for path in self.shards(prefix)]
-
-
-def differences(old: Any, new: Any, key: str = "", tolerance: float = 0.0) -> list[str]:
-    """The keys at which two JSON values differ, with both values where they are short."""
-    if isinstance(old, dict) and isinstance(new, dict):
-        pairs = [(name, old.get(name), new.get(name)) for name in sorted({*old, *new})]
-    elif isinstance(old, list) and isinstance(new, list | tuple) and len(old) == len(new):
-        within = (differences(a, b, key, tolerance) for a, b in zip(old, new, strict=True))
-        return [_difference(key, old, list(new))] if any(within) else []
-    elif isinstance(old, float) and isinstance(new, float):
-        return [_difference(key, old, new)] if abs(old - new) > tolerance else []
-    else:
-        return [] if old == new else [_difference(key, old, new)]
-    prefix = f"{key}." if key else ""
-    return [line for name, a, b in pairs for line in differences(a, b, prefix + name, tolerance)]
-
-
-def _difference(key: str, old: Any, new: Any) -> str:
-    values = f" (was {old!r}, now {new!r})"
-    return key + values if len(values) < 100 else key

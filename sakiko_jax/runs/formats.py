@@ -44,7 +44,15 @@ def current(kind: Kind) -> int:
 
 
 def check(kind: Kind, version: Any, path: Location) -> int:
-    """Returns `version`, the format that the file at `path` states, if this release can read it.
+    """Checks that this release can read a file.
+
+    Args:
+      kind: The kind of file.
+      version: The format number that the file states, or whatever stands in its place.
+      path: The file, for the message.
+
+    Returns:
+      `version`.
 
     Raises:
       NewerFormatError: If a newer release wrote the file.
@@ -64,7 +72,16 @@ def check(kind: Kind, version: Any, path: Location) -> int:
 
 
 def upgrade(kind: Kind, version: int, content: T) -> T:
-    """The `content` of a file of format `version`, in the current format. The file is untouched."""
+    """Brings what was read from a file up to the current format. The file is untouched.
+
+    Args:
+      kind: The kind of file.
+      version: Its format number, which `check` has accepted.
+      content: What it holds.
+
+    Returns:
+      The content after each later step of `UPGRADES`.
+    """
     for step in UPGRADES[kind][version - 1 :]:
         content = step(content)
     return content

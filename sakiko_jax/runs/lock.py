@@ -11,22 +11,33 @@ from sakiko_jax.runs.hosts import on_first_host
 
 
 class Lock:
-    """A disk has real locks. In a bucket the newest writer signs its name, and older ones stop."""
+    """The right to write in the folder `root`.
+
+    On a disk it is a file lock, which the system frees when its holder dies. A bucket has no locks,
+    so there the newest writer stores a random token, and an older one stops at its next `check`.
+    """
 
     def __init__(self, root: epath.Path) -> None:
-        self._root, self._path, self._name = root, root / ".lock", uuid.uuid4().bytes
-        self._held = (
+        self._root = root
+        self._path = root / ".lock"
+        self._token = uuid.uuid4().bytes
+        self._file_lock = (
             None if store.is_bucket(root) else filelock.FileLock(self._path, blocking=False)
         )
 
     @on_first_host
     def acquire(self) -> None:
+        """Takes the lock without waiting, and creates the folder if need be.
+
+        Raises:
+          InputError: If another process holds it on a disk, or the folder cannot be written.
+        """
         try:
-            if self._held is None:
-                store.write(self._path, self._name)
+            if self._file_lock is None:
+                store.write(self._path, self._token)
             else:
                 self._root.mkdir(parents=True, exist_ok=True)
-                self._held.acquire()
+                self._file_lock.acquire()
         except filelock.Timeout as error:
             raise InputError(f"Another process is writing to {self._root}.") from error
         except (OSError, ImportError) as error:
@@ -34,9 +45,11 @@ class Lock:
 
     @on_first_host
     def check(self) -> None:
-        if self._held is None and store.read(self._path) != self._name:
+        """Raises InputError if the folder is in a bucket, and a newer writer has taken it over."""
+        if self._file_lock is None and store.read(self._path) != self._token:
             raise InputError(f"Another process has taken over {self._root}, so this one stops.")
 
     def release(self) -> None:
-        if self._held is not None:
-            self._held.release()
+        """Frees a file lock. In a bucket there is nothing to free."""
+        if self._file_lock is not None:
+            self._file_lock.release()

@@ -21,9 +21,10 @@ def with_defaults(plan: dict[str, Any]) -> dict[str, Any]:
 
 
 def as_read(plan: dict[str, Any]) -> dict[str, Any]:
-    """The plan as a study reads it: `with_defaults`, but the terms for a log gain no section.
+    """The plan as a study reads it, which for most plans is `with_defaults`.
 
-    Such a plan holds nothing but a few sections of its config. The others do not apply to it.
+    The exception is a plan that fixes only the terms on which a log will be adjudicated. It holds
+    nothing but a few sections of its config, and gains none of the others, which do not apply.
     """
     filled = with_defaults(plan)
     if list(plan) == ["config"]:
@@ -44,14 +45,14 @@ def _defaults(plan: dict[str, Any]) -> dict[str, Any]:
 def _filled(stored: Any, default: Any) -> Any:
     if not (isinstance(stored, dict) and isinstance(default, dict)):
         return stored
-    known = {name: _filled(value, default.get(name)) for name, value in stored.items()}
-    return known | {name: value for name, value in default.items() if name not in stored}
+    kept = {name: _filled(value, default.get(name)) for name, value in stored.items()}
+    return kept | {name: value for name, value in default.items() if name not in stored}
 
 
 def _unknown(stored: Any, default: Any, prefix: str) -> list[str]:
     # An empty default is a table whose keys are the user's own.
     if not (isinstance(stored, dict) and isinstance(default, dict) and default):
         return []
-    within = (_unknown(stored.get(name), default[name], f"{prefix}{name}.") for name in default)
-    new = [prefix + name for name in stored if name not in default]
-    return new + [key for keys in within for key in keys]
+    nested = (_unknown(stored.get(name), default[name], f"{prefix}{name}.") for name in default)
+    unknown_here = [prefix + name for name in stored if name not in default]
+    return unknown_here + [key for keys in nested for key in keys]
