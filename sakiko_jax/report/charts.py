@@ -1,5 +1,6 @@
 """Figures that several studies draw."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -23,35 +24,63 @@ def heat_map(
     reach: float = 0.0,
     linear_to: float = np.inf,
 ) -> None:
-    """`values` is by layer, then by strength. Red and blue are centred on zero.
+    """Draws one value for each layer and strength of an edit, with a colour bar.
 
-    Beyond `linear_to` the scale is logarithmic.
+    Args:
+      axes: To draw on.
+      values: `[layers, strengths]`, as an array or nested lists. None leaves a cell blank.
+      layers: The labels along the x axis.
+      strengths: The labels along the y axis.
+      label: Of the colour bar.
+      colours: A matplotlib colour map. "RdBu" is centred on zero, and any other starts there.
+      reach: The value at the top of the scale. 0 stands for the largest magnitude in `values`.
+      linear_to: The magnitude beyond which the scale is logarithmic.
     """
     table = np.array(values, float).T
-    reach = reach or np.nanmax(np.abs(table), initial=0) or 1
-    low = -reach if colours == "RdBu" else 0
-    logged = reach > linear_to
-    norm = SymLogNorm(linear_to, vmin=low, vmax=reach) if logged else Normalize(low, reach)
+    high = reach or np.nanmax(np.abs(table), initial=0) or 1
+    low = -high if colours == "RdBu" else 0
+    logarithmic = high > linear_to
+    norm = SymLogNorm(linear_to, vmin=low, vmax=high) if logarithmic else Normalize(low, high)
     image = axes.imshow(table, colours, norm, aspect="auto", origin="lower")
-    for axis, names in ((axes.xaxis, layers), (axes.yaxis, strengths)):
-        step = -(-len(names) // _MOST_LABELS)
-        axis.set_ticks(range(len(names))[::step], [f"{name:g}" for name in names[::step]])
+    for axis, ticks in ((axes.xaxis, layers), (axes.yaxis, strengths)):
+        step = math.ceil(len(ticks) / _MOST_LABELS)
+        axis.set_ticks(range(0, len(ticks), step), [f"{tick:g}" for tick in ticks[::step]])
     axes.set(xlabel="Layer", ylabel="Strength")
-    axes.figure.colorbar(image, label=label, format="%g" if logged else None)
+    axes.figure.colorbar(image, label=label, format="%g" if logarithmic else None)
 
 
 def curve(
-    axes: Axes, xs: Sequence[float], estimates: Sequence[dict], label: str, colour: str = ACCENT
+    axes: Axes,
+    xs: Sequence[float],
+    estimates: Sequence[Mapping[str, Any]],
+    label: str,
+    colour: str = ACCENT,
 ) -> None:
+    """Draws a line through estimates, with their intervals shaded.
+
+    Args:
+      axes: To draw on.
+      xs: Where each estimate stands, such as its strength.
+      estimates: Each has a "value", "low" and "high". None leaves a gap.
+      label: For the legend.
+      colour: Of the line and the shading.
+    """
     value, low, high = (
-        np.array([e[k] for e in estimates], float) for k in ("value", "low", "high")
+        np.array([estimate[key] for estimate in estimates], float)
+        for key in ("value", "low", "high")
     )
     axes.plot(xs, value, "o-", color=colour, label=label, markersize=3.5)
     axes.fill_between(xs, low, high, color=colour, alpha=0.15, linewidth=0)
 
 
 def band(axes: Axes, xs: Sequence[float], ranges: Sequence[Sequence[float]]) -> None:
-    """From the lowest random direction to the highest, where there were any."""
+    """Shades the range that random directions cover, for a `curve` to be read against.
+
+    Args:
+      axes: To draw on.
+      xs: Where each range stands.
+      ranges: The lowest and highest value at each x, `[xs, 2]`. If empty, nothing is drawn.
+    """
     if ranges:
         low, high = np.transpose(ranges)
         axes.fill_between(xs, low, high, color=NEUTRAL, alpha=0.5, label="random directions")
@@ -60,10 +89,17 @@ def band(axes: Axes, xs: Sequence[float], ranges: Sequence[Sequence[float]]) -> 
 def against_nulls(
     axes: Axes, real: float, nulls: Mapping[str, Sequence[float]], label: str
 ) -> None:
-    """`nulls` is by family."""
-    every = np.concatenate([[real], *nulls.values()])
-    spread = 0.05 * np.ptp(every) or 0.05
-    edges = np.linspace(every.min() - spread, every.max() + spread, 36).tolist()
+    """Draws a stacked histogram of the null directions' values, and a line at the real one's.
+
+    Args:
+      axes: To draw on.
+      real: The real direction's value.
+      nulls: The values in each family of null directions, by its name; at most three families.
+      label: Of the x axis.
+    """
+    all_values = np.concatenate([[real], *nulls.values()])
+    margin = 0.05 * np.ptp(all_values) or 0.05
+    edges = np.linspace(all_values.min() - margin, all_values.max() + margin, 36).tolist()
     labels = [f"{len(values)} {family}" for family, values in nulls.items()]
     colours = [NEUTRAL, SIDEWAYS, GOOD][: len(nulls)]
     axes.hist(list(nulls.values()), edges, stacked=True, color=colours, label=labels)
@@ -74,7 +110,12 @@ def against_nulls(
 
 
 def destinations(axes: Axes, bars: Mapping[str, tuple[int, str]]) -> None:
-    """Three counts of errors and then two of correct rows, each with its colour, by label."""
+    """Draws where an edit sent the rows, as two groups of horizontal bars.
+
+    Args:
+      axes: To draw on.
+      bars: A count and a colour by label: three for the errors, and then two for the correct rows.
+    """
     sizes, colours = zip(*bars.values(), strict=True)
     drawn = axes.barh([0, 1, 2, 3.5, 4.5], sizes, color=colours, tick_label=list(bars))
     axes.bar_label(drawn, [f"{size:,}" for size in sizes], padding=3)
@@ -84,4 +125,5 @@ def destinations(axes: Axes, bars: Mapping[str, tuple[int, str]]) -> None:
 
 
 def legend(axes: Axes) -> None:
+    """Puts the legend above the axes, where it hides no data."""
     axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3)

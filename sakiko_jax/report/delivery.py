@@ -10,7 +10,12 @@ from sakiko_jax.errors import InputError
 
 
 def save(path: str | os.PathLike, page: str) -> None:
-    """Only to an .html name, so that a slip cannot overwrite the input."""
+    """Writes the HTML text `page` to the file `path`, and creates its folder if need be.
+
+    Raises:
+      InputError: If it cannot be written, is not local, or is not named .html or .htm. The last
+        keeps a slip from overwriting the input.
+    """
     target = Path(path).expanduser()
     if "://" in str(path):
         raise InputError(f"The report must be a local file, unlike {path}.")
@@ -24,12 +29,14 @@ def save(path: str | os.PathLike, page: str) -> None:
 
 
 def framed(page: str) -> str:
-    """In a frame, so that the page's styles leave the notebook alone."""
+    """The HTML text `page` in a sandboxed frame, so that its styles leave a notebook alone."""
     style = "width:100%;height:44rem;border:0"
     return f'<iframe sandbox srcdoc="{html.escape(page)}" style="{style}"></iframe>'
 
 
 class _Displayed(dict[str, Any]):
+    """A result that a notebook shows as its page. It is pickled and copied as a plain dict."""
+
     page: Callable[[], str]
 
     def _repr_html_(self) -> str:
@@ -42,7 +49,16 @@ class _Displayed(dict[str, Any]):
 def delivered(
     result: dict[str, Any], page: Callable[[], str], path: str | os.PathLike | None = None
 ) -> dict[str, Any]:
-    """The result, which a notebook displays as the page. With `path`, the page is also saved."""
+    """Attaches a page to a result.
+
+    Args:
+      result: What a study computed.
+      page: Makes the HTML. It is called only when the page is saved or displayed.
+      path: Where to `save` the page, if anywhere.
+
+    Returns:
+      A dict equal to `result`, which a notebook displays as the page.
+    """
     if path:
         save(path, page())
     displayed = _Displayed(result)

@@ -1,11 +1,18 @@
 """Numbers and tables as people read them, for the terminal and the page alike."""
 
 import datetime
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 
 class Table(NamedTuple):
-    """Cells are plain text. The first `labels` columns hold words, and the rest numbers."""
+    """A table of plain text.
+
+    Attributes:
+      header: Each column's title.
+      rows: Each row's cells.
+      labels: How many of the first columns hold words, and are aligned left. The rest hold numbers.
+    """
 
     header: list[str]
     rows: list[list[str]]
@@ -13,34 +20,66 @@ class Table(NamedTuple):
 
 
 def number(value: float | None, signed: bool = False) -> str:
+    """An int with its thousands marked, or a float to three decimals. `signed` adds a plus sign.
+
+    >>> number(1234), number(0.5, signed=True), number(None)
+    ('1,234', '+0.500', 'undefined')
+    """
     if value is None:
         return "undefined"
-    return f"{value:{'+' * signed}{',' if isinstance(value, int) else '.3f'}}"
+    sign = "+" if signed else ""
+    digits = "," if isinstance(value, int) else ".3f"
+    return format(value, sign + digits)
 
 
-def interval(estimate: dict[str, Any]) -> str:
+def interval(estimate: Mapping[str, Any]) -> str:
+    """An estimate's value, with its bounds if it has any.
+
+    >>> interval({"value": 0.5, "low": 0.25, "high": 0.75})
+    '0.500 [0.250, 0.750]'
+    """
     if estimate["low"] is None:
         return number(estimate["value"])
     return f"{number(estimate['value'])} [{number(estimate['low'])}, {number(estimate['high'])}]"
 
 
-def channel_name(channel: dict[str, Any]) -> str:
+def channel_name(channel: Mapping[str, Any]) -> str:
+    """Names a channel, which is one kind of error: the right action, then the one taken instead.
+
+    >>> channel_name({"gold": "cannot_answer", "source": "tool_call"})
+    'cannot_answer → tool_call'
+    """
     return f"{channel['gold']} → {channel['source']}"
 
 
 def counted(count: int, noun: str) -> str:
+    """A count with its noun, whose plural must be made with an s.
+
+    >>> counted(1, "row"), counted(1200, "row")
+    ('1 row', '1,200 rows')
+    """
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def clock(seconds: float) -> str:
+    """A duration in hours, minutes and whole seconds.
+
+    >>> clock(3725.4)
+    '1:02:05'
+    """
     return str(datetime.timedelta(seconds=round(seconds)))
 
 
-def looks(result: dict) -> list[str]:
+def looks(result: Mapping[str, Any]) -> list[str]:
+    """Sentences on how often a result's test rows were used, as `RunFolder.uses_of_test_set` says.
+
+    >>> looks({"looks": 2, "fitted_elsewhere": 0})
+    ['By your ledger, 2 plans, this one included, have opened these test rows.']
+    """
     lines = []
     if plans := result.get("looks"):
-        first = "only this plan has" if plans == 1 else f"{plans} plans, this one included, have"
-        lines.append(f"By your ledger, {first} opened these test rows.")
+        who = "only this plan has" if plans == 1 else f"{plans} plans, this one included, have"
+        lines.append(f"By your ledger, {who} opened these test rows.")
     if rows := result.get("fitted_elsewhere"):
         lines.append(
             f"WARNING: another plan was fitted on {counted(rows, 'test row')}. If this one uses a "

@@ -26,10 +26,11 @@ _STYLE: dict[Any, Any] = {
 
 
 class Figures(dict[str, str]):
-    """Images by name, as data URLs."""
+    """A page's images by name, as SVG data URLs."""
 
     @contextlib.contextmanager
     def draw(self, name: str) -> Iterator[Axes]:
+        """A context that gives axes to draw on, and at its end stores the figure under `name`."""
         with matplotlib.rc_context(_STYLE):
             figure, svg = Figure((4.8, 2.8), layout="constrained"), io.BytesIO()
             yield figure.subplots()
@@ -38,6 +39,15 @@ class Figures(dict[str, str]):
 
 
 def render(template: str, **values: Any) -> str:
+    """Fills a Jinja template, and escapes every value as HTML.
+
+    Args:
+      template: The name of a file in `templates/`.
+      **values: The template's variables. To use one that is not given is an error.
+
+    Returns:
+      The HTML.
+    """
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("sakiko_jax.report"),
         autoescape=True,

@@ -7,18 +7,25 @@ from rich.text import Text
 
 from sakiko_jax.report.formats import Table
 
-_SHORT = 36
+_WIDEST_FIXED_COLUMN = 36  # In characters. A column that needs more is left to wrap.
 
 
 def printable(text: str) -> str:
+    r"""The text with control characters spelled out, so that it cannot drive the terminal.
+
+    >>> print(printable("red\x1b[31m"))
+    red\x1b[31m
+    """
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def say(text: str = "", style: str = "") -> None:
+    """Prints `text` as one paragraph, in a style of the rich library such as "bold"."""
     Console().print(Text(printable(text), style))
 
 
 def tabulate(table: Table, most: int = 20) -> None:
+    """Prints the first `most` rows of `table`, and then how many were left out."""
     grid = rich.table.Table(box=rich.box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for i, (title, width) in enumerate(zip(table.header, _widths(table, most), strict=True)):
         justify: JustifyMethod = "left" if i < table.labels else "right"
@@ -31,10 +38,18 @@ def tabulate(table: Table, most: int = 20) -> None:
 
 
 def _widths(table: Table, most: int) -> list[int | None]:
-    """On a narrow screen the headers wrap first, then the labels. Numbers stay whole."""
-    columns, room = list(zip(table.header, *table.rows[:most], strict=True)), Console().width
-    if sum(2 + max(map(len, column)) for column in columns) <= room:
+    """Each column's width, or None to leave it to rich.
+
+    On a narrow screen the headers wrap first, then the labels. Numbers stay whole.
+    """
+    columns = list(zip(table.header, *table.rows[:most], strict=True))
+    screen_width = Console().width
+    if sum(2 + max(map(len, column)) for column in columns) <= screen_width:
         return [None] * len(columns)
-    whole = [max(map(len, [*cells, *title.split()]), default=0) for title, *cells in columns]
-    wrapping = table.labels if sum(whole) + 2 * len(whole) > room else 0
-    return [None if i < wrapping or width > _SHORT else width for i, width in enumerate(whole)]
+    # With the header wrapped at its spaces, and every cell on one line.
+    needed = [max(map(len, [*cells, *title.split()]), default=0) for title, *cells in columns]
+    wrapped_labels = table.labels if sum(needed) + 2 * len(needed) > screen_width else 0
+    return [
+        None if i < wrapped_labels or width > _WIDEST_FIXED_COLUMN else width
+        for i, width in enumerate(needed)
+    ]
