@@ -19,28 +19,51 @@ from sakiko_jax.probes import Probe
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Gate:
-    """An audit's router. It fires where the source scores best and the probe agrees."""
+    """An audit's router, which picks the rows to steer from one unedited pass.
+
+    It fires where the model would take the mistaken action, so that `source` has the likeliest
+    candidate, and the probe's probability is at least `threshold`.
+
+    Attributes:
+      probe: Gives the probability that the model is making the error that was audited.
+      threshold: On that probability.
+      point: The site and layer that the probe reads, at the prompt's last token.
+      source: The action that the model takes in that error.
+      candidates: The token ids of a reply's opening, for each action by name.
+      vocab: The size of the vocabulary that those ids belong to; 0 if unknown.
+    """
 
     probe: Probe
     threshold: float
     point: Point
     source: str
-    candidates: dict[str, list[int]]  # By action.
-    vocab: int  # Of the model whose token ids those are; 0 if unknown.
+    candidates: dict[str, list[int]]
+    vocab: int
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Direction:
-    """Adds `budget` times each layer's vector at `site`, at every position.
+    """A steering edit: `h <- h + budget * vectors[layer]` at `site`, at every position.
+
+    An audit saves one, which `load_direction` reads. One can also be made from any vectors.
+
+    >>> direction = Direction({2: np.array([0.6, 0.8])}, "resid_post", budget=4.0)
+    >>> (edit,) = direction.edits(scale=np.array([0.5, 1.0]))
+    >>> edit.op, edit.site, edit.layer, edit.strength.tolist()
+    ('add', 'resid_post', 2, [2.0, 4.0])
 
     Attributes:
-      vectors: By layer, counted from zero.
+      vectors: `[D]` for each layer, counted from zero. They are used as they are, not made unit.
       site: One of `interventions.SITES`.
       budget: The strength.
       model: The name of the model that it was made for, if known.
-      gate: An audit's router.
-      verdict: That audit's verdict.
+      gate: Picks the rows to steer. With None, all are steered.
+      verdict: That of the audit which tested this very edit and gate; otherwise empty.
       experts: As in `Edit`.
+
+    Raises:
+      InputError: For an unknown site, a negative layer, vectors that are not of one width, or one
+        that is zero or not finite.
     """
 
     vectors: dict[int, Float[np.ndarray, " D"]]
@@ -65,41 +88,72 @@ class Direction:
                 raise InputError(f"The vector for layer {layer} is zero or not finite.")
 
     def edits(self, scale: Float[ArrayLike, "*arms"] = 1.0) -> list[Edit]:
-        """For `score` and `generate`, at `scale` times the budget. The gate is not applied."""
+        """The direction as edits for `score` and `generate`. The gate is not applied.
+
+        Args:
+          scale: Multiplies the budget. A scalar, or `[arms]` to run several strengths at once.
+
+        Returns:
+          One additive `Edit` for each layer, lowest first, to be applied together.
+        """
         strength = self.budget * np.asarray(scale, np.float32)
         return [
-            Edit("add", self.site, i, v, strength, experts=self.experts)
-            for i, v in sorted(self.vectors.items())
+            Edit("add", self.site, layer, vector, strength, experts=self.experts)
+            for layer, vector in sorted(self.vectors.items())
         ]
 
     def fires(self, model: Any, prompts: Prompts) -> Bool[np.ndarray, " rows"]:
-        """Which rows the gate takes, by an unedited pass; with no gate, all."""
+        """Which rows the gate would steer, from one unedited pass.
+
+        Args:
+          model: From `load`, or an `Auditable`.
+          prompts: Token ids for each row, as from `encode`.
+
+        Returns:
+          `[rows]`, true where the gate fires. With no gate, all are true and the model is not run.
+
+        Raises:
+          InputError: If the gate was made for a model of another width or vocabulary.
+        """
         if (gate := self.gate) is None:
             return np.ones(len(prompts), bool)
         language_model = as_language_model(model)
-        other_tokens = isinstance(model, Model) and gate.vocab not in (0, model.spec.vocab)
-        if len(gate.probe.weight) != model.width or other_tokens:
+        other_vocabulary = isinstance(model, Model) and gate.vocab not in (0, model.spec.vocab)
+        if len(gate.probe.weight) != model.width or other_vocabulary:
             raise InputError(
                 f"This gate is for {self.model or 'another model'}: {model.name} has a different "
                 "width or vocabulary."
             )
         candidates = [list(gate.candidates.values())] * len(prompts)
-        scores, seen = language_model.score_and_capture(
+        scores, activations = language_model.score_and_capture(
             prompts, candidates, [gate.point], 1, ignore_progress
         )
-        on_source = np.argmax(scores, axis=-1) == list(gate.candidates).index(gate.source)
-        return on_source & (gate.probe.probability(seen[gate.point]) >= gate.threshold)
+        takes_source = np.argmax(scores, axis=-1) == list(gate.candidates).index(gate.source)
+        probe_agrees = gate.probe.probability(activations[gate.point]) >= gate.threshold
+        return takes_source & probe_agrees
 
     def generate(self, model: Model, prompts: Prompts, **options: Any) -> list[list[int]]:
-        """Replies, steered on the rows that fire. `options` are `sj.generate`'s for sampling."""
+        """Writes replies, steered on the rows where the gate fires and unedited on the others.
+
+        Args:
+          model: From `load`.
+          prompts: Token ids for each row, as from `encode`.
+          **options: Of `sakiko_jax.generate`, such as `max_tokens`, `temperature` and `seed`.
+
+        Returns:
+          Each row's reply as token ids, in the order of `prompts`.
+
+        Raises:
+          InputError: If `model` is not from `load`, or the gate was made for another model.
+        """
         if not isinstance(model, Model):
             raise InputError("This needs a model from `load`. With yours, use `fires` and `edits`.")
         fired = self.fires(model, prompts)
         replies: dict[int, list[int]] = {}
         for mask, edit in ((fired, self.edits()), (~fired, None)):
             if rows := np.flatnonzero(mask).tolist():
-                made = generation.generate(
+                written = generation.generate(
                     model, [prompts[i] for i in rows], edit, indices=rows, **options
                 )
-                replies.update(zip(rows, made, strict=True))
+                replies.update(zip(rows, written, strict=True))
         return [replies[row] for row in range(len(prompts))]

@@ -1,4 +1,7 @@
-"""Our own direction file: safetensors, with the settings as JSON in its metadata."""
+"""This package's direction file: safetensors, with the settings as JSON in its metadata.
+
+The tensors are `layer.N` for each layer's vector and, if there is a gate, `router.weight`.
+"""
 
 import json
 from pathlib import Path
@@ -13,14 +16,18 @@ from sakiko_jax.probes import Probe
 from sakiko_jax.runs import formats
 
 NAME = "direction.safetensors"  # In a run folder.
-_KEY = "sakiko_direction"
-_PLAIN = ("site", "budget", "model", "verdict", "experts")
+_METADATA_KEY = "sakiko_direction"
+_JSON_FIELDS = ("site", "budget", "model", "verdict", "experts")
 
 
 def to_bytes(direction: Direction) -> bytes:
-    tensors = {f"layer.{i}": np.array(v, np.float32) for i, v in direction.vectors.items()}
-    plain = {name: getattr(direction, name) for name in _PLAIN}
-    settings = {"format": formats.current("direction")} | plain
+    """The content of the file for `direction`, which holds all of it, the gate included."""
+    tensors = {
+        f"layer.{layer}": np.array(vector, np.float32)
+        for layer, vector in direction.vectors.items()
+    }
+    fields = {name: getattr(direction, name) for name in _JSON_FIELDS}
+    settings = {"format": formats.current("direction")} | fields
     if gate := direction.gate:
         tensors["router.weight"] = np.array(gate.probe.weight)
         settings["gate"] = {
@@ -31,20 +38,26 @@ def to_bytes(direction: Direction) -> bytes:
             "candidates": gate.candidates,
             "vocab": gate.vocab,
         }
-    return safetensors.numpy.save(tensors, {_KEY: json.dumps(settings, default=float)})
+    return safetensors.numpy.save(tensors, {_METADATA_KEY: json.dumps(settings, default=float)})
 
 
 def read(path: Path) -> Direction:
+    """The direction in the file at `path`. `load_direction` adds messages for a damaged file.
+
+    Raises:
+      InputError: If another program or a newer release wrote the file.
+    """
     with safetensors.safe_open(path, "numpy") as file:
-        if _KEY not in (metadata := file.metadata() or {}):
+        if _METADATA_KEY not in (metadata := file.metadata() or {}):
             raise InputError("it was not saved by sakiko_jax. Build a Direction from its tensors")
         tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    settings, gate = json.loads(metadata[_KEY]), None
+    settings = json.loads(metadata[_METADATA_KEY])
     version = formats.check("direction", settings["format"], path)
     settings = formats.upgrade("direction", version, settings)
+    gate = None
     if stored := settings.get("gate"):
         probe = Probe(tensors.pop("router.weight"), np.asarray(stored.pop("bias")))
         gate = Gate(probe, **stored | {"point": tuple(stored["point"])})
     vectors = {int(name.removeprefix("layer.")): vector for name, vector in tensors.items()}
     settings["experts"] = tuple(settings["experts"])
-    return Direction(vectors, gate=gate, **{name: settings[name] for name in _PLAIN})
+    return Direction(vectors, gate=gate, **{name: settings[name] for name in _JSON_FIELDS})

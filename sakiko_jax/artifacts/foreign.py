@@ -1,4 +1,4 @@
-"""Other tools' vector files. They add to a block's output, and none can carry a router."""
+"""Other tools' files for steering vectors. None of them can hold a gate."""
 
 import io
 import json
@@ -19,11 +19,25 @@ Shifts = dict[int, Float[np.ndarray, " D"]]
 _ARCHITECTURE = "controlvector"
 
 
-def shifts(direction: Direction, spec: Spec) -> Shifts:
-    """The same edit at `resid_post`, where there is one."""
+def output_shifts(direction: Direction, spec: Spec) -> Shifts:
+    """Restates a direction as additions to blocks' outputs, which is all that .gguf and .pt hold.
+
+    A block's input is the output of the one before. Its MLP's output joins the residual stream
+    times the residual multiplier, unless a norm comes between.
+
+    Args:
+      direction: Whose gate is ignored.
+      spec: The architecture of the model that it is for.
+
+    Returns:
+      `[D]` by layer, with the budget folded in.
+
+    Raises:
+      InputError: If the direction does not fit the model, or no such additions equal it.
+    """
     if direction.experts:
         raise InputError("The format cannot gate an edit on experts.")
-    found = {}
+    shifts = {}
     for layer, vector in direction.vectors.items():
         check_layer(layer, len(spec.blocks))
         block, shift = spec.blocks[layer], np.asarray(direction.budget * vector, np.float32)
@@ -32,20 +46,25 @@ def shifts(direction: Direction, spec: Spec) -> Shifts:
                 f"The direction has width {len(vector)}, which does not fit this model."
             )
         if direction.site == "resid_post":
-            found[layer] = shift
+            shifts[layer] = shift
         elif direction.site == "resid_pre" and layer:
-            found[layer - 1] = shift
+            shifts[layer - 1] = shift
         elif direction.site == "mlp_out" and not block.post_norms:
-            found[layer] = shift * np.float32(block.residual_multiplier)
+            shifts[layer] = shift * np.float32(block.residual_multiplier)
         else:
             raise InputError(
                 f"In this model, no shift of a block's output equals an edit at {direction.site} "
                 f"of layer {layer}, and the format holds nothing else."
             )
-    return found
+    return shifts
 
 
 def read_gguf(path: Path) -> Direction:
+    """Reads a control vector of llama.cpp, which is added at `resid_post`.
+
+    Raises:
+      InputError: If the file holds a model instead, or the `gguf` extra is not installed.
+    """
     reader = optional("gguf", "gguf").GGUFReader(path)
     if (kind := reader.fields["general.architecture"].contents()) != _ARCHITECTURE:
         raise InputError(f"it holds a {kind} model, not a control vector")
@@ -53,15 +72,20 @@ def read_gguf(path: Path) -> Direction:
     return Direction(_without_zeros(vectors), "resid_post")
 
 
-def gguf_bytes(added: Shifts, model_type: str) -> bytes:
-    if 0 in added:
+def gguf_bytes(shifts: Shifts, model_type: str) -> bytes:
+    """A control vector for llama.cpp, with the `model_type` of the model's config as its hint.
+
+    Raises:
+      InputError: If `shifts` has one for block 0, or the `gguf` extra is not installed.
+    """
+    if 0 in shifts:
         raise InputError("llama.cpp has no slot for a control vector after block 0.")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "vector.gguf"
         writer = optional("gguf", "gguf").GGUFWriter(path, _ARCHITECTURE)
         writer.add_string(f"{_ARCHITECTURE}.model_hint", model_type)
-        writer.add_uint32(f"{_ARCHITECTURE}.layer_count", len(added))
-        for layer, shift in sorted(added.items()):
+        writer.add_uint32(f"{_ARCHITECTURE}.layer_count", len(shifts))
+        for layer, shift in sorted(shifts.items()):
             writer.add_tensor(f"direction.{layer}", shift)
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
@@ -71,6 +95,11 @@ def gguf_bytes(added: Shifts, model_type: str) -> bytes:
 
 
 def read_svec(path: Path, site: str | None) -> Direction:
+    """Reads the JSON of IBM's activation-steering library, as a direction at `site`.
+
+    Raises:
+      InputError: If `site` is None, since the file does not record one.
+    """
     if not site:
         raise InputError("a .svec file does not record its site, so name one")
     stored = json.loads(path.read_bytes())["directions"]
@@ -78,13 +107,13 @@ def read_svec(path: Path, site: str | None) -> Direction:
     return Direction(_without_zeros(vectors), site)
 
 
-def lm_eval_bytes(added: Shifts) -> bytes:
-    """For lm-evaluation-harness's `steered` model, which reads it with PyTorch."""
+def lm_eval_bytes(shifts: Shifts) -> bytes:
+    """A .pt file of `shifts` for lm-evaluation-harness's `steered` model. It needs PyTorch."""
     torch, buffer = optional("torch", "torch"), io.BytesIO()
-    fixed = {"steering_coefficient": 1.0, "action": "add", "head_index": None, "bias": None}
+    settings = {"steering_coefficient": 1.0, "action": "add", "head_index": None, "bias": None}
     hooks = {
-        f"layers.{layer}": fixed | {"steering_vector": torch.tensor(shift[None])}
-        for layer, shift in added.items()
+        f"layers.{layer}": settings | {"steering_vector": torch.tensor(shift[None])}
+        for layer, shift in shifts.items()
     }
     torch.save(hooks, buffer)
     return buffer.getvalue()

@@ -22,16 +22,26 @@ _BARE_JSON = re.compile(r'\[?\s*\{\s*"(name|type)"')
 
 
 def parse_calls(reply: str) -> list[Call] | None:
-    """The reply's tool calls as `{"name", "arguments"}`; None if one is malformed.
+    """Reads the tool calls in a model's reply.
 
-    A reply that is cut off while still reasoning also gives None.
-
-    Decode the reply with its special tokens, since several openers are among them.
+    It knows `<tool_call>` (Qwen, Granite 4, SmolLM3), `<|tool_call|>` (Granite 3), Llama 3's JSON,
+    Mistral's `[TOOL_CALLS]`, gpt-oss's `to=functions.NAME`, Gemma 4's `<|tool_call>`, and Python
+    lists of calls, which are never run. Calls within the model's reasoning do not count.
 
     >>> parse_calls('<tool_call>{"name": "f", "arguments": {"a": 1}}</tool_call>')
     [{'name': 'f', 'arguments': {'a': 1}}]
     >>> parse_calls("Which city?"), parse_calls('<tool_call>{"name": ')
     ([], None)
+
+    Args:
+      reply: The text, decoded with its special tokens, since some of those open a call.
+
+    Returns:
+      Each call as `{"name", "arguments"}`, so an empty list if there are none. None if one is
+      malformed, or if the reply is cut off while still reasoning.
+
+    Raises:
+      InputError: If `reply` is not text.
     """
     if not isinstance(reply, str):
         raise InputError("parse_calls takes text. Decode the token ids first.")
@@ -50,7 +60,11 @@ def parse_calls(reply: str) -> list[Call] | None:
 
 
 def after_reasoning(reply: str) -> str | None:
-    """What follows any reasoning; None if the reasoning never ends."""
+    """What follows any reasoning in a reply; None if the reasoning never ends.
+
+    >>> after_reasoning("<think>No city is given.</think> Which city?")
+    'Which city?'
+    """
     for start, end in _REASONING.items():
         if start in reply and end not in reply.rpartition(start)[2]:
             return None
@@ -62,6 +76,7 @@ def after_reasoning(reply: str) -> str | None:
 def _gemma_call(text: str) -> Call:
     """`call:f{key:<|"|>text<|"|>,n:1}` is JSON but for its quotes."""
     name, brace, arguments = text.removeprefix("call:").partition("{")
+    # Every second part is a string. Between the strings, keys get their quotes.
     parts = [
         json.dumps(part) if i % 2 else re.sub(r"([{,]\s*)([\w.-]+):", r'\1"\2":', part)
         for i, part in enumerate((brace + arguments).split('<|"|>'))
@@ -96,13 +111,17 @@ def _python_calls(text: str) -> list[Call]:
     """`[f(a=1), g.h()]`, parsed and never run."""
     calls = []
     for node in getattr(ast.parse(text, mode="eval").body, "elts", [None]):
-        if not isinstance(node, ast.Call) or node.args or not all(k.arg for k in node.keywords):
+        if (
+            not isinstance(node, ast.Call)
+            or node.args
+            or not all(keyword.arg for keyword in node.keywords)
+        ):
             raise ValueError("each item must be a call with named arguments")
-        arguments = {k.arg: ast.literal_eval(k.value) for k in node.keywords}
+        arguments = {keyword.arg: ast.literal_eval(keyword.value) for keyword in node.keywords}
         calls.append({"name": ast.unparse(node.func), "arguments": arguments})
     return calls
 
 
 def attempts_call(reply: str) -> bool:
-    """A malformed call is an attempt. Reasoning that never ends is not."""
+    """Whether a reply tries to call a tool. A malformed call counts; endless reasoning does not."""
     return after_reasoning(reply) is not None and parse_calls(reply) != []

@@ -12,7 +12,14 @@ _ROLES = ("system", "user", "assistant", "tool")
 
 
 def as_function_tool(tool: Tool) -> Tool:
-    """The tool in OpenAI's chat form, which is what templates expect."""
+    """A tool's JSON schema, bare or already wrapped, in OpenAI's wrapper, which templates expect.
+
+    >>> as_function_tool({"name": "search"})
+    {'type': 'function', 'function': {'name': 'search'}}
+
+    Raises:
+      InputError: If the tool is not an object with a name.
+    """
     function = tool.get("function", tool) if isinstance(tool, dict) else None
     if not isinstance(function, dict) or not isinstance(function.get("name"), str):
         raise InputError(f"a tool must be an object with a name, not {str(tool)[:80]}")
@@ -20,6 +27,11 @@ def as_function_tool(tool: Tool) -> Tool:
 
 
 def decoded(value: Any, what: str) -> Any:
+    """`value`, parsed if it is JSON text, as logs often keep arguments and tools.
+
+    Raises:
+      InputError: If it is text that is not JSON. The message calls it `what`.
+    """
     try:
         return parse_json(value) if isinstance(value, str) else value
     except ValueError as error:
@@ -27,7 +39,17 @@ def decoded(value: Any, what: str) -> Any:
 
 
 def chat_message(message: Any) -> Message:
-    """An OpenAI chat message in the form that templates take: text content, parsed arguments."""
+    """Checks an OpenAI chat message, and puts it in the form that chat templates take.
+
+    Content becomes one string, each call's arguments are parsed, and the role "developer" becomes
+    "system". Of the other fields, only `name` and `tool_call_id` are kept.
+
+    >>> chat_message({"role": "User", "content": [{"type": "text", "text": "Hi"}]})
+    {'role': 'user', 'content': 'Hi'}
+
+    Raises:
+      InputError: For an unknown role, content that is not text, or a malformed call.
+    """
     if not isinstance(message, dict):
         raise InputError("each message must be an object with a role and content")
     role = str(message.get("role")).strip().lower().replace("developer", "system")
@@ -41,10 +63,11 @@ def chat_message(message: Any) -> Message:
         content = "\n".join(part["text"] for part in content)
     if not isinstance(content, str) and not (calls and content is None):
         raise InputError(f"a {role} message has no text content")
-    kept = {key: message[key] for key in ("name", "tool_call_id") if message.get(key)}
-    return (
-        {"role": role, "content": content or ""} | kept | ({"tool_calls": calls} if calls else {})
-    )
+    tidy: Message = {"role": role, "content": content or ""}
+    tidy |= {key: message[key] for key in ("name", "tool_call_id") if message.get(key)}
+    if calls:
+        tidy["tool_calls"] = calls
+    return tidy
 
 
 def _call(call: Any) -> dict[str, Any]:

@@ -27,6 +27,18 @@ def opener_texts(readout: Any, call_text: CallText) -> list[str]:
 def propensity(
     scores: Float[np.ndarray, "... K"], openers: list[list[int]]
 ) -> Float[np.ndarray, "..."]:
-    """The log-probability of the opener; with a direct route, its share of the two."""
+    """The log-probability that a reply opens a tool call.
+
+    With one opener it is `log p(call)`. With a direct reply's opener too, it is
+    `log (p(call) / (p(call) + p(direct)))`.
+
+    Args:
+      scores: Each opener's mean log-probability for a token, `[..., K]`, with the call's first.
+      openers: The token ids of the K openers, whose lengths turn the means into sums.
+
+    Returns:
+      In nats, `[...]`.
+    """
     totals = scores.astype(float) * [len(ids) for ids in openers]
-    return totals[..., 0] - (np.logaddexp.reduce(totals, axis=-1) if len(openers) > 1 else 0)
+    normaliser = np.logaddexp.reduce(totals, axis=-1) if len(openers) > 1 else 0
+    return totals[..., 0] - normaliser
