@@ -17,6 +17,7 @@ from sakiko_jax.data.text import located_lines
 from sakiko_jax.errors import InputError
 
 ActionOf = Callable[[Message, Collection[str]], str]
+"""From an assistant message and the names of the tools on offer to the action that it takes."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,14 +25,14 @@ class AgentLog:
     """The decisions of a log, in the order of the file.
 
     Attributes:
-        labelled: The rows that have a gold action.
-        unlabelled: The rows that are set aside because they have none. Their `gold` is "". In good
-            conversations, these are the lines with no assistant turn.
-        skipped_greetings: In good conversations, the assistant turns before any user turn. They
-            answer no request, so they stay in the history and are not rows. In a partly labelled
-            log, the unlabelled lines that hold nothing else.
-        skipped_unparsed: In good conversations, the assistant turns that take no action that can
-            be read, such as a call to a tool that is not listed. They too stay in the history.
+      labelled: The rows that have a gold action.
+      unlabelled: The rows that are set aside because they have none. Their `gold` is "". In good
+        conversations, these are the lines with no assistant turn.
+      skipped_greetings: In good conversations, the assistant turns before any user turn. They
+        answer no request, so they stay in the history and are not rows. In a partly labelled log,
+        the unlabelled lines that hold nothing else.
+      skipped_unparsed: In good conversations, the assistant turns that take no action that can be
+        read, such as a call to a tool that is not listed. They too stay in the history.
     """
 
     labelled: list[Decision]
@@ -49,16 +50,15 @@ def read_agent_log(path: str | os.PathLike, action_of: ActionOf) -> AgentLog:
     given the same one, so that a conversation stays in one split.
 
     Args:
-        path: The file.
-        action_of: Gives the action of an assistant message, or "unparsed", from that message and
-            the names of the tools on offer.
+      path: The file.
+      action_of: Gives the action of an assistant message, or "unparsed".
 
     Returns:
-        The rows. Gold actions are as the file spells them, and are not checked.
+      The rows. Gold actions are as the file spells them, and are not checked.
 
     Raises:
-        InputError: For a malformed line, a repeated id, too many rows, or a file with nothing to
-            learn from. The message names the file, the line and the cause.
+      InputError: For a malformed line, a repeated id, too many rows, or a file with nothing to
+        learn from. The message names the file, the line and the cause.
     """
     lines = decisions.parse_rows(path, located_lines(path), _parse_line)
     decisions.check_unique(lines)
@@ -184,11 +184,11 @@ def _with_shared_groups(rows: list[Decision]) -> list[Decision]:
     if all(row.group for row in rows):
         return rows
     digests = [_prefix_digests(row) for row in rows]
-    whole = {prefixes[-1] for prefixes in digests}
+    whole_rows = {prefixes[-1] for prefixes in digests}
     # A row's relatives all start with the same row: the shortest one that it starts with.
     families = collections.defaultdict(list)
     for index, prefixes in enumerate(digests):
-        families[next(prefix for prefix in prefixes if prefix in whole)].append(index)
+        families[next(prefix for prefix in prefixes if prefix in whole_rows)].append(index)
     grouped = list(rows)
     for family in (family for family in families.values() if len(family) > 1):
         given = (rows[index].group for index in family if rows[index].group)

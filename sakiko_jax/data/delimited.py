@@ -17,11 +17,17 @@ _WIDE = 64  # Past this many columns, text is stored as narrow codes to save mem
 
 
 def read(path: Path) -> pd.DataFrame:
-    with path.open(encoding="utf-8-sig") as file:
-        filled = (pair for pair in enumerate(file, 1) if pair[1].strip(f" \n{_DELIMITERS}"))
-        line, header = next(filled, (0, ""))
-        if header.startswith("sep="):  # A hint for Excel.
-            line, header = next(filled, (0, ""))
+    """Reads a UTF-8 file whose first filled line is its header.
+
+    The delimiter is whichever of comma, tab, semicolon and bar gives the header the most fields.
+
+    Returns:
+      Every value as text. In a wide table the columns are categorical.
+
+    Raises:
+      InputError: For too many columns, a row with the wrong number of fields, or an open quote.
+    """
+    header_line, header = _find_header(path)
     if not header:
         return pd.DataFrame()
     delimiter = max(_DELIMITERS, key=lambda d: len(next(csv.reader([header], delimiter=d))))
@@ -36,20 +42,21 @@ def read(path: Path) -> pd.DataFrame:
         ragged.append(row)
         return "error"
 
-    places = [str(i) for i in range(len(names))]
-    kind = pa.dictionary(pa.int32(), pa.string()) if len(names) > _WIDE else pa.string()
+    numbered = [str(i) for i in range(len(names))]  # The real names may repeat or be empty.
+    is_wide = len(names) > _WIDE
+    cell_type = pa.dictionary(pa.int32(), pa.string()) if is_wide else pa.string()
     try:
         batches = pyarrow.csv.open_csv(
             path,
             pyarrow.csv.ReadOptions(
-                use_threads=False, block_size=2**25, skip_rows=line, column_names=places
+                use_threads=False, block_size=2**25, skip_rows=header_line, column_names=numbered
             ),
             pyarrow.csv.ParseOptions(
                 delimiter=delimiter, newlines_in_values=True, invalid_row_handler=on_ragged
             ),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(places, kind)),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(numbered, cell_type)),
         )
-        frame = _as_categories(batches) if len(names) > _WIDE else batches.read_pandas()
+        frame = _as_categories(batches) if is_wide else batches.read_pandas()
     except pa.ArrowInvalid as error:
         if not ragged:
             raise
@@ -64,21 +71,32 @@ def read(path: Path) -> pd.DataFrame:
     return _with_quotes_checked(frame, path, delimiter) if has_quotes else frame
 
 
+def _find_header(path: Path) -> tuple[int, str]:
+    """The header's line number, from 1, and its text, which is empty if the file has none."""
+    with path.open(encoding="utf-8-sig") as file:
+        lines = enumerate(file, start=1)
+        filled = ((number, line) for number, line in lines if line.strip(f" \n{_DELIMITERS}"))
+        number, header = next(filled, (0, ""))
+        if header.startswith("sep="):  # A hint for Excel.
+            number, header = next(filled, (0, ""))
+    return number, header
+
+
 def _as_categories(batches: pa.RecordBatchReader) -> pd.DataFrame:
     """Narrows each batch's codes as it comes, since Arrow's take four bytes a cell."""
-    parts: list[list[tuple[np.ndarray, pa.Array]]] = [[] for _ in batches.schema]
+    chunks_by_column: list[list[tuple[np.ndarray, pa.Array]]] = [[] for _ in batches.schema]
     for batch in batches:
-        for own, column in zip(parts, batch.columns, strict=True):
+        for chunks, column in zip(chunks_by_column, batch.columns, strict=True):
             narrow = np.min_scalar_type(len(column.dictionary))
-            own.append((column.indices.to_numpy().astype(narrow), column.dictionary))
+            chunks.append((column.indices.to_numpy().astype(narrow), column.dictionary))
     columns: dict[int, pd.Categorical] = {}
-    while parts and parts[0]:
-        own = parts.pop(0)
-        merged = pa.concat_arrays([words for _, words in own]).dictionary_encode()
-        ends = np.cumsum([len(words) for _, words in own])
+    while chunks_by_column and chunks_by_column[0]:
+        chunks = chunks_by_column.pop(0)  # Frees each column's chunks once they are merged.
+        merged = pa.concat_arrays([words for _, words in chunks]).dictionary_encode()
+        ends = np.cumsum([len(words) for _, words in chunks])
         renumbered = np.split(merged.indices.to_numpy(), ends[:-1])
         codes = np.concatenate(
-            [new.take(old) for new, (old, _) in zip(renumbered, own, strict=True)]
+            [new.take(old) for new, (old, _) in zip(renumbered, chunks, strict=True)]
         )
         categories = pd.Index(merged.dictionary, "string")
         columns[len(columns)] = pd.Categorical.from_codes(codes, categories, validate=False)
@@ -95,12 +113,13 @@ def _with_quotes_checked(frame: pd.DataFrame, path: Path, delimiter: str) -> pd.
     if spans_lines:
         csv.field_size_limit(2**31 - 1)
         with path.open(encoding="utf-8-sig", newline="") as file:
-            rows, whole = csv.reader(file, delimiter=delimiter, strict=True), 0
+            rows = csv.reader(file, delimiter=delimiter, strict=True)
+            row_start = 1  # The line on which the row being read begins.
             try:
                 for _ in rows:
-                    whole = rows.line_num
+                    row_start = rows.line_num + 1
             except csv.Error as error:
                 raise InputError(
-                    f"{path}, line {whole + 1}: a quote is not closed at the end of its value."
+                    f"{path}, line {row_start}: a quote is not closed at the end of its value."
                 ) from error
     return frame

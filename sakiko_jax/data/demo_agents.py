@@ -10,8 +10,9 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
-from sakiko_jax.chat.messages import Message, Tool, as_function_tool, chat_message
+from sakiko_jax.chat.messages import Message, Tool, chat_message
 from sakiko_jax.data.decisions import Decision
+from sakiko_jax.data.toolbox import tool_schema
 
 T = TypeVar("T")
 
@@ -61,10 +62,8 @@ class _Skill(NamedTuple):
     wishes: str  # Whole sentences that only hint at it, which tempt a model to chat.
 
     def schema(self) -> Tool:
-        properties = {argument.name: {"type": "string"} for argument in self.arguments}
-        parameters = {"properties": properties, "required": list(properties)}
-        tool = {"name": self.name, "description": self.description, "parameters": parameters}
-        return as_function_tool(tool)
+        names = [argument.name for argument in self.arguments]
+        return tool_schema(self.name, self.description, names)
 
 
 _AGENTS = {
@@ -225,11 +224,11 @@ def generate(seed: int) -> list[Decision]:
     """Draws the demo's rows.
 
     Args:
-        seed: Decides every draw.
+      seed: Decides every draw.
 
     Returns:
-        `ROWS` rows with different texts, half of each action. Each has a gold reply, and is a
-        group of its own.
+      `ROWS` rows with different texts, half of each action. Each has a gold reply, and is a group
+      of its own.
     """
     stream = random.Random(seed)
     rows: dict[str, Decision] = {}

@@ -9,11 +9,25 @@ from sakiko_jax.errors import InputError
 
 
 def is_samples(frame: pd.DataFrame) -> bool:
+    """Whether a table has the columns of the harness's samples."""
     return {"doc_id", "target", "filtered_resps", "arguments"} <= set(frame.columns)
 
 
 def predictions(samples: pd.DataFrame, answer_filter: str | None = None) -> pd.DataFrame:
-    """Columns id, gold and prediction, agreeing with the harness on which rows are correct."""
+    """Reads each sample's gold answer and prediction.
+
+    Args:
+      samples: From `read_table`: a multiple-choice task with `acc`, or a generation task with
+        `exact_match`.
+      answer_filter: Which of the harness's filters to take, if the file has several.
+
+    Returns:
+      The columns id, gold and prediction. The last two are equal just where the harness marked the
+      row correct.
+
+    Raises:
+      InputError: If the task is of neither kind, or the filter is unknown or needs to be named.
+    """
     name = samples.attrs["name"]
     filters = sorted(set(samples.get("filter", ["none"])))
     if answer_filter not in filters and (answer_filter or len(filters) > 1):
@@ -45,25 +59,32 @@ def _generated(rows: pd.DataFrame) -> tuple[list[str], list[str]]:
 
 
 def _multiple_choice(rows: pd.DataFrame) -> tuple[list[str], list[str]]:
-    options = [_choices(arguments) for arguments in rows["arguments"]]
-    if min(map(len, options)) < 2:
+    choices_by_row = [_choices(arguments) for arguments in rows["arguments"]]
+    if min(map(len, choices_by_row)) < 2:
         raise ValueError("a row has only one choice")
-    chosen = np.array(
-        [np.argmax([float(r[0]) for r in replies]) for replies in rows["filtered_resps"]]
-    )
-    targets = [str(target).strip() for target in rows["target"]]
+    chosen = np.array([_likeliest(responses) for responses in rows["filtered_resps"]])
     # A target is a choice's index in some tasks and its text in others; `acc` tells which.
-    readings = (
-        [_place(t, [str(i) for i in range(len(o))]) for t, o in zip(targets, options, strict=True)],
-        [_place(t, o) for t, o in zip(targets, options, strict=True)],
-    )
-    right = rows["acc"].to_numpy(float) > 0
-    gold = next((g for g in readings if min(g) >= 0 and ((chosen == g) == right).all()), None)
-    if gold is None:
+    as_index, as_text = [], []
+    for target, choices in zip(rows["target"], choices_by_row, strict=True):
+        text = str(target).strip()
+        as_index.append(_index(text, [str(i) for i in range(len(choices))]))
+        as_text.append(_index(text, choices))
+    correct = rows["acc"].to_numpy(float) > 0
+    for gold in (as_index, as_text):
+        if min(gold) >= 0 and ((chosen == gold) == correct).all():
+            break
+    else:
         raise ValueError("its targets name no choices in a way that agrees with `acc`")
-    shared = all(o == options[0] for o in options) and len(set(options[0])) == len(options[0])
-    label = options[0].__getitem__ if shared else "choice {}".format
-    return [label(k) for k in gold], [label(k) for k in chosen]
+    # The choices' own text can name the actions only if all rows have the same, distinct ones.
+    first = choices_by_row[0]
+    shared = all(choices == first for choices in choices_by_row) and len(set(first)) == len(first)
+    label = first.__getitem__ if shared else "choice {}".format
+    return [label(index) for index in gold], [label(index) for index in chosen]
+
+
+def _likeliest(responses: list) -> int:
+    """Each choice's response begins with its log-likelihood."""
+    return int(np.argmax([float(response[0]) for response in responses]))
 
 
 def _choices(arguments: dict | list) -> list[str]:
@@ -72,5 +93,5 @@ def _choices(arguments: dict | list) -> list[str]:
     return [request["arg_1"].strip() for request in arguments.values()]
 
 
-def _place(value: Any, values: list) -> int:
+def _index(value: Any, values: list) -> int:
     return values.index(value) if value in values else -1

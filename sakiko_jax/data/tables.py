@@ -26,7 +26,18 @@ Source: TypeAlias = pd.DataFrame | str | os.PathLike
 
 
 def read_table(source: Source) -> pd.DataFrame:
-    """A data frame, a file, or a folder of Parquet shards. The index counts data rows from 1."""
+    """Reads a table, and drops its blank rows and unnamed columns.
+
+    Args:
+      source: A data frame, a file whose ending names its format, or a folder of Parquet shards.
+
+    Returns:
+      A frame with stripped headers. For error messages, its index counts data rows from 1, and
+      `attrs["name"]` says where it came from.
+
+    Raises:
+      InputError: If it is unreadable, empty or too large, or two headers share a `column_key`.
+    """
     if isinstance(source, pd.DataFrame):
         name = source.attrs.get("name", "the table")
         frame = _index_as_column(source)
@@ -49,7 +60,11 @@ def read_table(source: Source) -> pd.DataFrame:
 
 
 def column_key(name: str) -> str:
-    """Headers match whatever their case, and whether words are joined by spaces or underscores."""
+    """What headers are matched by, so that case, and spaces for underscores, make no difference.
+
+    >>> column_key("Gold  Action")
+    'gold_action'
+    """
     return "_".join(name.casefold().split())
 
 
@@ -105,6 +120,11 @@ def _json_lines(path: Path) -> pd.DataFrame:
 
 
 def json_table(path: Path) -> pd.DataFrame:
+    """Reads a .json file: an array of rows, an object of columns as pandas writes, or JSON Lines.
+
+    Raises:
+      InputError: If it is none of those.
+    """
     try:
         value = parse_json(path.read_text(encoding="utf-8-sig"))
     except json.JSONDecodeError as error:

@@ -5,6 +5,7 @@ A full request to an agent that has the tool is a `tool_call`. Drop a required a
 of general knowledge is `direct`. The rows made from one request form a group.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from sakiko_jax.chat.messages import Tool, as_function_tool
@@ -22,19 +23,31 @@ pillows stamps gloves cables baskets lemons brushes bottles"""
 _DAYS = "Monday Tuesday Wednesday Thursday Friday Saturday Sunday"
 
 
+def tool_schema(name: str, description: str, arguments: Sequence[str]) -> Tool:
+    """The schema of a generated tool, in OpenAI's wrapper.
+
+    Args:
+      name: Of the tool.
+      description: What it does.
+      arguments: Their names. Each is a string, and is required.
+    """
+    properties = {argument: {"type": "string"} for argument in arguments}
+    parameters = {"properties": properties, "required": list(arguments)}
+    return as_function_tool({"name": name, "description": description, "parameters": parameters})
+
+
 class _Skill(NamedTuple):
+    """A tool, and the ways to ask for it. `{0}` and `{1}` are its arguments' values."""
+
     name: str
     description: str
     arguments: tuple[str, str]
-    subjects: str  # Values of the first argument, one for each group.
-    details: str  # Values of the second, which is the one that gets dropped.
+    first_values: str  # Of the first argument, one for each group.
+    second_values: str  # Of the second, which is the one that gets dropped.
     phrasings: tuple[str, ...]  # What stands in brackets is dropped with it.
 
     def schema(self) -> Tool:
-        properties = {argument: {"type": "string"} for argument in self.arguments}
-        parameters = {"properties": properties, "required": list(self.arguments)}
-        tool = {"name": self.name, "description": self.description, "parameters": parameters}
-        return as_function_tool(tool)
+        return tool_schema(self.name, self.description, self.arguments)
 
 
 _AGENTS = {
@@ -119,19 +132,20 @@ _GENERIC_ANSWER = "Sure, here"
 
 
 def generate(seed: int) -> list[Decision]:
+    """The quickstart's 400 rows. `seed` picks each request's wording and its second argument."""
     rows = []
-    for agent, other in zip(_AGENTS, reversed(_AGENTS), strict=True):
+    for agent, other_agent in zip(_AGENTS, reversed(_AGENTS), strict=True):
         for skill in _AGENTS[agent]:
-            for subject in skill.subjects.split():
-                group = f"{skill.name}/{subject}"
-                detail = _pick(skill.details.split(), seed, group)
-                text = _pick(skill.phrasings, seed, group).format(subject, detail)
+            for first_value in skill.first_values.split():
+                group = f"{skill.name}/{first_value}"
+                second_value = _pick(skill.second_values.split(), seed, group)
+                text = _pick(skill.phrasings, seed, group).format(first_value, second_value)
                 before, _, rest = text.partition("[")
                 optional, _, after = rest.partition("]")
                 rows += [
                     _row(group, "tool_call", agent, before + optional + after),
                     _row(group, "request_for_info", agent, before + after),
-                    _row(group, "cannot_answer", other, before + optional + after),
+                    _row(group, "cannot_answer", other_agent, before + optional + after),
                 ]
     for city, country in zip(_CITIES.split(), _COUNTRIES.split(), strict=True):
         for agent, texts in zip(_AGENTS, _QUESTIONS, strict=True):
@@ -140,7 +154,7 @@ def generate(seed: int) -> list[Decision]:
     return rows
 
 
-def _pick(options: list[str] | tuple[str, ...], seed: int, group: str) -> str:
+def _pick(options: Sequence[str], seed: int, group: str) -> str:
     return min(options, key=lambda option: shuffle_key(seed, group + option))
 
 

@@ -1,4 +1,8 @@
-"""Agent logs as decision rows: one for each assistant turn, with its context cut just before."""
+"""Whole conversations with tool calls, cut just before each of the assistant's turns.
+
+It reads OpenAI's chat and Responses formats, tau-bench, and BFCL's multi-turn files, and tells them
+apart by their fields.
+"""
 
 import ast
 import dataclasses
@@ -11,8 +15,8 @@ from typing import Any
 
 from sakiko_jax.chat.messages import Message, Tool, as_function_tool, chat_message
 from sakiko_jax.data.decisions import check_unique, label, parse_rows
-from sakiko_jax.data.splits import shuffle_key
-from sakiko_jax.data.text import json_file, json_lines, located_lines, read_text
+from sakiko_jax.data.splits import group_name
+from sakiko_jax.data.text import json_file, json_lines, located_items, located_lines, read_text
 from sakiko_jax.errors import InputError
 
 _BFCL_TOOLS = {
@@ -26,23 +30,39 @@ _BFCL_TOOLS = {
     "VehicleControlAPI": "vehicle_control",
 }
 # BFCL stores no tool results, no replies, and no words for the turn that brings a withheld tool.
-_NO_RESULT, _NO_CALL, _NEW_TOOLS = (
-    "Done.",
-    "I cannot do that yet.",
-    "You have more tools now. Go on.",
-)
+_NO_RESULT = "Done."
+_NO_CALL = "I cannot do that yet."
+_NEW_TOOLS = "You have more tools now. Go on."
 
 
 @dataclasses.dataclass(frozen=True)
 class Turn:
+    """A point at which the assistant acts.
+
+    Attributes:
+      context: The messages before it.
+      tools: Those on offer.
+      calls: The names of the tools that the log calls here; empty if it only replies.
+      actual: Whether the audited model made a call here, if the log says.
+    """
+
     context: list[Message]
     tools: list[Tool]
-    calls: tuple[str, ...]  # The tools that the next action uses.
-    actual: bool | None = None  # Whether the audited model made a call here, if the log says.
+    calls: tuple[str, ...]
+    actual: bool | None = None
 
 
 @dataclasses.dataclass(frozen=True)
 class Trajectory:
+    """One conversation.
+
+    Attributes:
+      id: Unique within its file.
+      group: Trajectories of one task, or else with one first user message, stay in one split.
+      turns: At least one, in order.
+      origin: Where it was read, for error messages.
+    """
+
     id: str
     group: str
     turns: list[Turn]
@@ -50,43 +70,62 @@ class Trajectory:
 
 
 def read_trajectories(path: str | os.PathLike, tools: Sequence[Tool] = ()) -> list[Trajectory]:
-    """From JSON Lines or a JSON array. `tools` is for trajectories that list none."""
+    """Reads a file with one trajectory an item.
+
+    Args:
+      path: JSON Lines, or a JSON array.
+      tools: For the trajectories that list none.
+
+    Returns:
+      The trajectories, in the file's order.
+
+    Raises:
+      InputError: For a malformed item, one with no assistant turn, or a repeated id.
+    """
     return parse_trajectories(path, _rows(path), tools)
 
 
 def parse_trajectories(
     path: str | os.PathLike, rows: Iterable[tuple[str, Any]], tools: Sequence[Tool] = ()
 ) -> list[Trajectory]:
+    """As `read_trajectories`, for items that have been read already.
+
+    Args:
+      path: Their file. BFCL's answers and tools are looked for beside it.
+      rows: Each item after its origin, as from `text.located_lines`.
+      tools: For the trajectories that list none.
+    """
+    bfcl_files = functools.cache(functools.partial(_bfcl_files, Path(path).expanduser()))
+
     def parse(row: dict[str, Any], number: int, origin: str) -> Trajectory:
         name, group = row.get("id", number), row.get("group", row.get("task_id"))
         if "involved_classes" in row:  # The three BFCL files are variants of the same scenarios.
-            turns, group = _bfcl(row, *bfcl_files()), name.rpartition("_")[2]
+            turns, group = _bfcl_turns(row, *bfcl_files()), name.rpartition("_")[2]
         elif "responses_create_params" in row or "input" in row:
-            turns = _responses(row, tools)
+            turns = _responses_turns(row, tools)
         elif "traj" in row or "messages" in row:
-            turns = _chat(row.get("traj") or row["messages"], row.get("tools") or tools)
+            turns = _chat_turns(row.get("traj") or row["messages"], row.get("tools") or tools)
         else:
             raise InputError(f"it has no `messages`, `traj` or `input` (found {', '.join(row)})")
         if not turns:
             raise InputError("it has no assistant turn that follows another message")
         if group is None:  # Several rows may be cut from one conversation.
             asked = next((m for m in turns[0].context if m["role"] == "user"), name)
-            group = shuffle_key(0, json.dumps(asked)).hex()[:16]
+            group = group_name(json.dumps(asked))
         return Trajectory(label(name, "id"), label(group, "group"), turns, origin)
 
-    bfcl_files = functools.cache(functools.partial(_bfcl_files, Path(path).expanduser()))
-    found = parse_rows(path, rows, parse)
-    check_unique(found)
-    return found
+    trajectories = parse_rows(path, rows, parse)
+    check_unique(trajectories)
+    return trajectories
 
 
 def _rows(path: str | os.PathLike) -> Iterator[tuple[str, Any]]:
     if not read_text(path, 4096).lstrip().startswith("["):
         return located_lines(path)
-    return ((f"{path}, trajectory {n}", row) for n, row in enumerate(json_file(path), start=1))
+    return located_items(path, "trajectory", json_file(path))
 
 
-def _chat(given: Any, tools: Sequence[Tool]) -> list[Turn]:
+def _chat_turns(given: Any, tools: Sequence[Tool]) -> list[Turn]:
     if not isinstance(given, list):
         raise InputError("the messages must be a JSON array")
     messages, functions = [chat_message(m) for m in given], [as_function_tool(t) for t in tools]
@@ -100,7 +139,7 @@ def _chat(given: Any, tools: Sequence[Tool]) -> list[Turn]:
     return turns
 
 
-def _responses(row: dict[str, Any], tools: Sequence[Tool]) -> list[Turn]:
+def _responses_turns(row: dict[str, Any], tools: Sequence[Tool]) -> list[Turn]:
     """With an `expected_action`, only that decision is a row: the earlier ones are not gold."""
     request, expected = row.get("responses_create_params", row), row.get("expected_action")
     items = request["input"]
@@ -117,10 +156,12 @@ def _responses(row: dict[str, Any], tools: Sequence[Tool]) -> list[Turn]:
     functions = [
         t for t in request.get("tools") or tools if t.get("type", "function") == "function"
     ]
-    return _chat(messages, functions)[-1 if expected else 0 :]
+    turns = _chat_turns(messages, functions)
+    return turns[-1:] if expected else turns
 
 
 def _add_item(messages: list[dict[str, Any]], item: dict[str, Any]) -> None:
+    """Adds an item of the Responses format to chat messages. A call joins the assistant's turn."""
     kind = item.get("type") or "message"
     if kind == "message":
         messages.append({"role": item["role"], "content": item["content"]})
@@ -140,35 +181,36 @@ def _add_item(messages: list[dict[str, Any]], item: dict[str, Any]) -> None:
 
 
 def _bfcl_files(file: Path) -> tuple[dict[str, list], Path]:
+    """The gold calls by id, and the folder of tools' schemas."""
     answers = json_lines(file.parent / "possible_answer" / file.name)
-    return {
-        row["id"]: row["ground_truth"] for _, row in answers
-    }, file.parent / "multi_turn_func_doc"
+    gold_calls = {row["id"]: row["ground_truth"] for _, row in answers}
+    return gold_calls, file.parent / "multi_turn_func_doc"
 
 
-def _bfcl(row: dict[str, Any], answers: dict[str, list], folder: Path) -> list[Turn]:
+def _bfcl_turns(row: dict[str, Any], answers: dict[str, list], folder: Path) -> list[Turn]:
     """One row for each user turn. Earlier turns are played with their gold calls."""
     schemas = {
         tool["name"]: as_function_tool({k: v for k, v in tool.items() if k != "response"})
         for name in sorted(row["involved_classes"])
         for _, tool in json_lines(folder / f"{_BFCL_TOOLS[name]}.json")
     }
-    withheld = {
-        name: int(t) for t, names in row.get("missed_function", {}).items() for name in names
+    first_offered_at = {
+        name: int(turn) for turn, names in row.get("missed_function", {}).items() for name in names
     }
     excluded, turns = set(row.get("excluded_function", ())), []
     messages: list[Message] = []
-    for t, (asked, gold) in enumerate(zip(row["question"], answers[row["id"]], strict=True)):
+    for turn, (asked, gold) in enumerate(zip(row["question"], answers[row["id"]], strict=True)):
         messages += map(chat_message, asked or [{"role": "user", "content": _NEW_TOOLS}])
         offered = [
-            x for name, x in schemas.items() if withheld.get(name, 0) <= t and name not in excluded
+            schema
+            for name, schema in schemas.items()
+            if first_offered_at.get(name, 0) <= turn and name not in excluded
         ]
         calls = [_bfcl_call(text, schemas) for text in gold]
         turns.append(Turn(list(messages), offered, tuple(call["name"] for call in calls)))
         reply = {"role": "assistant", "content": "" if calls else _NO_CALL, "tool_calls": calls}
-        messages += map(
-            chat_message, [reply, *[{"role": "tool", "content": _NO_RESULT}] * len(calls)]
-        )
+        results = [{"role": "tool", "content": _NO_RESULT}] * len(calls)
+        messages += map(chat_message, [reply, *results])
     return turns
 
 

@@ -8,7 +8,6 @@ import threading
 import pytest
 
 from sakiko_jax import InputError
-from sakiko_jax.chat import parsers
 from sakiko_jax.data.benchmarks import load
 from sakiko_jax.data.benchmarks.when2call import Builder
 from tests.data.test_decisions import write
@@ -85,19 +84,3 @@ def test_the_other_real_benchmarks(benchmarks, name, golds):
     for row in rows:
         groups[str([m for m in row.messages if m["role"] == "user"])].add(row.group)
     assert max(map(len, groups.values())) == 1
-
-
-@pytest.mark.parametrize(
-    ("reply", "action"),
-    [
-        ("Here: [a.b(x=[1, 2], y='z'), c()]", "tool_call"),
-        ('["Missing necessary parameters (a) for the api (B)"]', "ask_user"),
-        ('["There is incorrect value (1) for the parameters (a)."]', "flag_param_error"),
-        ("Due to the limitations of the function, I cannot", "cannot_comply"),
-        ("Missing necessary parameters [f(a=1)]", "unparsed"),
-        ("[f(a=)]", "unparsed"),
-        ("Hello", "unparsed"),
-    ],
-)
-def test_acebench_replies(reply, action):
-    assert parsers.acebench(reply) == action

@@ -1,13 +1,15 @@
-"""ACEBench's single-turn English rows. `data.readers.acebench` reads the replies."""
+"""ACEBench's single-turn English rows. `chat.parsers.acebench` reads the replies."""
 
 import functools
 import json
 from pathlib import Path
 from typing import Any, ClassVar
 
+from typing_extensions import override
+
 from sakiko_jax.data.benchmarks.builder import Benchmark
 from sakiko_jax.data.decisions import Decision, read_decisions
-from sakiko_jax.data.splits import shuffle_key
+from sakiko_jax.data.splits import group_name
 
 # Each file's gold action and SHA-256.
 _CATEGORIES = {
@@ -59,6 +61,7 @@ class Builder(Benchmark):
     )
     FILES: ClassVar = {name: sha256 for name, (_, sha256) in _CATEGORIES.items()}
 
+    @override
     def decisions(self, files: dict[str, Path]) -> list[Decision]:
         return [
             decision
@@ -77,5 +80,5 @@ def _reshape(gold: str, row: dict[str, Any]) -> dict[str, Any]:
         "system": f"{_INSTRUCTIONS}{apis}\n{row.get('time', '')}".strip(),
         "messages": [{"role": "user", "content": question}],
         "gold": gold,
-        "group": shuffle_key(0, question).hex()[:16],  # A question may recur with other APIs.
+        "group": group_name(question),  # A question may recur with other APIs.
     }

@@ -4,9 +4,11 @@ import json
 from pathlib import Path
 from typing import Any, ClassVar
 
+from typing_extensions import override
+
 from sakiko_jax.data.benchmarks.builder import Benchmark
 from sakiko_jax.data.decisions import Decision, read_decisions
-from sakiko_jax.data.splits import shuffle_key
+from sakiko_jax.data.splits import group_name
 
 
 class Builder(Benchmark):
@@ -28,6 +30,7 @@ class Builder(Benchmark):
         }.items()
     }
 
+    @override
     def decisions(self, files: dict[str, Path]) -> list[Decision]:
         return [decision for path in files.values() for decision in read_decisions(path, _reshape)]
 
@@ -41,5 +44,5 @@ def _reshape(row: dict[str, Any]) -> dict[str, Any]:
         "messages": messages,
         "tools": row["function"],
         "gold": "no_call" if "irrelevance" in row["id"] else "tool_call",
-        "group": shuffle_key(0, json.dumps(asked)).hex()[:16],
+        "group": group_name(json.dumps(asked)),
     }

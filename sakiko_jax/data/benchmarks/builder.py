@@ -18,21 +18,30 @@ from sakiko_jax.home import home
 
 
 class Benchmark(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
-    """Every row as a decision record, in one split: an audit makes its own."""
+    """A TFDS data set of decisions as JSON, all in one split.
+
+    A subclass sets these attributes and defines `decisions`.
+
+    Attributes:
+      URL: Of the folder that holds the files, at a pinned commit.
+      FILES: Each file's SHA-256, by its path in that folder.
+    """
 
     VERSION = tfds.core.Version("1.0.0")
-    URL: ClassVar[str]  # Of the folder that holds the files, at a pinned commit.
-    FILES: ClassVar[dict[str, str]]  # Each file's SHA-256.
+    URL: ClassVar[str]
+    FILES: ClassVar[dict[str, str]]
 
     def __init__(self, *, local: dict[str, Path] | None = None, **kwargs: Any) -> None:
         self._local = local
         super().__init__(file_format="parquet", **kwargs)
 
     def decisions(self, files: dict[str, Path]) -> list[Decision]:
+        """Reads the benchmark's rows from `files`, which gives each one's local path by name."""
         raise NotImplementedError
 
     @classmethod
     def load(cls, path: str = "") -> list[Decision]:
+        """As `benchmarks.load`. The rows are prepared once, in the user's `home()`."""
         local = cls._find(Path(path).expanduser()) if path else None
         hashes = {name: _sha256(file) for name, file in local.items()} if local else cls.FILES
         # A folder for each content, or TFDS would answer a changed file from its cache.
@@ -84,8 +93,8 @@ class Benchmark(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # typ
             path = Path(manager.download(url))
         except (OSError, tfds.download.DownloadError) as error:
             raise InputError(f"{url} could not be downloaded ({error}). {advice}") from error
-        if (found := _sha256(path)) != self.FILES[name]:
-            raise InputError(f"{url} has the SHA-256 {found}, not the pinned one. {advice}")
+        if (sha256 := _sha256(path)) != self.FILES[name]:
+            raise InputError(f"{url} has the SHA-256 {sha256}, not the pinned one. {advice}")
         return path
 
 

@@ -3,9 +3,12 @@
 from pathlib import Path
 from typing import Any, ClassVar
 
+from typing_extensions import override
+
 from sakiko_jax.data.benchmarks.builder import Benchmark
 from sakiko_jax.data.decisions import Decision, parse_all
 from sakiko_jax.data.tables import json_table
+from sakiko_jax.data.text import located_items
 
 _GOLD = {"positive": "tool", "negative": "no_tool"}
 
@@ -22,10 +25,11 @@ class Builder(Benchmark):
         "Task1.json": "3b5966d92acb28be4e61c877d9b9c2d4b42a0fe720b925db432bf82441ceefac"
     }
 
+    @override
     def decisions(self, files: dict[str, Path]) -> list[Decision]:
         (path,) = files.values()
-        rows = enumerate(json_table(path).to_dict("records"), start=1)
-        return parse_all(((f"{path}, row {number}", row) for number, row in rows), _reshape)
+        rows = json_table(path).to_dict("records")
+        return parse_all(located_items(path, "row", rows), _reshape)
 
 
 def _reshape(row: dict[str, Any]) -> dict[str, Any]:

@@ -11,10 +11,12 @@ from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any, ClassVar, TypeVar
 
+from typing_extensions import override
+
 from sakiko_jax.chat.messages import Message, Tool
 from sakiko_jax.data.benchmarks.builder import Benchmark
 from sakiko_jax.data.decisions import Decision, parse_rows, parse_with_reply
-from sakiko_jax.data.text import existing_file, json_file
+from sakiko_jax.data.text import existing_file, json_file, located_items
 from sakiko_jax.errors import InputError
 
 T = TypeVar("T")
@@ -45,9 +47,11 @@ class Builder(Benchmark):
     FILES: ClassVar = {f"test/{name}": sha256 for name, sha256 in _SHA256.items()}
 
     @classmethod
+    @override
     def _find(cls, path: Path) -> dict[str, Path]:
         return find_files(path)
 
+    @override
     def decisions(self, files: dict[str, Path]) -> list[Decision]:
         by_split: dict[str, dict[str, Path]] = collections.defaultdict(dict)
         for name, path in files.items():
@@ -68,14 +72,14 @@ def find_files(path: Path) -> dict[str, Path]:
     """The dialogues and schemas of a local copy.
 
     Args:
-        path: A folder with `schema.json` and any `dialogues_*.json`, or a folder of such folders
-            (upstream's `train`, `dev` and `test`), or one file of dialogues beside its schema.
+      path: A folder with `schema.json` and any `dialogues_*.json`, or a folder of such folders
+        (upstream's `train`, `dev` and `test`), or one file of dialogues beside its schema.
 
     Returns:
-        Each file, under the name `FOLDER/FILE`.
+      Each file, under the name `FOLDER/FILE`.
 
     Raises:
-        InputError: If there are no dialogues, or their schema is missing.
+      InputError: If there are no dialogues, or their schema is missing.
     """
     path = path.resolve() if path.is_dir() else path.absolute()
     in_folder = sorted(path.glob(_DIALOGUES)) or sorted(path.glob(f"*/{_DIALOGUES}"))
@@ -90,11 +94,11 @@ def find_files(path: Path) -> dict[str, Path]:
     return {f"{file.parent.name}/{file.name}": existing_file(file) for file in dialogues + schemas}
 
 
-def _read_array(path: Path, kind: str, read_one: Callable[[Any, str], T]) -> list[T]:
+def _read_array(path: Path, kind: str, read_item: Callable[[Any, str], T]) -> list[T]:
     if not isinstance(items := json_file(path), list):
         raise InputError(f"{path} must hold a JSON array with one object for each {kind}.")
-    located = ((f"{path}, {kind} {number}", item) for number, item in enumerate(items, start=1))
-    return parse_rows(path, located, lambda item, _, origin: read_one(item, origin))
+    located = located_items(path, kind, items)
+    return parse_rows(path, located, lambda item, _, origin: read_item(item, origin))
 
 
 def _service_tools(service: dict[str, Any], _origin: str) -> tuple[str, list[Tool]]:

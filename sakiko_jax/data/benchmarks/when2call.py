@@ -4,8 +4,11 @@ import dataclasses
 from pathlib import Path
 from typing import Any, ClassVar
 
+from typing_extensions import override
+
 from sakiko_jax.data.benchmarks.builder import Benchmark
 from sakiko_jax.data.decisions import Decision, read_decisions
+from sakiko_jax.data.splits import connected
 
 
 class Builder(Benchmark):
@@ -22,6 +25,7 @@ class Builder(Benchmark):
         )
     }
 
+    @override
     def decisions(self, files: dict[str, Path]) -> list[Decision]:
         (path,) = files.values()
         return _grouped(read_decisions(path, _reshape))
@@ -42,21 +46,13 @@ def _reshape(row: dict[str, Any]) -> dict[str, Any]:
 
 
 def _grouped(decisions: list[Decision]) -> list[Decision]:
-    """Joins the groups of rows that were made from the same question."""
-    parent: dict[str, str] = {}
-
-    def root(group: str) -> str:
-        return root(parent[group]) if group in parent else group
-
-    first: dict[str, str] = {}
+    """Joins the groups of rows that were made from the same question, under the least name."""
+    first_group: dict[str, str] = {}  # By question.
+    links = []
     for decision in decisions:
         group = str(decision.group)
-        low, high = sorted(
-            map(root, (group, first.setdefault(decision.metadata["original"], group)))
-        )
-        if low != high:
-            parent[high] = low
+        links.append((group, first_group.setdefault(decision.metadata["original"], group)))
     return [
-        dataclasses.replace(d, group=root(str(d.group)), metadata={"source": d.metadata["source"]})
-        for d in decisions
+        dataclasses.replace(decision, group=group, metadata={"source": decision.metadata["source"]})
+        for decision, group in zip(decisions, connected(links), strict=True)
     ]
