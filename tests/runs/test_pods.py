@@ -143,13 +143,13 @@ def bucket(monkeypatch):
 
 
 def test_a_run_in_a_bucket_is_stopped_and_resumed(alone, bucket):
-    class Preempted(PortedModel):
-        def score_each(self, *_):
-            raise KeyboardInterrupt
+    def preempted(*_):
+        raise KeyboardInterrupt
 
     config = configs.resolve(alone[0])
-    with pytest.raises(KeyboardInterrupt):
-        sj.run(config, bucket, Preempted(config, None))
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(PortedModel, "score_each", preempted)
+        sj.run(config, bucket)
     sj.run(config, bucket)
     assert RunFolder(bucket).ledger.find("resumed")
     assert not RunFolder(bucket).checkpoints.exists()
