@@ -21,7 +21,7 @@ BOUNDARIES = {
 
 
 def judged(tests: np.ndarray) -> Iterator[Judgement]:
-    """With random arms that move nothing, which is the kindest case for the real arm."""
+    """Judges each row of counts, with random arms that move nothing: the kindest case."""
     for row in tests.tolist():
         counts = stats.Counts(*row)
         still = counts._replace(retained=counts.channel_errors, arrived=0, other_wrong=0)
@@ -29,6 +29,16 @@ def judged(tests: np.ndarray) -> Iterator[Judgement]:
 
 
 def licence_rates(scenario: stats.Scenario, rows: int, tests: int) -> dict[str, float]:
+    """How often each licence admits a simulated test, and each interval covers the true rate.
+
+    Args:
+      scenario: The true rates.
+      rows: The size of each test.
+      tests: How many to simulate.
+
+    Returns:
+      Those shares of the tests, by name.
+    """
     truth = {
         "hit": scenario.hit,
         "gain": scenario.exit * (2 * scenario.hit - 1),
@@ -50,7 +60,18 @@ def licence_rates(scenario: stats.Scenario, rows: int, tests: int) -> dict[str, 
 
 
 def janus_rates(tables: int, scale: str, lift: float, rare: int = 0, rows: int = 2000) -> dict:
-    """Tables of ten common descriptors, of which `d0` raises the error rate of 0.3 by `lift`."""
+    """How often Janus reports a finding in simulated tables of ten common descriptors.
+
+    Args:
+      tables: How many to simulate.
+      scale: The `lift` option of `sj.slices`.
+      lift: How much the descriptor `d0` adds to the error rate of 0.3.
+      rare: How many rare descriptors, with no effect, are added.
+      rows: Of each table.
+
+    Returns:
+      The share of tables with a finding at each stage, and with `d0` confirmed.
+    """
     outcomes = []
     for seed in range(tables):
         rng = np.random.default_rng(seed)
@@ -89,6 +110,7 @@ def clustered_rates(tables: int) -> dict:
 
 
 def main() -> None:
+    """Prints one JSON line for each setting."""
     for name, scenario in BOUNDARIES.items():
         for rows in (200, 500, 2000):
             setting = {"boundary": name, "rows": rows}

@@ -77,7 +77,17 @@ CAUTIOUS = Truth(moved=0.06, sideways=0.05)
 def sample(
     truth: Truth, layout: Layout, rows: int, stream: np.random.Generator
 ) -> certified.Groups:
-    """One test of about `rows` rows."""
+    """Simulates one test.
+
+    Args:
+      truth: The edit's rates.
+      layout: How rows fall into dialogues.
+      rows: About how many there are.
+      stream: Of random numbers.
+
+    Returns:
+      Its counts, as `certify` takes them.
+    """
     if not layout.lengths:
         outcomes = stream.multinomial(rows, _chances(truth, layout, np.ones(1, int), stream)[0])
         return Counts(*_counts(outcomes).tolist())
@@ -118,6 +128,7 @@ def _counts(outcomes: Int[np.ndarray, "... 5"]) -> Int[np.ndarray, "... 8"]:
 
 
 def admitted(groups: certified.Groups) -> bool:
+    """Whether the certified licence admits a test with these counts."""
     return certified.ruling(groups).verdict == "ADMIT"
 
 
@@ -136,6 +147,15 @@ def false_admits(truth: Truth, layout: Layout, rows: int, tests: int) -> dict[st
 
     The chain chooses among one cautious, harmless setting and three on the boundary, on a dev set
     of the test's size. Each setting has its own luck, which gives selection most to work with.
+
+    Args:
+      truth: The edit's rates, which put one condition at its threshold.
+      layout: How rows fall into dialogues.
+      rows: The size of each test.
+      tests: How many to simulate.
+
+    Returns:
+      The share of false ADMITs, under "alone" and "chain".
     """
     stream = np.random.default_rng([rows, len(layout.lengths)])
     settings = [CAUTIOUS, *(truth.reaching(share) for share in (0.8, 0.9, 1.0))]
@@ -148,11 +168,20 @@ def false_admits(truth: Truth, layout: Layout, rows: int, tests: int) -> dict[st
 
 
 def power(truth: Truth, layout: Layout, rows: int, tests: int) -> float:
+    """The share of simulated tests in which an edit is admitted.
+
+    Args:
+      truth: The edit's rates.
+      layout: How rows fall into dialogues.
+      rows: The size of each test.
+      tests: How many to simulate.
+    """
     stream = np.random.default_rng([rows, len(layout.lengths)])
     return sum(admitted(sample(truth, layout, rows, stream)) for _ in range(tests)) / tests
 
 
 def main() -> None:
+    """Prints the false ADMITs on each boundary, and the power for each good edit."""
     usual = {"rows": ROWS, "dialogues": DIALOGUES}
     uneven = {"long dialogues break": LONG_BREAK, "rare long dialogues break": RARE_LONG_BREAK}
     for name, truth in (BOUNDARIES | GOOD_EDITS).items():

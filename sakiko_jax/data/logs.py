@@ -1,4 +1,9 @@
-"""Decision logs: read from a table, joined from two, or made from arrays."""
+"""Decision logs: read from a table, joined from two, or made from arrays.
+
+A decision log has one row for each arm and example. `gold` is the right action, `baseline` the
+model's action before a change, and `prediction` its action in that arm. An arm is one version of
+the change: the real one, or a control.
+"""
 
 from collections.abc import Mapping
 
@@ -23,10 +28,25 @@ def decision_log(
     fired: ArrayLike | None = None,
     group: ArrayLike | None = None,
 ) -> pd.DataFrame:
-    """A decision log from one vector of labels for each column.
+    """Makes a log for `adjudicate` from vectors of actions, which may be text or numbers.
 
-    `controls` holds other arms' predictions by name. A matrix `[arms, rows]` under "random"
-    becomes the arms `random_0`, `random_1` and so on.
+    Args:
+      gold: Each example's right action, [rows].
+      baseline: The model's action before the change, [rows].
+      prediction: Its action after the change, [rows]. This is the arm `real`.
+      controls: Other arms' predictions by name, each [rows]. A matrix [arms, rows] under "random"
+        becomes the arms `random_0`, `random_1` and so on. The name gives the arm's role: "zero" is
+        a dose of zero; "random", "covariance" and "shuffled", alone or before an underscore, are
+        nulls; and any other is only shown.
+      ids: Of the examples, [rows]. By default, their positions.
+      fired: Whether the change was applied to each, [rows]. By default, to all.
+      group: What related examples share, such as a dialogue's id, [rows].
+
+    Returns:
+      A data frame with one row for each arm and example.
+
+    Raises:
+      InputError: If the vectors differ in length.
 
     >>> log = decision_log([0, 1], [1, 1], [0, 1], controls={"random": [[1, 1], [1, 0]]})
     >>> log["arm"].unique().tolist()
@@ -64,11 +84,30 @@ def pair_logs(
     prediction: str = "prediction",
     answer_filter: str | None = None,
 ) -> pd.DataFrame:
-    """A decision log from two tables of predictions, joined on an id.
+    """Makes a log for `adjudicate` by joining two tables of predictions on an id.
 
-    The keywords name the columns; lm-evaluation-harness samples need none, but `answer_filter`
-    if the task has several. Other columns come from `after`. Rows on one side only are left
-    out, and `adjudicate` reports how many.
+    Samples from lm-evaluation-harness need no column names.
+
+    Args:
+      before: A data frame or file with the predictions before the change.
+      after: The same after the change. Other columns, such as `group`, come from this one.
+      id: The name of the column that identifies an example.
+      gold: That of its right action.
+      prediction: That of the model's action.
+      answer_filter: For samples of a task that has several filters, the one to read.
+
+    Returns:
+      A data frame with one row for each id in both. Rows on one side only are left out, and
+      `adjudicate` reports how many.
+
+    Raises:
+      InputError: If a table cannot be read, lacks a column or repeats an id; or if the two have no
+        id in common, or disagree on gold.
+
+    >>> before = pd.DataFrame({"id": [1, 2], "gold": ["a", "b"], "prediction": ["b", "b"]})
+    >>> after = before.assign(prediction=["a", "b"])
+    >>> pair_logs(before, after)[["id", "gold", "baseline", "prediction"]].to_numpy().tolist()
+    [['1', 'a', 'b', 'a'], ['2', 'b', 'b', 'b']]
     """
     old, new = (_predictions(side, id, gold, prediction, answer_filter) for side in (before, after))
     shared = new.index.intersection(old.index)
@@ -97,12 +136,26 @@ def _predictions(
             "already used."
         )
     decided = {"gold": _actions(frame, gold), "prediction": _actions(frame, prediction, gaps=True)}
-    taken = [columns.find(frame, name) for name in ("id", "arm", "baseline", *decided)]
+    taken = [columns.find(frame, name) for name in ("id", "arm", "arm_role", "baseline", *decided)]
     return frame.drop(columns=list(filter(None, taken))).assign(**decided).set_axis(ids.array)
 
 
 def read_log(source: Source, by: str | None = None) -> pd.DataFrame:
-    """A log's columns as clean text."""
+    """Reads a decision log, whatever its file's format and however its headers are spelt.
+
+    Args:
+      source: A data frame or file.
+      by: A column that gives each row's period, such as its day.
+
+    Returns:
+      The columns id, arm, gold, baseline and prediction, as stripped text, with `NO_PREDICTION` for
+      an empty action. Where the log has them, also arm_role, fired, group and text; and with `by`,
+      period. An arm's role is on all of its rows or on none.
+
+    Raises:
+      InputError: If the table cannot be read, a column or a value is missing or malformed, or an
+        arm is given two roles.
+    """
     frame = read_table(source)
     if lm_eval.is_samples(frame):
         raise InputError("lm-evaluation-harness samples need two files: before and after.")
@@ -115,18 +168,38 @@ def read_log(source: Source, by: str | None = None) -> pd.DataFrame:
             "prediction": _actions(frame, "prediction", gaps=True),
         }
     )
+    if columns.find(frame, "arm_role"):
+        log["arm_role"] = _arm_roles(frame, log["arm"])
     if columns.find(frame, "fired"):
         log["fired"] = True  # A control arm may leave it blank, for the rows that it lists.
-        stated = (log["arm"] == "real") | columns.text(frame, "fired", gaps=True).notna()
+        stated = real_rows(log) | columns.text(frame, "fired", gaps=True).notna()
         log.loc[stated, "fired"] = columns.flags(frame[stated], "fired")
     if columns.find(frame, "group"):
         log["group"] = columns.text(frame, "group", gaps=True)
     if shown := columns.find(frame, "text") or columns.find(frame, "question"):
         log["text"] = frame[shown]
     if by:
-        log["period"] = columns.text(frame[log["arm"] == "real"], by)
+        log["period"] = columns.text(frame[real_rows(log)], by)
     log.attrs = frame.attrs
     return log
+
+
+def real_rows(log: pd.DataFrame) -> pd.Series:
+    """Whether each row of what `read_log` returns is the real arm's, by role or else by name."""
+    return (log["arm_role"].fillna(log["arm"]) if "arm_role" in log else log["arm"]) == "real"
+
+
+def _arm_roles(frame: pd.DataFrame, arms: pd.Series) -> pd.Series:
+    """For each row, the role that any row of its arm states."""
+    stated = columns.text(frame, "arm_role", gaps=True).str.lower()
+    roles = stated.groupby(arms).transform("first")
+    if (conflicts := (stated != roles).fillna(False).to_numpy(bool)).any():
+        row = conflicts.argmax()
+        raise InputError(
+            f"{frame.attrs['name']}, data row {frame.index[row]}: the arm {arms.iloc[row]!r} has "
+            f"the arm_role {stated.iloc[row]!r} here and {roles.iloc[row]!r} above. An arm has one."
+        )
+    return roles
 
 
 def _actions(frame: pd.DataFrame, name: str, gaps: bool = False) -> pd.Series:

@@ -2,6 +2,14 @@
 
 Functions take arrays and return Python or NumPy values. They work in float64 on the CPU, leave
 your JAX settings alone, and are not for use under `jit`.
+
+    destinations, intervals       where an intervention sent decisions, and the rates of that
+    licence/, rules, certified    whether it may be called a repair
+    planning, bootstrap_limit     how many rows that takes
+    bootstrap, means              resampled intervals
+    binomial, gaffke, selection   exact bounds and p-values
+    ranking, classifiers          how good a probe is
+    decoys, attribution           the measures of the slices and backtrace studies
 """
 
 from sakiko_jax.stats.binomial import clopper_pearson_upper, mcnemar

@@ -21,12 +21,14 @@ import numpy as np
 
 from sakiko_jax.errors import InputError
 from sakiko_jax.stats import gaffke
+from sakiko_jax.stats.binomial import cdf
 from sakiko_jax.stats.destinations import Counts
 from sakiko_jax.stats.gaffke import Shares
-from sakiko_jax.stats.licence import Rules, Ruling
+from sakiko_jax.stats.precision import float64
+from sakiko_jax.stats.rules import DEFAULT_RULES, Rules, Ruling
 
 if TYPE_CHECKING:
-    from jaxtyping import Int
+    from jaxtyping import Bool, Int
 
 Groups: TypeAlias = 'Int[np.ndarray, "groups 8"] | Counts'
 """The fields of `Counts` in each group, or one `Counts` for independent rows."""
@@ -166,7 +168,7 @@ def certify(
     zero_arm: bool | None = None,
     integrity: bool = True,
     exploratory: bool = False,
-    rules: Rules = Rules(),
+    rules: Rules = DEFAULT_RULES,
     rows: int | None = None,
 ) -> Certificate:
     """Applies the certified licence to one intervention.
@@ -180,8 +182,8 @@ def certify(
     threshold or nothing moved, and UNADJUDICABLE if there is only too little evidence.
 
     Args:
-      groups: The fields of `Counts` in each group, as `count_by` gives them; or one `Counts`, if
-        the rows are independent.
+      groups: The fields of `Counts` in each group, [groups, 8], as `count_by` gives them; or one
+        `Counts`, if the rows are independent.
       zero_arm: Whether a zero dose reproduced the baseline. None, for no zero arm, can be admitted.
       integrity: Whether the records are complete and consistent.
       exploratory: An exploratory test is never admitted.
@@ -226,13 +228,47 @@ def ruling(
     zero_arm: bool | None = None,
     integrity: bool = True,
     exploratory: bool = False,
-    rules: Rules = Rules(),
+    rules: Rules = DEFAULT_RULES,
 ) -> Ruling:
-    """`certify`'s verdict and failed conditions alone, at a small part of its cost."""
+    """`certify` without the bounds and the forecast, at a small part of its cost.
+
+    Args:
+      groups: As for `certify`.
+      zero_arm: As for `certify`.
+      integrity: As for `certify`.
+      exploratory: As for `certify`.
+      rules: The thresholds.
+
+    Returns:
+      The verdict and the failed conditions.
+
+    Raises:
+      InputError: If the counts are impossible, or a threshold is out of range.
+    """
     return _ruling(_tests(groups, rules), zero_arm, integrity, exploratory, rules)
 
 
-def seal_chain(settings: Sequence[Groups], rules: Rules = Rules()) -> list[int]:
+@float64()
+def all_pass(counts: Counts, rules: Rules) -> Bool[np.ndarray, " tests"]:
+    """Whether all three conditions pass, in many tests of independent rows at once.
+
+    For such rows Gaffke's p-value is the binomial tail, which can be computed for a whole array.
+
+    Args:
+      counts: With an array [tests] in each field.
+      rules: The thresholds.
+
+    Returns:
+      For each test, [tests], whether `ruling` would find no failed condition.
+    """
+    passed = [
+        (np.asarray(cdf(events, trials, threshold)) <= rules.max_p) & (events < threshold * trials)
+        for events, trials, threshold in _claims(counts, rules).values()
+    ]
+    return np.all(passed, axis=0)
+
+
+def seal_chain(settings: Sequence[Groups], rules: Rules = DEFAULT_RULES) -> list[int]:
     """Chooses, on dev rows, which settings of a fix to test and in what order.
 
     The surest setting, the one whose largest p-value is smallest, goes first. A less sure one
@@ -264,7 +300,7 @@ def certify_chain(
     zero_arm: bool | None = None,
     integrity: bool = True,
     exploratory: bool = False,
-    rules: Rules = Rules(),
+    rules: Rules = DEFAULT_RULES,
 ) -> tuple[int, list[Certificate]]:
     """Certifies sealed settings in order on test rows, and stops at the first that fails.
 
@@ -299,7 +335,7 @@ def certify_chain(
     return len(chain) - 1, certificates
 
 
-def claims(counts: Counts, rules: Rules) -> dict[str, tuple[Any, Any, float]]:
+def _claims(counts: Counts, rules: Rules) -> dict[str, tuple[Any, Any, float]]:
     """Each condition's events, trials and threshold. The fields of `counts` may be arrays."""
     return {
         "direction": (counts.other_wrong, counts.exits, 0.5),
@@ -317,11 +353,11 @@ def _tests(groups: Groups, rules: Rules) -> list[_Test]:
     shares_of = Shares.of_rows if isinstance(groups, Counts) else Shares.of_groups
     return [
         _Test.run(name, shares_of(events, trials), threshold)
-        for name, (events, trials, threshold) in claims(_fields(groups), rules).items()
+        for name, (events, trials, threshold) in _claims(_checked(groups), rules).items()
     ]
 
 
-def _fields(groups: Groups) -> Counts:
+def _checked(groups: Groups) -> Counts:
     """Checked counts: numbers for independent rows, and for groups an array in each field."""
     table = np.asarray(groups)
     shaped = isinstance(groups, Counts) or table.shape[1:] == (len(Counts._fields),)

@@ -1,13 +1,14 @@
-"""How good a classifier is, with intervals."""
+"""How good a classifier is, with bootstrap intervals."""
 
 from __future__ import annotations
 
-import functools
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TypedDict
 
 import numpy as np
 
+from sakiko_jax.stats.bootstrap import EstimateFields
 from sakiko_jax.stats.means import Resampler
+from sakiko_jax.stats.ranking import weighted_auc
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float, Int
@@ -17,47 +18,64 @@ if TYPE_CHECKING:
 _BINS = 10
 
 
+class ClassifierMetrics(TypedDict):
+    """A classifier's quality. A mean over classes takes those that occur among the labels.
+
+    Attributes:
+      auroc: The mean over classes of the area under the ROC curve, one class against the rest.
+      macro_f1: The mean over classes of 2·true positives / (labelled + predicted).
+      accuracy: The share of rows whose likeliest class is their label.
+      calibration_error: |confidence - accuracy| in ten equally wide bins of confidence, averaged
+        over the rows.
+    """
+
+    auroc: EstimateFields
+    macro_f1: EstimateFields
+    accuracy: EstimateFields
+    calibration_error: EstimateFields
+
+
 def assess(
     labels: Int[np.ndarray, " rows"], chances: Float[np.ndarray, "rows classes"], draws: Resampler
-) -> dict[str, Any]:
-    """Means over classes take those that occur among the labels. AUROC is one against the rest."""
-    predicted, present = chances.argmax(axis=1), np.unique(labels)
+) -> ClassifierMetrics:
+    """Measures a classifier against the true labels.
 
-    def macro_f1(weights: Weights) -> Float[np.ndarray, " draws"]:
-        pairs = [(labels == k, predicted == k) for k in present]
-        return np.mean(
-            [2 * (weights @ (a & b)) / (weights @ a + weights @ b) for a, b in pairs], axis=0
-        )
+    Args:
+      labels: Each row's class, [rows].
+      chances: The classifier's probabilities, [rows, classes].
+      draws: A resampler of the same rows.
+
+    Returns:
+      Each metric with its interval.
+    """
+    predicted, classes = chances.argmax(axis=1), np.unique(labels)
 
     def auroc(weights: Weights) -> Float[np.ndarray, " draws"]:
-        return np.mean([weighted_auc(weights, labels == k, chances[:, k]) for k in present], axis=0)
+        return np.mean([weighted_auc(weights, labels == k, chances[:, k]) for k in classes], axis=0)
 
-    gap = functools.partial(_calibration_error, chances.max(axis=1), predicted == labels)
+    def macro_f1(weights: Weights) -> Float[np.ndarray, " draws"]:
+        return np.mean([_f1(weights, labels == k, predicted == k) for k in classes], axis=0)
+
+    def calibration_error(weights: Weights) -> Float[np.ndarray, " draws"]:
+        return _calibration_error(weights, chances.max(axis=1), predicted == labels)
+
     return {
-        "auroc": draws.estimate(auroc)._asdict(),
-        "macro_f1": draws.estimate(macro_f1)._asdict(),
-        "accuracy": draws.share(predicted == labels)._asdict(),
-        "calibration_error": draws.estimate(gap)._asdict(),
+        "auroc": draws.estimate(auroc).to_json(),
+        "macro_f1": draws.estimate(macro_f1).to_json(),
+        "accuracy": draws.share(predicted == labels).to_json(),
+        "calibration_error": draws.estimate(calibration_error).to_json(),
     }
 
 
-def weighted_auc(
-    weights: Weights, positive: Bool[np.ndarray, " rows"], scores: Float[np.ndarray, " rows"]
+def _f1(
+    weights: Weights, labelled: Bool[np.ndarray, " rows"], predicted: Bool[np.ndarray, " rows"]
 ) -> Float[np.ndarray, " draws"]:
-    order = np.argsort(scores)
-    starts = np.unique(scores[order], return_index=True)[1]
-    ones, others = (
-        np.add.reduceat((weights * m)[:, order], starts, axis=1) for m in (positive, ~positive)
-    )
-    wins = (ones * (others.cumsum(axis=1) - others / 2)).sum(axis=1)
-    return wins / (ones.sum(axis=1) * others.sum(axis=1))
+    return 2 * (weights @ (labelled & predicted)) / (weights @ labelled + weights @ predicted)
 
 
 def _calibration_error(
-    confidence: Float[np.ndarray, " rows"], right: Bool[np.ndarray, " rows"], weights: Weights
+    weights: Weights, confidence: Float[np.ndarray, " rows"], right: Bool[np.ndarray, " rows"]
 ) -> Float[np.ndarray, " draws"]:
-    """The mean gap between confidence and accuracy, over ten equal bins."""
-    bins = np.eye(_BINS)[np.minimum((confidence * _BINS).astype(int), _BINS - 1)]
-    return np.abs(weights @ (bins * (confidence - right)[:, None])).sum(axis=1) / weights.sum(
-        axis=1
-    )
+    in_bin = np.eye(_BINS)[np.minimum((confidence * _BINS).astype(int), _BINS - 1)]
+    gap_by_bin = weights @ (in_bin * (confidence - right)[:, None])
+    return np.abs(gap_by_bin).sum(axis=1) / weights.sum(axis=1)

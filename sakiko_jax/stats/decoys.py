@@ -1,4 +1,9 @@
-"""Which descriptors of a failure stand out from permuted copies of themselves."""
+"""Which descriptors of a failure stand out from permuted copies of themselves.
+
+A *descriptor* is a true-or-false property of a row, and its *slice* the rows where it is true. A
+*decoy* is a descriptor with its rows shuffled: as common as the real one, and unrelated to the
+errors. The method is Janus (arXiv 2606.09046). Below, L is the number of descriptors.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +22,14 @@ if TYPE_CHECKING:
 
 
 class Slices(NamedTuple):
-    """For each descriptor, the rows where it is true and the errors among them; then the totals."""
+    """The counts from which every descriptor's lift follows.
+
+    Attributes:
+      sizes: The rows in each descriptor's slice, [L].
+      errors: The errors among them, [L]; or for k decoys of each, [k, L].
+      total_rows: In the whole table.
+      total_errors: Among those.
+    """
 
     sizes: Int[np.ndarray, " L"]
     errors: Int[np.ndarray, "... L"]
@@ -29,8 +41,13 @@ class Slices(NamedTuple):
 def lift(slices: Slices, standardised: bool = False) -> Float[np.ndarray, "... L"]:
     """The error rate where a descriptor is true, less the rate where it is false.
 
-    Standardised, it is divided by sqrt(1/m + 1/(n - m)) for a slice of m in n rows. It is NaN
-    where one side is empty.
+    Args:
+      slices: The counts.
+      standardised: Whether to divide by sqrt(1/m + 1/(n - m)) for a slice of m in n rows, so that
+        chance lifts of rare and common descriptors have the same spread.
+
+    Returns:
+      The lifts, in the shape of `slices.errors`; NaN where a slice has no rows, or all of them.
     """
     return np.asarray(_lift(slices, standardised))
 
@@ -45,7 +62,11 @@ def _lift(slices: Slices, standardised: bool) -> Float[Array, "... L"]:
 
 @float64()
 def lift_interval(slices: Slices) -> Float[np.ndarray, "2 L"]:
-    """Newcombe's 95% interval for a difference of rates, built from each side's Wilson interval."""
+    """Newcombe's 95% interval for each lift, built from the Wilson intervals of its two rates.
+
+    Returns:
+      The lower and the upper ends, [2, L].
+    """
     return np.asarray(_lift_interval(slices))
 
 
@@ -61,9 +82,15 @@ def _lift_interval(slices: Slices) -> Float[Array, "2 L"]:
 
 
 def draw_decoys(slices: Slices, count: int, seed: int = 0) -> Slices:
-    """`count` permuted copies of each descriptor.
+    """Draws decoys of each descriptor. A decoy's errors are hypergeometric, so no row is moved.
 
-    A copy's error count is hypergeometric, so no row is moved. Every slice must have rows.
+    Args:
+      slices: Of the real descriptors. Every slice must have rows.
+      count: How many decoys each gets.
+      seed: Of the draws.
+
+    Returns:
+      The same slices with the decoys' `errors`, [count, L].
     """
     right = slices.total_rows - slices.total_errors
     # Drawn in order of size, so that the order of the descriptors does not matter.
@@ -79,7 +106,17 @@ def draw_decoys(slices: Slices, count: int, seed: int = 0) -> Slices:
 def false_discovery_proportion(
     real: Float[ArrayLike, " L"], decoys: Float[ArrayLike, "k L"]
 ) -> Float[np.ndarray, " L"]:
-    """The estimated FDP if the threshold were each real descriptor's own |lift|."""
+    """The estimated share of false discoveries among the descriptors that reach a threshold t.
+
+        FDP(t) = (decoys with |lift| ≥ t) / (k · real descriptors with |lift| ≥ t)
+
+    Args:
+      real: The descriptors' lifts, [L].
+      decoys: Those of k decoys of each, [k, L].
+
+    Returns:
+      FDP(t) with each real descriptor's own |lift| as t, [L].
+    """
     return np.asarray(_proportion(jnp.asarray(real, float), jnp.asarray(decoys, float)))
 
 
@@ -97,6 +134,15 @@ def _proportion(real: Float[Array, " L"], decoys: Float[Array, "k L"]) -> Float[
 def decoy_floor(
     real: Float[ArrayLike, " L"], decoys: Float[ArrayLike, "k L"], fdp: float = 0.10
 ) -> float | None:
-    """The lowest |lift| at which the estimated FDP is at most `fdp`; None if there is none."""
+    """The threshold that a descriptor's |lift| must reach to count as a discovery.
+
+    Args:
+      real: The descriptors' lifts, [L].
+      decoys: Those of k decoys of each, [k, L].
+      fdp: The `false_discovery_proportion` to allow.
+
+    Returns:
+      The lowest real |lift| at which that proportion is at most `fdp`; None if there is none.
+    """
     passing = np.abs(np.asarray(real))[false_discovery_proportion(real, decoys) <= fdp]
     return float(passing.min()) if len(passing) else None

@@ -1,4 +1,9 @@
-"""Where decisions went. Actions are integers from zero."""
+"""Counts where an intervention sent a model's decisions.
+
+Each row has three actions, coded as integers from zero: `gold` is the right one, `baseline` the
+model's choice without the intervention, and `prediction` its choice with it. A *channel* is one
+kind of error, (gold, source): the rows with that gold action where the baseline chose `source`.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +22,30 @@ if TYPE_CHECKING:
 
 
 class Counts(NamedTuple):
-    """One channel's errors by destination, then the harm and repair over all rows."""
+    """One channel's errors by destination, then the harm and repair over all rows.
+
+    A channel is one kind of error: the rows with a given right action, *gold*, where the model
+    without the intervention chose a given wrong one, the *source*. The licences judge these rates:
+
+        target hit    arrived / exits
+        target gain   (arrived - other_wrong) / channel_errors
+        coverage      arrived / channel_errors
+        collateral    broken / correct
+
+    Attributes:
+      channel_errors: The rows in the channel.
+      retained: Those that stayed at the source.
+      arrived: Those that reached gold.
+      other_wrong: Those that went to another wrong action.
+      correct: The rows, of any gold action, that were right without the intervention.
+      exposed: Those of them that it fired on or changed.
+      broken: Those of them that it made wrong.
+      fixed: The errors of any channel that it made right.
+
+    >>> counts = Counts(87, 35, 38, 14, correct=211, exposed=6, broken=1, fixed=40)
+    >>> counts.exits, counts.lead, counts.net_gain
+    (52, 24, 39)
+    """
 
     channel_errors: int
     retained: int
@@ -30,19 +58,31 @@ class Counts(NamedTuple):
 
     @property
     def exits(self) -> int:
+        """The channel's errors that left the source: `arrived + other_wrong`."""
         return self.arrived + self.other_wrong
 
     @property
     def lead(self) -> int:
-        """The numerator of target gain."""
+        """The numerator of target gain: `arrived - other_wrong`."""
         return self.arrived - self.other_wrong
 
     @property
     def net_gain(self) -> int:
+        """The change in the number of right rows: `fixed - broken`."""
         return self.fixed - self.broken
 
 
 class Transitions(NamedTuple):
+    """How many rows, of any channel, went each way. Every row is counted once.
+
+    Attributes:
+      error_to_correct: Fixed.
+      error_to_same_error: Wrong, and unchanged.
+      error_to_other_error: Moved from one wrong action to another.
+      correct_to_error: Broken.
+      correct_to_correct: Right, and unchanged.
+    """
+
     error_to_correct: int
     error_to_same_error: int
     error_to_other_error: int
@@ -57,7 +97,22 @@ def count(
     channel: tuple[int, int],
     fired: Bool[ArrayLike, " rows"] | None = None,
 ) -> Counts:
-    """Counts for the channel (gold, source). Without `fired`, every row is exposed.
+    """Counts where one channel's errors went, and what happened to the correct rows.
+
+    Args:
+      gold: Each row's right action, as an integer code, [rows].
+      baseline: The model's action without the intervention, [rows].
+      prediction: Its action with the intervention, [rows].
+      channel: (gold, source): the errors to follow are the rows with that gold action and that
+        baseline.
+      fired: Whether the intervention was applied to each row, [rows]. By default, to all.
+
+    Returns:
+      The counts, as Python integers.
+
+    Raises:
+      InputError: If the arrays are not integer vectors of one length, or the channel's two actions
+        are the same.
 
     >>> count([0, 0, 0, 1], [1, 1, 1, 1], [0, 2, 1, 1], channel=(0, 1))[:4]
     (3, 1, 1, 1)
@@ -76,7 +131,26 @@ def count_by(
     channel: tuple[int, int],
     fired: Bool[ArrayLike, " rows"] | None = None,
 ) -> Int[np.ndarray, "parts 8"]:
-    """The fields of `Counts` for each part of the rows, such as each arm or group."""
+    """`count` for each part of the rows, such as each arm or dialogue, in one pass.
+
+    Args:
+      part: Each row's part, from 0 to `parts - 1`, [rows].
+      parts: How many there are.
+      gold: As for `count`, [rows].
+      baseline: As for `count`, [rows].
+      prediction: As for `count`, [rows].
+      channel: As for `count`.
+      fired: As for `count`, [rows].
+
+    Returns:
+      The fields of `Counts` in each part, [parts, 8]. `judge` and `certify` take it as `groups`.
+
+    Raises:
+      InputError: As `count` does.
+
+    >>> count_by([0, 0, 1], 2, [0, 0, 1], [1, 1, 1], [0, 1, 0], channel=(0, 1)).tolist()
+    [[2, 1, 1, 0, 0, 0, 0, 1], [0, 0, 0, 0, 1, 1, 1, 0]]
+    """
     if channel[0] == channel[1]:
         raise InputError("A channel's gold action and source must differ.")
     touched = np.ones(np.shape(gold), bool) if fired is None else fired
@@ -89,13 +163,19 @@ def _count_by(parts: int, channel: tuple[int, int], *columns: Array) -> Int[Arra
     part, gold, baseline, prediction, fired = columns
     error = (gold == channel[0]) & (baseline == channel[1])
     was_right, is_right, moved = baseline == gold, prediction == gold, prediction != baseline
-    flags = [
-        *(error, error & ~moved, error & is_right, error & moved & ~is_right),
+    flags = {
+        "channel_errors": error,
+        "retained": error & ~moved,
+        "arrived": error & is_right,
+        "other_wrong": error & moved & ~is_right,
+        "correct": was_right,
         # A decision that moved was touched, whatever `fired` says.
-        *(was_right, was_right & (fired.astype(bool) | moved), was_right & moved),
-        ~was_right & is_right,
-    ]
-    return jax.ops.segment_sum(jnp.stack(flags, axis=1).astype(jnp.int32), part, parts)
+        "exposed": was_right & (fired.astype(bool) | moved),
+        "broken": was_right & moved,
+        "fixed": ~was_right & is_right,
+    }
+    by_row = jnp.stack([flags[field] for field in Counts._fields], axis=1)
+    return jax.ops.segment_sum(by_row.astype(jnp.int32), part, parts)
 
 
 @float64()
@@ -104,7 +184,22 @@ def transitions(
     baseline: Int[ArrayLike, " rows"],
     prediction: Int[ArrayLike, " rows"],
 ) -> Transitions:
-    """Every row's fate, whatever its channel."""
+    """Counts what became of every row, whatever its channel.
+
+    Args:
+      gold: Each row's right action, as an integer code, [rows].
+      baseline: The model's action without the intervention, [rows].
+      prediction: Its action with the intervention, [rows].
+
+    Returns:
+      Five counts, which add up to the rows.
+
+    Raises:
+      InputError: If the arrays are not integer vectors of one length.
+
+    >>> transitions([0, 0, 0], [1, 1, 0], [0, 2, 0]).error_to_other_error
+    1
+    """
     return Transitions(*_transitions(*_aligned(gold, baseline, prediction)).tolist())
 
 
@@ -119,7 +214,22 @@ def _transitions(gold: Array, baseline: Array, prediction: Array) -> Int[Array, 
 def confusion(
     gold: Int[ArrayLike, " rows"], prediction: Int[ArrayLike, " rows"], actions: int
 ) -> Int[np.ndarray, "actions actions"]:
-    """Rows are gold actions, columns predicted ones."""
+    """The confusion matrix.
+
+    Args:
+      gold: Each row's right action, from 0 to `actions - 1`, [rows].
+      prediction: The action that was chosen, [rows].
+      actions: How many there are.
+
+    Returns:
+      At [i, j], how many rows have gold action i and prediction j; [actions, actions].
+
+    Raises:
+      InputError: If the arrays are not integer vectors of one length.
+
+    >>> confusion([0, 0, 1], [0, 1, 1], actions=2).tolist()
+    [[1, 1], [0, 1]]
+    """
     return np.asarray(_confusion(actions, *_aligned(gold, prediction)))
 
 

@@ -49,8 +49,9 @@ class Shares:
     def of_groups(
         cls, events: Int[np.ndarray, " groups"], trials: Int[np.ndarray, " groups"]
     ) -> Shares:
-        """From each group's counts."""
+        """From each group's `events` and `trials`, both [groups]."""
         events, trials = np.asarray(events, np.int64), np.asarray(trials, np.int64)
+        # One integer for each pair of counts, since `unique` is slow on rows.
         base = int(trials.max(initial=0)) + 1
         kinds, repeats = np.unique((trials * base + events)[trials > 0], return_counts=True)
         return cls(kinds % base, kinds // base, repeats.astype(float))
@@ -59,15 +60,17 @@ class Shares:
     def of_rows(cls, events: int, trials: int) -> Shares:
         """From totals over independent rows, each a group with one trial."""
         repeats = np.array([trials - events, events], float)
-        seen = repeats > 0
-        return cls(np.array([0, 1])[seen], np.array([1, 1])[seen], repeats[seen])
+        occurs = repeats > 0
+        return cls(np.array([0, 1])[occurs], np.array([1, 1])[occurs], repeats[occurs])
 
     @property
     def groups(self) -> int:
+        """How many there are."""
         return round(self.repeats.sum())
 
     @property
     def single_rows(self) -> bool:
+        """Whether every group has one trial, so that the test is the binomial one."""
         return bool((self.trials == 1).all())
 
     @property
@@ -160,8 +163,8 @@ def chance_not_positive(
     """P(Σ w·E ≤ 0) for independent unit exponentials E, with each weight w repeated.
 
     Args:
-      weights: Of either sign.
-      repeats: How many terms have each weight. A fraction stands for a gamma variable.
+      weights: Of either sign, [kinds].
+      repeats: How many terms have each weight, [kinds]. A fraction stands for a gamma variable.
 
     Returns:
       The probability, to about nine significant digits however small it is.

@@ -1,36 +1,36 @@
-"""How many test rows a licence needs, by simulating it."""
+"""How many test rows a licence needs, by simulating tests and letting it rule on them."""
 
 from __future__ import annotations
 
 import dataclasses
-import functools
 import math
 from collections.abc import Callable
-from fractions import Fraction
 from typing import TYPE_CHECKING
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.stats import norm
 
 from sakiko_jax.errors import InputError
 from sakiko_jax.stats.binomial import cdf
-from sakiko_jax.stats.certified import claims
 from sakiko_jax.stats.destinations import Counts
-from sakiko_jax.stats.licence import LICENCES, Rules
+from sakiko_jax.stats.licence import Licence, find
+from sakiko_jax.stats.licence.evidence import SimulatedTests
 from sakiko_jax.stats.precision import float64, frozen_stream, ratio
+from sakiko_jax.stats.rules import DEFAULT_RULES, Rules
 
 if TYPE_CHECKING:
-    from jaxtyping import Array, Bool, Float, Int
+    from jaxtyping import Bool, Int
 
 MAX_ROWS = 1_000_000
-_NODES = 64  # Of the integral in `_chance_of_low_hit`.
+_TESTS = 2000  # Simulated at each size.
 
 
 @dataclasses.dataclass(frozen=True)
 class Scenario:
-    """The true rates of an intervention.
+    """The true rates of an intervention, from which tests of any size can be simulated.
+
+    `Counts` defines the terms.
 
     Attributes:
       hit: The share of exits that arrive at gold.
@@ -39,6 +39,9 @@ class Scenario:
       harm: The share of exposed correct rows that break.
       channel_share: The share of all rows that are channel errors.
       correct_share: The share of all rows that the baseline gets right.
+
+    Raises:
+      InputError: If a rate is not from 0 to 1, or the last two add up to more than 1.
     """
 
     hit: float
@@ -57,7 +60,15 @@ class Scenario:
 
     @classmethod
     def observed(cls, counts: Counts, rows: int) -> Scenario:
-        """The scenario in which a test's estimates are the truth. Undefined rates become zero."""
+        """The scenario in which a test's estimates are the truth.
+
+        Args:
+          counts: Of the test's real arm.
+          rows: The size of the test.
+
+        Returns:
+          Its rates, with zero for any that is undefined.
+        """
         return cls(
             hit=ratio(counts.arrived, counts.exits) or 0.0,
             exit=ratio(counts.exits, counts.channel_errors) or 0.0,
@@ -68,7 +79,20 @@ class Scenario:
         )
 
     def sample(self, rows: int, tests: int, seed: int = 0) -> Int[np.ndarray, "tests 8"]:
-        """The fields of `Counts` in each of many independent tests."""
+        """Simulates tests of independent rows, in which only the channel's errors can be fixed.
+
+        Args:
+          rows: The size of each test.
+          tests: How many to simulate.
+          seed: Of the simulation.
+
+        Returns:
+          The fields of `Counts` in each test, [tests, 8].
+
+        >>> perfect = Scenario(hit=1, exit=1, exposure=0, harm=0, channel_share=1, correct_share=0)
+        >>> perfect.sample(rows=50, tests=1).tolist()
+        [[50, 0, 50, 0, 0, 0, 0, 50]]
+        """
         stream = frozen_stream(seed)
         rest = max(0.0, 1 - self.channel_share - self.correct_share)
         shares = [self.channel_share, self.correct_share, rest]
@@ -82,17 +106,21 @@ class Scenario:
 
 
 def power(
-    scenario: Scenario, rows: int, licence: str = "paper", rules: Rules = Rules(), tests: int = 2000
+    scenario: Scenario,
+    rows: int,
+    licence: str = "paper",
+    rules: Rules = DEFAULT_RULES,
+    tests: int = 2000,
 ) -> float:
     """The share of simulated tests of `rows` independent rows that the licence admits.
 
     It assumes that the random arms do worse than the real one, that only the channel's errors are
-    fixed, and that the run is not void.
+    fixed, and that the run is not void. Each bootstrap is replaced by its limit of many draws.
 
     Args:
       scenario: The true rates.
       rows: The size of each test.
-      licence: "paper", "strict" or "certified".
+      licence: The name of one, such as "paper", "strict" or "certified".
       rules: The thresholds, and the seed of the simulation.
       tests: How many to simulate.
 
@@ -101,18 +129,22 @@ def power(
 
     Raises:
       InputError: For an unknown licence, or a minimum gain above zero where one applies.
+
+    >>> edit = Scenario(0.7, 0.6, exposure=0.3, harm=0.01, channel_share=0.2, correct_share=0.4)
+    >>> round(power(edit, 200), 1), round(power(edit, 1000), 1)
+    (0.5, 1.0)
     """
-    return float(admits(scenario.sample(rows, tests, rules.seed), licence, rules).mean())
+    return float(admits(scenario.sample(rows, tests, rules.seed), find(licence), rules).mean())
 
 
 def rows_needed(
-    scenario: Scenario, licence: str = "paper", rules: Rules = Rules(), target: float = 0.8
+    scenario: Scenario, licence: str = "paper", rules: Rules = DEFAULT_RULES, target: float = 0.8
 ) -> int | None:
     """How many independent test rows give a chance of ADMIT of `target`.
 
     Args:
       scenario: The true rates.
-      licence: "paper", "strict" or "certified".
+      licence: The name of one, such as "paper", "strict" or "certified".
       rules: The thresholds, and the seed of the simulation.
       target: The power to reach.
 
@@ -121,24 +153,60 @@ def rows_needed(
 
     Raises:
       InputError: If `target` is not between 0 and 1, or as `power` does.
+
+    >>> edit = Scenario(0.7, 0.6, exposure=0.3, harm=0.01, channel_share=0.2, correct_share=0.4)
+    >>> round(rows_needed(edit), -2)
+    400
     """
     if not 0 < target < 1:
         raise InputError(f"The power must lie between 0 and 1, not {target}.")
-    return _fewest_rows(lambda rows: power(scenario, rows, licence, rules) >= target)
+    return rows_to_admit(scenario, find(licence), rules, target)
 
 
-def rows_needed_without_net_gain(scenario: Scenario, licence: str, rules: Rules) -> int | None:
-    """`rows_needed` by the rules that wrote results of format 1, which ignore net gain."""
+def rows_to_admit(
+    scenario: Scenario, licence: Licence, rules: Rules, target: float = 0.8
+) -> int | None:
+    """`rows_needed` for a licence that need not be in the table, such as an earlier format's.
 
-    @float64()
+    Args:
+      scenario: The true rates.
+      licence: What rules on each test.
+      rules: The thresholds, and the seed of the simulation.
+      target: The power to reach.
+
+    Returns:
+      The rows, to about 2%; None if a million are not enough.
+    """
+
     def enough(rows: int) -> bool:
-        tests = Counts(*scenario.sample(rows, 2000, rules.seed).T)
-        return np.asarray(_admits(tests, licence == "strict", rules)).mean() >= 0.8
+        return admits(scenario.sample(rows, _TESTS, rules.seed), licence, rules).mean() >= target
 
     return _fewest_rows(enough)
 
 
+def admits(
+    tests: Int[np.ndarray, "tests 8"], licence: Licence, rules: Rules
+) -> Bool[np.ndarray, " tests"]:
+    """Rules on many tests at once, under the assumptions of `power`.
+
+    Args:
+      tests: The fields of `Counts` in each, [tests, 8].
+      licence: What rules on them.
+      rules: The thresholds.
+
+    Returns:
+      Whether each is admitted, [tests].
+
+    Raises:
+      InputError: For a minimum gain above zero, if the licence has one.
+    """
+    if not licence.can_plan(rules):
+        raise InputError("The planner simulates only a minimum gain of zero.")
+    return licence.admits(SimulatedTests(tests, rules))
+
+
 def _fewest_rows(enough: Callable[[int], bool]) -> int | None:
+    """Brackets the answer by factors of eight, then bisects on a log scale."""
     low, high = 0, 64
     while not enough(high):
         if high == MAX_ROWS:
@@ -152,7 +220,16 @@ def _fewest_rows(enough: Callable[[int], bool]) -> int | None:
 
 @float64()
 def exits_for_exact_test(hit: float, target: float = 0.8, level: float = 0.05) -> int | None:
-    """The fewest exits, up to 2,000, at which a one-sided binomial test shows a hit above 0.5."""
+    """How many exits a one-sided binomial test needs to show that target hit is above a half.
+
+    Args:
+      hit: The true target hit.
+      target: The power to reach.
+      level: Of the test.
+
+    Returns:
+      The fewest exits that reach that power; None if 2,000 do not.
+    """
     n = jnp.arange(1, 2001)[:, None]
     # The critical count is within two of its normal approximation.
     near = jnp.floor(n / 2 + norm.ppf(1 - level) * jnp.sqrt(n) / 2) + jnp.arange(-2, 3)
@@ -162,75 +239,16 @@ def exits_for_exact_test(hit: float, target: float = 0.8, level: float = 0.05) -
 
 
 @float64()
-def exposed_to_bound_harm(breaks: int, rules: Rules = Rules()) -> int | None:
-    """The fewest exposed rows, up to 2,000, at which the exact bound allows this many breaks."""
+def exposed_to_bound_harm(breaks: int, rules: Rules = DEFAULT_RULES) -> int | None:
+    """How many exposed rows the exact bound on harm needs, if so many of them break.
+
+    Args:
+      breaks: How many do.
+      rules: The limit on harm, and the bound's confidence.
+
+    Returns:
+      The fewest rows at which the bound is within the limit; None if 2,000 are too few.
+    """
     n = jnp.arange(1, 2001)
     enough = np.flatnonzero(cdf(breaks, n, rules.max_collateral) <= 1 - rules.confidence)
     return int(enough[0]) + 1 if len(enough) else None
-
-
-@float64()
-def admits(
-    tests: Int[np.ndarray, "tests 8"], licence: str, rules: Rules
-) -> Bool[np.ndarray, " tests"]:
-    """A licence for many tests at once, with any bootstrap replaced by its limit of many draws."""
-    if licence not in LICENCES:
-        raise InputError(f"Unknown licence {licence!r}: use one of {', '.join(LICENCES)}.")
-    counts = Counts(*tests.T)
-    if licence == "certified":
-        passed = [
-            (np.asarray(cdf(events, trials, limit)) <= rules.max_p) & (events < limit * trials)
-            for events, trials, limit in claims(counts, rules).values()
-        ]
-        return np.all(passed, axis=0)
-    if rules.min_gain:
-        raise InputError("The planner simulates only a minimum gain of zero.")
-    return np.asarray(_admits(counts, licence == "strict", rules)) & (counts.net_gain >= 0)
-
-
-@functools.partial(jax.jit, static_argnums=(1, 2))
-def _admits(counts: Counts, strict: bool, rules: Rules) -> Bool[Array, " tests"]:
-    tail = (1 - rules.confidence) / 2
-    # Gain is positive exactly when target hit is above a half.
-    hit_floor = max(rules.min_hit, 0.5)
-    most_broken = _share_of(rules.max_collateral, counts.correct)
-    harm = counts.broken / jnp.maximum(counts.correct, 1)
-    passed = (
-        (counts.channel_errors >= rules.min_errors)
-        & (counts.arrived > _share_of(hit_floor, counts.exits))
-        & (jax.vmap(functools.partial(_chance_of_low_hit, floor=hit_floor))(counts) < tail)
-        & (counts.correct > 0)
-        & (cdf(most_broken, counts.correct, harm) >= 1 - tail)
-    )
-    if strict:
-        # The exposed rows are a subset of the correct ones, so theirs is the bound that binds.
-        bounded = cdf(counts.broken, counts.exposed, rules.max_collateral) <= 1 - rules.confidence
-        covered = counts.arrived >= -_share_of(rules.min_coverage, -counts.channel_errors)
-        passed &= bounded & covered
-    return passed
-
-
-def _share_of(share: float, total: int) -> int:
-    """Rounded down, in integers."""
-    exact = Fraction(str(share)).limit_denominator(10**6)
-    return total * exact.numerator // exact.denominator
-
-
-def _chance_of_low_hit(counts: Counts, floor: float) -> Float[Array, ""]:
-    """The chance that a bootstrap draw has no exits or a target hit of at most `floor`.
-
-    That is the chance that a sum of independent integer steps, one for each error, is at most zero.
-    It comes from inverting the sum's characteristic function.
-    """
-    exact = Fraction(str(floor)).limit_denominator(100)
-    steps = jnp.array([0, exact.denominator - exact.numerator, -exact.numerator])
-    errors = jnp.maximum(counts.channel_errors, 1)
-    chances = jnp.array([errors - counts.exits, counts.arrived, counts.other_wrong]) / errors
-    mean = errors * chances @ steps
-    spread = jnp.sqrt(jnp.maximum(errors * chances @ steps**2 - mean**2 / errors, 0))
-    # The midpoint rule is exact but for sums more than 2 pi / width away from zero.
-    width = jnp.minimum(jnp.pi / _NODES, 2 * jnp.pi / (12 * spread))
-    t = width * (jnp.arange(_NODES) + 0.5)
-    wave = (jnp.exp(1j * t[:, None] * steps) @ chances) ** errors.astype(float) * jnp.exp(-0.5j * t)
-    chance = 0.5 - width * jnp.sum(wave.imag / jnp.sin(t / 2)) / (2 * jnp.pi)
-    return jnp.where(jnp.abs(mean) >= 5 * spread, mean <= 0, chance)

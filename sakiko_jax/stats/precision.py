@@ -1,4 +1,4 @@
-"""Float64 on the CPU for one call at a time, leaving the caller's JAX settings alone."""
+"""Arithmetic and random numbers that come out the same wherever a result is recomputed."""
 
 import contextlib
 from collections.abc import Iterator
@@ -9,7 +9,10 @@ import numpy as np
 
 @contextlib.contextmanager
 def float64() -> Iterator[None]:
-    """A context or, called, a decorator. In float32, `betainc` is wrong at large n."""
+    """Makes JAX compute in float64 on the CPU, and then restores the caller's settings.
+
+    Use it as `with float64():` or `@float64()`. In float32, `betainc` is wrong at large n.
+    """
     with jax.enable_x64(True), jax.default_device(jax.local_devices(backend="cpu")[0]):
         yield
 
@@ -23,7 +26,7 @@ def frozen_stream(seed: int) -> np.random.RandomState:
 
 
 def ratio(numerator: int, denominator: int) -> float | None:
-    """None when undefined.
+    """`numerator / denominator` as a Python float; None if the denominator is zero.
 
     Python rounds a quotient of integers correctly, so comparing it with a decimal threshold gives
     the same answer as comparing the integers would.

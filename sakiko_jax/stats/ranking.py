@@ -1,30 +1,55 @@
-"""How well scores separate two classes."""
+"""How well scores separate two classes: the area under the ROC curve."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from sakiko_jax.stats.precision import float64, ratio
-
 if TYPE_CHECKING:
-    from jaxtyping import Array, ArrayLike, Bool, Float, Int
+    from jaxtyping import ArrayLike, Bool, Float
 
 
-@float64()
 def roc_auc(labels: Bool[ArrayLike, " rows"], scores: Float[ArrayLike, " rows"]) -> float | None:
-    """The chance that a positive outscores a negative, ties counting half; None with one class."""
-    positive, values = np.asarray(labels, bool), np.asarray(scores, float)
-    if not (pairs := int(positive.sum()) * int((~positive).sum())):
+    """The area under the ROC curve: P(s₊ > s₋) + P(s₊ = s₋) / 2 for a positive and a negative row.
+
+    Args:
+      labels: Whether each row is positive, [rows].
+      scores: Higher for a row that is more likely to be positive, [rows].
+
+    Returns:
+      The area, from 0 to 1; None unless both classes occur.
+
+    >>> roc_auc([False, False, True, True], [0.1, 0.4, 0.4, 0.8])
+    0.875
+    """
+    positive, values = np.asarray(labels, bool).ravel(), np.asarray(scores, float).ravel()
+    if positive.all() or not positive.any():
         return None
-    return ratio(_doubled_wins(values[positive], values[~positive]), 2 * pairs)
+    return float(weighted_auc(np.ones((1, len(values))), positive, values)[0])
 
 
-@jax.jit
-def _doubled_wins(positives: Float[Array, " P"], negatives: Float[Array, " N"]) -> Int[Array, ""]:
-    ordered = jnp.sort(negatives)
-    below, not_above = (jnp.searchsorted(ordered, positives, side) for side in ("left", "right"))
-    return jnp.sum(below.astype(int) + not_above)
+def weighted_auc(
+    weights: Float[np.ndarray, "draws rows"],
+    positive: Bool[np.ndarray, " rows"],
+    scores: Float[np.ndarray, " rows"],
+) -> Float[np.ndarray, " draws"]:
+    """`roc_auc` in each draw of a bootstrap, with one sort for all of them.
+
+    Args:
+      weights: How often each row is taken in each draw, [draws, rows].
+      positive: Whether each row is positive, [rows].
+      scores: Of each row, [rows].
+
+    Returns:
+      The areas, [draws]; NaN for a draw that lacks a class.
+    """
+    order = np.argsort(scores)
+    tie_starts = np.unique(scores[order], return_index=True)[1]
+    # Each class's weight at each distinct score, from the lowest up.
+    positives, negatives = (
+        np.add.reduceat((weights * in_class)[:, order], tie_starts, axis=1)
+        for in_class in (positive, ~positive)
+    )
+    beaten = negatives.cumsum(axis=1) - negatives / 2
+    return (positives * beaten).sum(axis=1) / (positives.sum(axis=1) * negatives.sum(axis=1))

@@ -1,22 +1,40 @@
-"""Testing the best of many cells."""
+"""P-values against null arms, such as random directions: for one result, or the best of many."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
-
-from sakiko_jax.stats.licence import null_p_value
 
 if TYPE_CHECKING:
     from jaxtyping import ArrayLike, Float
 
 
-def best_cell_p(real: Float[ArrayLike, " cells"], nulls: Float[ArrayLike, "nulls cells"]) -> float:
-    """The real direction's best cell against each null direction's own best cell.
+def null_p_value(real: float, nulls: Sequence[float]) -> float | None:
+    """(1 + `nulls` that scored at least `real`) / (1 + all `nulls`); None if there are none.
 
-    The nulls at the real direction's best cell would be too easy to beat: it was picked for being
-    high, and they were not.
+    >>> null_p_value(5, [1, 5, 2])
+    0.5
+    """
+    if not len(nulls):
+        return None
+    return (1 + sum(bool(null >= real) for null in nulls)) / (1 + len(nulls))
+
+
+def best_cell_p(real: Float[ArrayLike, " cells"], nulls: Float[ArrayLike, "nulls cells"]) -> float:
+    """The p-value of the best cell of a sweep, corrected for having picked the best.
+
+    A cell is one setting, such as a layer and a dose. The real direction's best cell is compared
+    with each null direction's own best cell. The nulls at the real direction's best cell would be
+    too easy to beat: it was picked for being high, and they were not.
+
+    Args:
+      real: The real direction's effect in each cell, [cells]. Higher is better.
+      nulls: Each null direction's effect in the same cells, [nulls, cells].
+
+    Returns:
+      (1 + nulls whose best is at least the real best) / (1 + nulls), which is 1 with no nulls.
 
     >>> best_cell_p([0, 3], [[4, 0], [1, 2], [0, 0]])
     0.5

@@ -8,8 +8,10 @@ from sklearn import metrics
 from sakiko_jax import InputError, stats
 from sakiko_jax.stats import Counts
 from sakiko_jax.stats.binomial import fisher
+from sakiko_jax.stats.bootstrap import Bootstrap
 from sakiko_jax.stats.intervals import rates
-from sakiko_jax.stats.licence import without_net_gain
+from sakiko_jax.stats.licence import LICENCES
+from sakiko_jax.stats.licence.evidence import Evidence
 
 
 def counts_of(n, a, o, b, c, exposed):
@@ -90,8 +92,10 @@ def test_an_edit_that_breaks_more_than_it_fixes_is_declined(errors):
     assert judge(harmful, integrity=False).paper.verdict == "VOID"
     even = judge(harmful._replace(broken=errors))
     assert even.paper.verdict == ("ADMIT" if errors == 30 else "UNADJUDICABLE")
-    earlier = without_net_gain(judgement, exploratory=False)
-    assert (earlier.paper, earlier.strict) == (even.paper, even.strict)
+    still = harmful._replace(retained=errors, arrived=0)
+    evidence = Evidence(harmful, [still] * 59, True, True, None, stats.Rules())
+    for name in ("paper", "strict"):
+        assert LICENCES[name].in_format(1).rule(evidence, False) == getattr(even, name)
 
 
 def test_thresholds_are_exact():
@@ -103,9 +107,9 @@ def test_thresholds_are_exact():
 
 
 def test_a_zero_denominator_is_undefined():
-    estimates = rates(counts_of(40, 0, 0, 0, 10, 0))
+    estimates = rates(counts_of(40, 0, 0, 0, 10, 0), Bootstrap())
     assert estimates.target_hit == estimates.collateral_exposed == (None, None, None)
-    assert rates(counts_of(0, 0, 0, 0, 0, 0)).target_gain == (None, None, None)
+    assert rates(counts_of(0, 0, 0, 0, 0, 0), Bootstrap()).target_gain == (None, None, None)
 
 
 def test_impossible_counts_are_refused():
@@ -125,7 +129,7 @@ def test_groups_that_move_together_count_as_one():
 def test_intervals_agree_with_scipys_bootstrap_of_rows():
     fates = np.repeat([0, 1, -1], [150, 170, 80])
     theirs = scipy.stats.bootstrap((fates,), np.mean, method="percentile", rng=0)
-    ours = rates(counts_of(400, 170, 80, 0, 1, 1)).target_gain
+    ours = rates(counts_of(400, 170, 80, 0, 1, 1), Bootstrap()).target_gain
     assert ours[1:] == pytest.approx(theirs.confidence_interval, abs=0.006)
 
 

@@ -4,8 +4,8 @@ import scipy.stats
 
 from experiments import calibration
 from sakiko_jax import InputError, stats
-from sakiko_jax.stats import certified, planning
-from sakiko_jax.stats.precision import float64
+from sakiko_jax.stats import bootstrap_limit, certified, planning
+from sakiko_jax.stats.licence import LICENCES
 
 
 def scenario(**changes):
@@ -27,21 +27,24 @@ def test_the_planner_rules_as_the_licence_does(licence, rows, rates):
     tests = scenario(**rates).sample(rows, 120)
     real = np.array([getattr(j, licence).verdict == "ADMIT" for j in calibration.judged(tests)])
     assert 0.1 < real.mean() < 0.9
-    assert (planning.admits(tests, licence, stats.Rules()) == real).mean() > 0.96
+    assert (planning.admits(tests, LICENCES[licence], stats.Rules()) == real).mean() > 0.96
 
 
 def test_the_planner_certifies_as_the_licence_does():
     tests = scenario(hit=0.7, harm=0.03).sample(400, 200)
     real = [certified.ruling(stats.Counts(*row)).verdict == "ADMIT" for row in tests.tolist()]
     assert 0.1 < np.mean(real) < 0.9
-    assert planning.admits(tests, "certified", stats.Rules(min_gain=0.1)).tolist() == real
+    rules = stats.Rules(min_gain=0.1)
+    assert planning.admits(tests, LICENCES["certified"], rules).tolist() == real
+    with pytest.raises(InputError, match="only a minimum gain of zero"):
+        planning.admits(tests, LICENCES["paper"], rules)
 
 
 @pytest.mark.parametrize("licence", ["paper", "strict"])
 def test_no_size_is_enough_for_an_edit_that_lowers_accuracy(licence):
     lowering = scenario(hit=1.0, exposure=1.0, harm=0.03, channel_share=0.01, correct_share=0.9)
     assert stats.rows_needed(lowering, licence) is None
-    assert planning.rows_needed_without_net_gain(lowering, licence, stats.Rules()) < 5000
+    assert planning.rows_to_admit(lowering, LICENCES[licence].in_format(1), stats.Rules()) < 5000
 
 
 @pytest.mark.parametrize("fates", [(35, 38, 14), (0, 9, 4), (60, 2, 1), (300, 390, 340)])
@@ -50,9 +53,8 @@ def test_the_bootstraps_limit_is_a_sum_of_binomials(fates):
     exits = np.arange(errors + 1)
     weights = scipy.stats.binom.pmf(exits, errors, moved / errors)
     expected = weights @ scipy.stats.binom.cdf(exits // 2, exits, fates[1] / moved)
-    with float64():
-        found = planning._chance_of_low_hit(stats.Counts(errors, *fates, 0, 0, 0, 0), 0.5)
-    assert found == pytest.approx(expected, abs=1e-6)
+    counts = stats.Counts(*np.array([[errors, *fates, 0, 0, 0, 0]]).T)
+    assert bootstrap_limit.chance_of_low_hit(counts, 0.5) == pytest.approx([expected], abs=1e-6)
 
 
 def test_the_licence_needs_more_exits_than_the_exact_test():
@@ -73,6 +75,6 @@ def test_rates_must_be_shares():
 
 def test_false_admits_are_rare_at_each_boundary():
     for rates in ({"hit": 0.5, "harm": 0.0}, {"hit": 0.9, "exposure": 1.0, "harm": 0.05}):
-        found = calibration.licence_rates(scenario(**rates), rows=1500, tests=200)
-        assert max(found["paper"], found["strict"]) <= 0.07
-        assert found["gain_coverage"] >= 0.9
+        shares = calibration.licence_rates(scenario(**rates), rows=1500, tests=200)
+        assert max(shares["paper"], shares["strict"]) <= 0.07
+        assert shares["gain_coverage"] >= 0.9

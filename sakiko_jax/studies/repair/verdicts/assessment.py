@@ -1,187 +1,184 @@
-"""From a decision log to destination counts, intervals and verdicts."""
+"""From a coded log to its counts, intervals and each licence's verdict."""
 
 from collections.abc import Sequence
-from typing import Any, cast
-
-import numpy as np
-from jaxtyping import Int
+from typing import cast
 
 from sakiko_jax import stats
-from sakiko_jax.stats import Counts, certified, planning
-from sakiko_jax.stats.licence import null_p_value, without_net_gain
+from sakiko_jax.stats import Counts, planning
+from sakiko_jax.stats.certified import CertificateFields
+from sakiko_jax.stats.licence import LICENCES, Licence
+from sakiko_jax.stats.licence.evidence import Evidence
+from sakiko_jax.stats.licence.judgement import conditions_of
 from sakiko_jax.stats.precision import ratio
-from sakiko_jax.studies.repair.verdicts.log import REAL, Log, as_own_channel
-from sakiko_jax.studies.repair.verdicts.result import Assessment
+from sakiko_jax.stats.selection import null_p_value
+from sakiko_jax.studies.arms import NULL_ROLES, Role
+from sakiko_jax.studies.repair.verdicts import counting
+from sakiko_jax.studies.repair.verdicts.log import Log
+from sakiko_jax.studies.repair.verdicts.result import (
+    ArmSummary,
+    Assessment,
+    ChannelAssessment,
+    ChannelNames,
+    ConditionFields,
+    Confusion,
+    RulingFields,
+    TransitionsFields,
+    WithCertificate,
+    counts_fields,
+    rates_fields,
+)
 from sakiko_jax.studies.repair.verdicts.terms import Channel, Terms
 
-NULL_FAMILIES = ("random", "covariance", "shuffled")
 _MAX_MATRIX = 30  # With more actions than this, a confusion matrix is of no use to a reader.
 
 
-def family_of(arm: str) -> str | None:
-    return next((name for name in NULL_FAMILIES if arm.partition("_")[0] == name), None)
-
-
 def assess(log: Log, channels: Sequence[Channel], terms: Terms) -> Assessment:
-    """The result of judging a log.
+    """Judges a log under every licence that its result reports.
 
-    Its top level is the first channel's. With no channel named, the certified licence judges the
-    whole change, which pools every error; and if that licence binds, so does the top level.
+    The result's top level is the first channel's. With no channel named, a licence such as the
+    certified one judges the whole change, which pools every error; and if that licence binds, the
+    top level is the whole change's too.
+
+    Args:
+      log: The decisions.
+      channels: Those to judge; at least one.
+      terms: The licence that binds, its thresholds, and what is known about the run.
+
+    Returns:
+      The verdict and everything behind it.
     """
-    table, whole = _counts(log, channels)
-    judged = [_judge(log, channel, table[:, i], terms) for i, channel in enumerate(channels)]
-    top, by_arm, real = judged[0], table[:, 0], log.real
-    if terms.licence == "certified" and not terms.channel_named:
-        top, by_arm = _judge(log, None, whole, terms), whole
-    if terms.result_format > 1:
-        scope, counts = (channels[0], table[:, 0]) if terms.channel_named else (None, whole)
-        top = _with_certificate(top, log, scope, counts, terms)
-    fates = stats.transitions(real.gold, real.baseline, real.prediction)
-    errors = sum(fates[:3])
-    primary = {arm: Counts(*row) for arm, row in zip(log.arms, by_arm.tolist(), strict=True)}
-    matrices = None
-    if len(log.actions) <= _MAX_MATRIX:
-        matrices = {
-            name: stats.confusion(real.gold, decided, len(log.actions)).tolist()
-            for name, decided in (("baseline", real.baseline), ("real", real.prediction))
-        }
-    assessment = top | {
+    judge = _Judge(log, channels, terms)
+    assessed = [judge.assess(channel) for channel in channels]
+    scope = terms.scope(LICENCES[terms.licence], channels[0])
+    top = judge.assess(None) if scope is None else assessed[0].copy()
+    # A licence that does not bind may judge the whole change where the binding one does not.
+    top["licences"] = top["licences"] | {
+        name: judge.ruling(name, None, judge.evidence(None))
+        for name, licence in judge.licences.items()
+        if scope is not None and terms.scope(licence, channels[0]) is None
+    }
+    certificate: WithCertificate = {}
+    for licence in judge.licences.values():
+        if licence.has_certificate:
+            certificate["certified"] = judge.certificate(licence, terms.scope(licence, channels[0]))
+    real = log.real
+    transitions = stats.transitions(real.gold, real.baseline, real.prediction)
+    errors = int((real.baseline != real.gold).sum())
+    confusion = _confusion(log)
+    short_of_rows = _short_of_rows(top, terms)
+    return {
+        **top,
+        **certificate,
         "licence": terms.licence,
         "stopped_at": None,
-        "channels": judged,
+        "channels": assessed,
         "rows": len(real.gold),
-        "transitions": fates._asdict(),
-        "repair_rate": ratio(fates.error_to_correct, errors),
-        "lateral_drift": ratio(fates.error_to_other_error, errors),
-        "mcnemar_p": stats.mcnemar(fates.error_to_correct, fates.correct_to_error),
-        "actions": log.actions if matrices else None,
-        "confusion": matrices,
-        "arms": [_arm(name, counts) for name, counts in primary.items()],
+        "transitions": cast(TransitionsFields, transitions._asdict()),
+        "repair_rate": ratio(transitions.error_to_correct, errors),
+        "lateral_drift": ratio(transitions.error_to_other_error, errors),
+        "mcnemar_p": stats.mcnemar(transitions.error_to_correct, transitions.correct_to_error),
+        "actions": log.actions if confusion else None,
+        "confusion": confusion,
+        "arms": list(map(_arm_summary, log.arms, log.roles, judge.counts[scope])),
         "integrity_problems": log.problems,
-        **_fresh_test(top, primary[REAL], len(real.gold), terms),
+        "short_of_rows": short_of_rows,
+        "rows_needed": judge.rows_needed(scope) if short_of_rows else None,
     }
-    return cast(Assessment, assessment)
 
 
-def _counts(
-    log: Log, channels: Sequence[Channel]
-) -> tuple[Int[np.ndarray, "arms channels 8"], Int[np.ndarray, "arms 8"]]:
-    """Every arm's counts in one pass: for each channel, and with all errors pooled."""
-    entries, actions, slots = log.entries, len(log.actions), len(channels) + 1
-    cells, inverse = np.unique(entries.gold * actions + entries.baseline, return_inverse=True)
-    place = {channel: i for i, channel in enumerate(channels)}
-    slot = np.array([place.get(divmod(int(cell), actions), slots - 1) for cell in cells])[inverse]
-    parts = entries.arm * slots + slot
-    recoded = as_own_channel(entries)
-    table = stats.count_by(parts, len(log.arms) * slots, *recoded, (0, 1), entries.fired)
-    table = table.reshape(len(log.arms), slots, -1).astype(int)
-    table[..., 4:] = table[..., 4:].sum(axis=1, keepdims=True)
-    # A row that an arm does not list kept its baseline decision.
-    table[..., [0, 4]] = table[log.arms.index(REAL)][:, [0, 4]]
-    table[..., 1] = table[..., 0] - table[..., 2] - table[..., 3]
-    return table[:, :-1], np.hstack([table[..., :4].sum(axis=1), table[:, 0, 4:]])
+class _Judge:
+    """Applies the licences to one log. A `scope` is a channel, or None for the whole change."""
+
+    def __init__(self, log: Log, channels: Sequence[Channel], terms: Terms) -> None:
+        self.log, self.terms, self.licences = log, terms, terms.reported_licences()
+        self.counts = counting.by_arm(log, channels)
+
+    def evidence(self, scope: Channel | None) -> Evidence:
+        by_arm = self.counts[scope]
+        return Evidence(
+            counts=by_arm[self.log.real_arm],
+            randoms=[by_arm[arm] for arm in self.log.arms_with(Role.RANDOM)],
+            zero_arm=self.terms.zero_arm,
+            integrity=not self.log.problems,
+            groups=counting.by_group(self.log, scope),
+            rules=self.terms.rules,
+        )
+
+    def ruling(self, name: str, scope: Channel | None, evidence: Evidence) -> RulingFields:
+        licence = self.licences[name]
+        ruling = licence.rule(evidence, self.terms.is_exploratory(licence, scope))
+        return cast(RulingFields, ruling._asdict())
+
+    def assess(self, scope: Channel | None) -> ChannelAssessment:
+        evidence, binding = self.evidence(scope), self.terms.licence
+        rulings = {name: self.ruling(name, scope, evidence) for name in self.licences}
+        conditions = conditions_of(list(self.licences.values()), evidence)
+        return {
+            "channel": self._names(scope),
+            **rulings[binding],
+            "exploratory": self.terms.is_exploratory(self.licences[binding], scope),
+            "p_value": evidence.p_value,
+            "harder_nulls": self._harder_nulls(scope),
+            "net_gain": evidence.counts.net_gain,
+            "counts": counts_fields(evidence.counts),
+            **rates_fields(evidence.rates),
+            "licences": rulings,
+            "conditions": [cast(ConditionFields, condition._asdict()) for condition in conditions],
+        }
+
+    def certificate(self, licence: Licence, scope: Channel | None) -> CertificateFields:
+        evidence = self.evidence(scope)
+        return stats.certify(
+            evidence.units,
+            zero_arm=evidence.zero_arm,
+            integrity=evidence.integrity,
+            exploratory=self.terms.is_exploratory(licence, scope),
+            rules=evidence.rules,
+            rows=len(self.log.real.gold),
+        ).to_json()
+
+    def rows_needed(self, scope: Channel | None) -> int | None:
+        """The size of a fresh test, if this one's estimates are the truth."""
+        counts, rows = self.counts[scope][self.log.real_arm], len(self.log.real.gold)
+        scenario = stats.Scenario.observed(counts, rows)
+        return planning.rows_to_admit(scenario, self.licences[self.terms.licence], self.terms.rules)
+
+    def _names(self, scope: Channel | None) -> ChannelNames | None:
+        if scope is None:
+            return None
+        return {"gold": self.log.actions[scope[0]], "source": self.log.actions[scope[1]]}
+
+    def _harder_nulls(self, scope: Channel | None) -> dict[str, float | None]:
+        leads = [counts.lead for counts in self.counts[scope]]
+        return {
+            role.value: null_p_value(leads[self.log.real_arm], [leads[arm] for arm in arms])
+            for role in NULL_ROLES
+            if role is not Role.RANDOM and (arms := self.log.arms_with(role))
+        }
 
 
-def _by_group(log: Log, channel: Channel | None) -> Int[np.ndarray, "groups 8"] | None:
-    """The real arm's counts, for one channel or all errors; None if the log has no groups."""
-    if log.groups is None:
+def _short_of_rows(ruling: RulingFields, terms: Terms) -> bool:
+    """Whether a DECLINE rests on bounds alone, and the planner can say what more rows would do."""
+    licence = LICENCES[terms.licence]
+    on_bounds_alone = set(ruling["failed"]) <= licence.bounds()
+    return ruling["verdict"] == "DECLINE" and on_bounds_alone and licence.can_plan(terms.rules)
+
+
+def _confusion(log: Log) -> Confusion | None:
+    real, actions = log.real, len(log.actions)
+    if actions > _MAX_MATRIX:
         return None
-    real, groups = log.real, int(log.groups.max()) + 1
-    decisions = (real.gold, real.baseline, real.prediction) if channel else as_own_channel(real)
-    return stats.count_by(log.groups, groups, *decisions, channel or (0, 1), real.fired)
-
-
-def _certified_terms(log: Log, channel: Channel | None, terms: Terms) -> dict[str, Any]:
-    selected = channel is not None and not terms.channel_named
     return {
-        "zero_arm": terms.zero_arm,
-        "integrity": not log.problems,
-        "exploratory": terms.exploratory or terms.second_look or selected,
-        "rules": terms.rules,
+        "baseline": stats.confusion(real.gold, real.baseline, actions).tolist(),
+        "real": stats.confusion(real.gold, real.prediction, actions).tolist(),
     }
 
 
-def _with_certificate(
-    judged: dict[str, Any],
-    log: Log,
-    channel: Channel | None,
-    by_arm: Int[np.ndarray, "arms 8"],
-    terms: Terms,
-) -> dict[str, Any]:
-    counts, groups = Counts(*by_arm[log.arms.index(REAL)].tolist()), _by_group(log, channel)
-    certificate = stats.certify(
-        counts if groups is None else groups,
-        rows=len(log.real.gold),
-        **_certified_terms(log, channel, terms),
-    )
-    ruling = {"verdict": certificate.verdict, "failed": certificate.failed, "not_evaluated": []}
-    return judged | {
-        "licences": judged["licences"] | {"certified": ruling},
-        "certified": certificate.to_json(),
-    }
-
-
-def _judge(
-    log: Log, channel: Channel | None, by_arm: Int[np.ndarray, "arms 8"], terms: Terms
-) -> dict[str, Any]:
-    """Every licence's ruling on one channel or, with None, on the whole change."""
-    arms = {name: Counts(*row) for name, row in zip(log.arms, by_arm.tolist(), strict=True)}
-    nulls = {f: [c for name, c in arms.items() if family_of(name) == f] for f in NULL_FAMILIES}
-    counts, groups = arms[REAL], _by_group(log, channel)
-    exploratory = terms.exploratory or not terms.channel_named
-    judgement = stats.judge(
-        counts,
-        nulls.pop("random"),
-        zero_arm=terms.zero_arm,
-        integrity=not log.problems,
-        exploratory=exploratory,
-        groups=groups,
-        rules=terms.rules,
-    )
-    if terms.result_format == 1:
-        judgement = without_net_gain(judgement, exploratory)
-    rulings = {"paper": judgement.paper._asdict(), "strict": judgement.strict._asdict()}
-    if terms.result_format > 1:
-        options = _certified_terms(log, channel, terms)
-        ruling = certified.ruling(counts if groups is None else groups, **options)
-        rulings["certified"] = ruling._asdict()
-        if terms.licence == "certified":
-            exploratory = options["exploratory"]
-    return {
-        "channel": channel and {"gold": log.actions[channel[0]], "source": log.actions[channel[1]]},
-        **rulings[terms.licence],
-        "exploratory": exploratory,
-        "p_value": judgement.p_value,
-        "harder_nulls": {
-            family: null_p_value(counts.lead, [null.lead for null in members])
-            for family, members in nulls.items()
-            if members
-        },
-        "net_gain": counts.net_gain,
-        "counts": counts._asdict(),
-        **{name: estimate._asdict() for name, estimate in judgement.rates._asdict().items()},
-        "licences": rulings,
-        "conditions": [condition._asdict() for condition in judgement.conditions],
-    }
-
-
-def _arm(name: str, counts: Counts) -> dict[str, Any]:
+def _arm_summary(name: str, role: Role, counts: Counts) -> ArmSummary:
     return {
         "name": name,
-        "family": family_of(name),
-        "counts": counts._asdict(),
+        "family": role.value if role in NULL_ROLES else None,
+        "counts": counts_fields(counts),
         "target_gain": ratio(counts.lead, counts.channel_errors),
         "net_gain": counts.net_gain,
     }
-
-
-def _fresh_test(judged: dict[str, Any], counts: Counts, rows: int, terms: Terms) -> dict[str, Any]:
-    """For a DECLINE on intervals alone: a fresh test's size, if the estimates are the truth."""
-    on_intervals = all(name.endswith(("_interval", "_bound")) for name in judged["failed"])
-    if judged["verdict"] != "DECLINE" or not on_intervals or terms.rules.min_gain:
-        return {"short_of_rows": False, "rows_needed": None}
-    forecast = (
-        stats.rows_needed if terms.result_format > 1 else planning.rows_needed_without_net_gain
-    )
-    needed = forecast(stats.Scenario.observed(counts, rows), terms.licence, terms.rules)
-    return {"short_of_rows": True, "rows_needed": needed}

@@ -1,11 +1,7 @@
 """A certificate of the certified licence, in plain words and as a table."""
 
-from typing import Any
-
 from sakiko_jax.report.formats import Table, counted
-
-Certificate = dict[str, Any]
-"""As `stats.certify(...).to_json()` gives it."""
+from sakiko_jax.stats.certified import CertificateFields, CertifiedConditionFields
 
 _SHARES = {
     "direction": "moved errors that went to another wrong action",
@@ -24,7 +20,7 @@ _FAULTS = {
 }
 
 
-def reasons(certificate: Certificate, unit: str = "row") -> list[str]:
+def reasons(certificate: CertificateFields, unit: str = "row") -> list[str]:
     """Why the verdict is what it is, and what to do next.
 
     Args:
@@ -58,7 +54,7 @@ def reasons(certificate: Certificate, unit: str = "row") -> list[str]:
     return [*lines, _more_evidence(certificate, unit)]
 
 
-def table(certificate: Certificate) -> Table:
+def table(certificate: CertificateFields) -> Table:
     """One row for each condition.
 
     Args:
@@ -68,28 +64,30 @@ def table(certificate: Certificate) -> Table:
       Each share with its one-sided bounds, its limit, the larger of its p-value and its guard's,
       and its outcome. With groups, the share is the mean over groups.
     """
-    rows = [
-        [
-            f"{c['name']}: {_SHARES[c['name']]}",
-            f"{c['events']:,} / {c['trials']:,}",
-            f"{c['estimate']:.3f} [{c['low']:.3f}, {c['high']:.3f}]"
-            if c["trials"]
-            else "undefined",
-            f"{c['threshold']:.3f}",
-            _p(c).removeprefix("= "),
-            "pass" if c["passed"] else "FAIL" if c["refuted"] else "unsure",
-        ]
-        for c in certificate["conditions"]
-    ]
+    rows = [_row(condition) for condition in certificate["conditions"]]
     return Table(["Certified condition", "Rows", "Share [bounds]", "Limit", "p", "Outcome"], rows)
 
 
-def _p(condition: dict[str, Any]) -> str:
+def _row(condition: CertifiedConditionFields) -> list[str]:
+    share = "undefined"
+    if condition["trials"]:
+        share = f"{condition['estimate']:.3f} [{condition['low']:.3f}, {condition['high']:.3f}]"
+    return [
+        f"{condition['name']}: {_SHARES[condition['name']]}",
+        f"{condition['events']:,} / {condition['trials']:,}",
+        share,
+        f"{condition['threshold']:.3f}",
+        _p(condition).removeprefix("= "),
+        "pass" if condition["passed"] else "FAIL" if condition["refuted"] else "unsure",
+    ]
+
+
+def _p(condition: CertifiedConditionFields) -> str:
     largest = max(condition["p_value"], condition["guard_p"] or 0.0)
     return "< 0.0001" if largest < 1e-4 else f"= {largest:.3g}"
 
 
-def _observed(condition: dict[str, Any], unit: str) -> str:
+def _observed(condition: CertifiedConditionFields, unit: str) -> str:
     events, trials = condition["events"], condition["trials"]
     text = {
         "direction": f"{events:,} of {counted(trials, 'error')} that moved went to another wrong "
@@ -97,28 +95,30 @@ def _observed(condition: dict[str, Any], unit: str) -> str:
         "worth": f"{counted(events, 'row')} broke for {trials - events:,} fixed",
         "harm": f"{events:,} of {counted(trials, 'correct row')} broke",
     }[condition["name"]]
-    share = f"{events / trials:.1%}{' of those changes' * (condition['name'] == 'worth')}"
+    share = f"{events / trials:.1%}"
+    if condition["name"] == "worth":
+        share += " of those changes"
     if condition["groups"] != trials:
         share += f"; {condition['estimate']:.1%} on average over "
         share += counted(condition["groups"], unit)
     return f"{text} ({share})"
 
 
-def _limit(condition: dict[str, Any]) -> str:
+def _limit(condition: CertifiedConditionFields) -> str:
     limit = f"the limit of {100 * condition['threshold']:.3g}%"
     if condition["name"] == "worth":
         return f"{limit}, one break for every {1 / condition['threshold'] - 1:.3g} fixed"
     return limit
 
 
-def _passed(condition: dict[str, Any], unit: str) -> str:
+def _passed(condition: CertifiedConditionFields, unit: str) -> str:
     return (
         f"{condition['name'].capitalize()} passed: {_observed(condition, unit)}, "
         f"significantly under {_limit(condition)} (p {_p(condition)})."
     )
 
 
-def _failed(condition: dict[str, Any], unit: str, level: float) -> str:
+def _failed(condition: CertifiedConditionFields, unit: str, level: float) -> str:
     name = condition["name"].capitalize()
     if not condition["trials"]:
         return {
@@ -128,14 +128,14 @@ def _failed(condition: dict[str, Any], unit: str, level: float) -> str:
         }[name]
     if condition["refuted"]:
         return f"{name} failed: {_observed(condition, unit)}, not under {_limit(condition)}."
-    by_row = " with rows weighted equally" * (condition["p_value"] <= level)
+    by_row = " with rows weighted equally" if condition["p_value"] <= level else ""
     return (
         f"{name} is not settled: {_observed(condition, unit)}. That is under {_limit(condition)}, "
         f"but could be luck (p {_p(condition)}{by_row}, needs at most {level:g})."
     )
 
 
-def _more_evidence(certificate: Certificate, unit: str) -> str:
+def _more_evidence(certificate: CertificateFields, unit: str) -> str:
     if needed := certificate["groups_needed"]:
         return (
             f"At these rates a test of about {counted(needed, unit)} would just pass; this one has "

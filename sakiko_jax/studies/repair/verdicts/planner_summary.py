@@ -1,24 +1,26 @@
 """The planner's answer in the terminal."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from sakiko_jax.report.formats import Table, number
 from sakiko_jax.report.terminal import say, tabulate
+from sakiko_jax.stats.licence import LICENCES
 
-_LICENCES = ("paper", "strict", "certified")
 
-
-def show(result: dict[str, Any]) -> None:
+def show(result: Mapping[str, Any]) -> None:
+    """Prints what `plan` returned."""
     rates = ", ".join(f"{k.replace('_', ' ')} {v:.3g}" for k, v in result["scenario"].items())
     say(f"Test rows to be admitted {result['power']:.0%} of the time", "bold")
     say(f"If the true rates are: {rates}.")
     rows = [
         [name, *("-" if count is None else number(count) for count in result[name].values())]
-        for name in _LICENCES
+        for name in LICENCES
     ]
     tabulate(Table(["Licence", "Rows", "Channel errors", "Exits", "Exposed correct"], rows))
-    for name in (name for name in _LICENCES if result[name]["rows"] is None):
-        say(f"At these rates, a million rows would not satisfy the {name} licence.")
+    for name in LICENCES:
+        if result[name]["rows"] is None:
+            say(f"At these rates, a million rows would not satisfy the {name} licence.")
     say("This assumes independent rows, and that random directions do worse than the real one.")
     if exits := result["exits_for_exact_test"]:
         say(f"A binomial test of target hit alone would need {exits:,} exits.")

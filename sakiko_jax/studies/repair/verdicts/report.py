@@ -9,17 +9,27 @@ from matplotlib.axes import Axes
 from sakiko_jax.report import charts, page
 from sakiko_jax.report.formats import Table
 from sakiko_jax.report.page import ACCENT, BAD, GOOD, NEUTRAL, SIDEWAYS
+from sakiko_jax.stats.licence import LICENCES
 from sakiko_jax.studies.repair.verdicts import certified_words, words
 from sakiko_jax.studies.repair.verdicts import tables as repair_tables
-from sakiko_jax.studies.repair.verdicts.words import Result
+from sakiko_jax.studies.repair.verdicts.result import AnyResult
 from sakiko_jax.studies.slices import html_section
 
 _MOST_ROWS = 200
 _MOST_LETTERS = 600
 
 
-def render(result: Result, real: pd.DataFrame | None = None) -> str:
-    """`real` is the real arm's log, with any `text` and `tools` of its rows."""
+def render(result: AnyResult, real: pd.DataFrame | None = None) -> str:
+    """Makes the report, as one self-contained page.
+
+    Args:
+      result: Of `adjudicate`, or of a run of the paper's preset.
+      real: The real arm's log, with any `text` and `tools` of its rows. With it, the page lists the
+        rows that broke or went to another wrong action.
+
+    Returns:
+      The page's HTML.
+    """
     figures = page.Figures()
     if not result["stopped_at"]:
         with figures.draw("destinations") as axes:
@@ -31,19 +41,21 @@ def render(result: Result, real: pd.DataFrame | None = None) -> str:
     if "dose_curve" in primary and "fold" not in primary:
         with figures.draw("dose") as axes:
             _dose(axes, primary)
+    screens = result.get("failure_slices", {})
     return page.render(
         "repair.html",
         result=result,
+        binding=LICENCES[result["licence"]],
         words=words,
         certified=certified_words,
         tables=repair_tables,
         figures=figures,
-        screens={k: html_section(v) for k, v in result.get("failure_slices", {}).items()},
+        screens={name: html_section(screen) for name, screen in screens.items()},
         changed={} if real is None else _changed_rows(real),
     )
 
 
-def _destinations(axes: Axes, result: Result) -> None:
+def _destinations(axes: Axes, result: AnyResult) -> None:
     counts = result["counts"]
     bars = {
         "Errors: reached gold": (counts["arrived"], GOOD),
@@ -55,7 +67,7 @@ def _destinations(axes: Axes, result: Result) -> None:
     charts.destinations(axes, bars)
 
 
-def _null(axes: Axes, result: Result) -> None:
+def _null(axes: Axes, result: AnyResult) -> None:
     gains = collections.defaultdict(list)
     for arm in result["arms"]:
         if arm["family"]:
@@ -63,7 +75,7 @@ def _null(axes: Axes, result: Result) -> None:
     charts.against_nulls(axes, result["target_gain"]["value"], gains, "Target gain")
 
 
-def _dose(axes: Axes, chosen: dict) -> None:
+def _dose(axes: Axes, chosen: AnyResult) -> None:
     curve = chosen["dose_curve"]
     doses = [step["dose"] for step in curve]
     for key, colour in (("target_gain", ACCENT), ("collateral", BAD)):
@@ -78,6 +90,7 @@ def _dose(axes: Axes, chosen: dict) -> None:
 
 
 def _changed_rows(real: pd.DataFrame) -> dict[str, tuple[int, Table]]:
+    """For broken and for sideways rows: how many there are, and a table of the first."""
     moved = real[real["prediction"] != real["baseline"]]
     was_right = moved["baseline"] == moved["gold"]
     kinds = {"Broken": was_right, "Sideways": ~was_right & (moved["prediction"] != moved["gold"])}

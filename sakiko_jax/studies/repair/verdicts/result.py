@@ -7,9 +7,10 @@ from `sakiko_jax.stats`, where they are described.
 from collections.abc import Mapping
 from typing import Any, NotRequired, TypedDict, cast
 
+from sakiko_jax.stats.bootstrap import EstimateFields
 from sakiko_jax.stats.certified import CertificateFields
 from sakiko_jax.stats.destinations import Counts
-from sakiko_jax.stats.intervals import EstimateFields, Rates
+from sakiko_jax.stats.intervals import Rates
 
 AnyResult = Mapping[str, Any]
 """An `Adjudication`, or the result of a run of the paper's preset.
@@ -123,7 +124,7 @@ class ChannelAssessment(RulingFields, RatesFields):
       harder_nulls: The p-value against each other family of null arms in the log.
       net_gain: Rows fixed, less rows broken.
       counts: Of the real arm.
-      licences: Each licence's ruling, by its name.
+      licences: The ruling of each licence in `Terms.reported_licences`, by its name.
       conditions: Those behind the rulings, but for the certified licence's.
     """
 
@@ -137,11 +138,16 @@ class ChannelAssessment(RulingFields, RatesFields):
     conditions: list[ConditionFields]
 
 
-class Assessment(ChannelAssessment):
+class WithCertificate(TypedDict):
+    """The certified licence's evidence, `certified`. A result of format 1 has none."""
+
+    certified: NotRequired[CertificateFields]
+
+
+class Assessment(ChannelAssessment, WithCertificate):
     """What `assess` returns: the fields of the channel that carries the verdict, and these.
 
     Attributes:
-      certified: The certified licence's evidence. A result of format 1 has none.
       licence: The name of the one that binds, which is the one that gives `verdict`.
       stopped_at: None, since there was a test to assess.
       channels: Every channel that was asked for, in that order.
@@ -159,7 +165,6 @@ class Assessment(ChannelAssessment):
         rates; None if a million rows would not do.
     """
 
-    certified: NotRequired[CertificateFields]
     licence: str
     stopped_at: None
     channels: list[ChannelAssessment]

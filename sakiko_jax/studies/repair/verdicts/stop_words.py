@@ -1,15 +1,19 @@
 """Why an audit failed a gate in development, and what to do about it.
 
+Development has three gates: `support` (enough errors, and enough references, which are rows where
+the model rightly chose the channel's gold action), `router` and `dose`.
+
 Thresholds come from the result's `gates`. A result of format 1 has none, and gets the counts alone.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 from sakiko_jax.report.formats import channel_name, counted, number
+from sakiko_jax.studies.repair.verdicts.result import AnyResult
 
-Result = dict[str, Any]
-Developed = dict[str, Any]
-"""What development found for one channel."""
+Developed = Mapping[str, Any]
+"""What development found for one channel: an item of a result's `development["channels"]`."""
 
 _SUPPORT = {
     "train_errors": "errors in train",
@@ -31,14 +35,14 @@ _GO_ON = (
 )
 
 
-def failures(result: Result) -> list[str]:
+def failures(result: AnyResult) -> list[str]:
     """One sentence or two for each gate that the primary channel failed, with its figures."""
     primary, gates = result["development"]["channels"][0], result.get("gates", {})
     explain = {"support": _support, "router": _router, "dose": _dose}
     return [explain[gate](primary, gates.get(gate, {})) for gate in primary["failed_gates"]]
 
 
-def next_steps(result: Result) -> list[str]:
+def next_steps(result: AnyResult) -> list[str]:
     """What to do about the gate at which the run stopped."""
     primary = result["development"]["channels"][0]
     if result["stopped_at"] == "support":
@@ -54,7 +58,7 @@ def next_steps(result: Result) -> list[str]:
 
 
 def absent_rows(channel: Developed) -> str:
-    """The kinds of row of which a channel has none at all."""
+    """The kinds of row of which a channel has none at all, such as "references in dev"."""
     return " and ".join(words for key, words in _SUPPORT.items() if not channel[key])
 
 
@@ -75,7 +79,7 @@ def for_absent_rows(channel: Developed) -> str | None:
     return None
 
 
-def _more_rows(result: Result) -> str:
+def _more_rows(result: AnyResult) -> str:
     primary, least = result["development"]["channels"][0], result.get("gates", {}).get("support")
     advice = "Add rows: `sakiko preflight` says how many."
     if not result["folds"]:

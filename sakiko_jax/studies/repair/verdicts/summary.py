@@ -3,11 +3,13 @@
 from sakiko_jax.report.formats import channel_name, interval, number
 from sakiko_jax.report.terminal import say, tabulate
 from sakiko_jax.studies.repair.verdicts import certified_words, tables, words
+from sakiko_jax.studies.repair.verdicts.result import AnyResult
 
 _STYLES = {"ADMIT": "bold green", "DECLINE": "bold red", "VOID": "bold magenta"}
 
 
-def show(result: words.Result) -> None:
+def show(result: AnyResult) -> None:
+    """Prints the verdict, its reasons and caveats, and the main tables."""
     say(words.headline(result), _STYLES.get(result["verdict"], "bold yellow"))
     say()
     for line in words.reasons(result) + words.caveats(result):
@@ -27,22 +29,25 @@ def show(result: words.Result) -> None:
         tabulate(tables.periods(result), most=len(result["periods"]))
 
 
-def figures(result: words.Result) -> dict[str, str]:
-    found = {
-        "Verdict": (result["verdict"] or "sealed") + ", exploratory" * result["exploratory"],
+def figures(result: AnyResult) -> dict[str, str]:
+    """The result's main figures as text, by title, for setting runs side by side."""
+    verdict = result["verdict"] or "sealed"
+    outcome = {
+        "Verdict": f"{verdict}, exploratory" if result["exploratory"] else verdict,
         "Failed": ", ".join(result["failed"]) or "none",
         "Channel": channel_name(result["channel"]),
     }
     if result["stopped_at"]:
-        return found
-    counts = {
-        name.replace("_", " ").capitalize(): number(n) for name, n in result["counts"].items()
-    }
+        return outcome
     rates = ("target_gain", "target_hit", "collateral", "collateral_exposed")
-    found |= counts | {
-        name.replace("_", " ").capitalize(): interval(result[name]) for name in rates
-    }
-    return found | {
+    return {
+        **outcome,
+        **{_title(name): number(count) for name, count in result["counts"].items()},
+        **{_title(name): interval(result[name]) for name in rates},
         "p against random": number(result["p_value"]),
         "Certified verdict": result.get("certified", {}).get("verdict", "not judged"),
     }
+
+
+def _title(field: str) -> str:
+    return field.replace("_", " ").capitalize()

@@ -1,58 +1,13 @@
 """An audit's verdict and its reasons, in plain words."""
 
-from typing import Any
-
 from sakiko_jax.report.formats import channel_name, counted, looks, number
+from sakiko_jax.stats.licence import LICENCES
+from sakiko_jax.stats.licence.interface import Criterion
 from sakiko_jax.studies.repair.verdicts import certified_words, stop_words
-
-Result = dict[str, Any]
+from sakiko_jax.studies.repair.verdicts.result import AnyResult, ConditionFields
 
 _LOW_AGREEMENT = 0.8
 
-MEANINGS = {
-    "support": "Errors in the channel",
-    "gain": "Target gain",
-    "gain_interval": "Lower bound of target gain",
-    "specificity": "p against random directions",
-    "hit": "Target hit",
-    "hit_interval": "Lower bound of target hit",
-    "collateral": "Share of correct rows broken",
-    "collateral_interval": "Upper bound of that share",
-    "net_gain": "Rows fixed, less rows broken",
-    "zero_arm": "A zero dose changes nothing",
-    "integrity": "The records are whole and consistent",
-    "collateral_bound": "Exact bound on harm to correct rows",
-    "exposed_bound": "Exact bound on harm to exposed rows",
-    "coverage": "Share of the channel repaired",
-    "group_gain_interval": "Lower bound of target gain, by group",
-    "group_hit_interval": "Lower bound of target hit, by group",
-    "group_collateral_bound": "Exact bound on groups with a break",
-    "group_exposed_bound": "Exact bound on exposed groups with a break",
-}
-_FAILURES = {
-    "support": "The channel has too few errors to judge",
-    "gain": "Too few errors reached the right action, against those that went to another wrong one",
-    "gain_interval": "The gain could be luck",
-    "specificity": "Random directions did as well too often",
-    "hit": "Too few of the errors that moved reached the right action",
-    "hit_interval": "It is not certain that moved errors mostly reach the right action",
-    "collateral": "Too many correct decisions broke",
-    "collateral_interval": "Harm to correct decisions may be over the limit",
-    "net_gain": "It broke more rows than it fixed, so accuracy fell",
-    "zero_arm": "A zero dose did not reproduce the baseline",
-    "integrity": "The records are incomplete or inconsistent",
-    "collateral_bound": "The correct rows do not rule out harm",
-    "exposed_bound": "The correct rows that were fired on do not rule out harm",
-    "coverage": "Too little of the channel was repaired",
-    "group_gain_interval": "With related rows counted together, the gain could be luck",
-    "group_hit_interval": "With related rows counted together, target hit is uncertain",
-    "group_collateral_bound": "The groups with correct rows do not rule out harm",
-    "group_exposed_bound": "The groups that were fired on do not rule out harm",
-}
-_MISSING = {
-    "specificity": "there are too few random arms for a p-value to pass",
-    "zero_arm": "there is no zero arm",
-}
 _HEADLINES = {
     "ADMIT": "ADMIT: the evidence supports calling this a repair.",
     "DECLINE": "DECLINE: the evidence does not support calling this a repair.",
@@ -62,12 +17,13 @@ _HEADLINES = {
 }
 
 
-def headline(result: Result) -> str:
+def headline(result: AnyResult) -> str:
+    """The verdict in one sentence."""
     return _HEADLINES[result["verdict"]]
 
 
-def reasons(result: Result) -> list[str]:
-    """What happened, then why the verdict is what it is."""
+def reasons(result: AnyResult) -> list[str]:
+    """Sentences on what happened, why the verdict is what it is, and what other licences say."""
     if result["stopped_at"] == "seal":
         return ["Run it again without stopping after development to open the test."]
     if result["stopped_at"]:
@@ -86,7 +42,10 @@ def reasons(result: Result) -> list[str]:
         f"net {result['net_gain']:+,}, McNemar p = {result['mcnemar_p']:.3g}.",
         *_failures(result),
         *(f"Integrity: {problem}." for problem in result["integrity_problems"]),
-        *(f"{name} was not evaluated: {_MISSING[name]}." for name in result["not_evaluated"]),
+        *(
+            f"{name} was not evaluated: {criterion(name).missing}."
+            for name in result["not_evaluated"]
+        ),
     ]
     if result["short_of_rows"]:
         size = f"about {result['rows_needed']:,}" if result["rows_needed"] else "over a million"
@@ -98,56 +57,53 @@ def reasons(result: Result) -> list[str]:
     return [*lines, " ".join([f"The {result['licence']} licence binds.", *others])]
 
 
-def certified_reasons(result: Result) -> list[str]:
+def certified_reasons(result: AnyResult) -> list[str]:
+    """Sentences on why the certified licence ruled as it did, whether or not it binds."""
     unit = "row" if result["certified"]["groups"] == result["rows"] else "group"
     return certified_words.reasons(result["certified"], unit)
 
 
-def _failures(result: Result) -> list[str]:
-    if result["licence"] == "certified":
+def criterion(name: str) -> Criterion:
+    """The criterion behind a result's condition of this name, which has the words for it."""
+    return next(c for licence in LICENCES.values() for c in licence.criteria if c.name == name)
+
+
+def licences_with_criteria(result: AnyResult) -> list[str]:
+    """The names of the licences that a result's `conditions` belong to."""
+    return [name for name in result["licences"] if LICENCES[name].criteria]
+
+
+def _failures(result: AnyResult) -> list[str]:
+    if LICENCES[result["licence"]].has_certificate:
         return certified_reasons(result)
     conditions = {condition["name"]: condition for condition in result["conditions"]}
     return [_failure(conditions[name]) for name in result["failed"]]
 
 
-def _under(licence: str, result: Result) -> str:
+def _under(licence: str, result: AnyResult) -> str:
     """The ruling of a licence that does not bind."""
     ruling, why = result["licences"][licence], ""
     if extra := [name for name in ruling["failed"] if name not in result["failed"]]:
-        also = "also " * (len(extra) < len(ruling["failed"]))
+        also = "also " if len(extra) < len(ruling["failed"]) else ""
         why = f", failing {also}{', '.join(extra)}"
     elif ruling["verdict"] == "UNADJUDICABLE" and not ruling["failed"]:
         missing = " and ".join(ruling["not_evaluated"])
         why = f", with {missing} not evaluated" if missing else ", being exploratory"
-    whole = licence == "certified" and not result.get("channel_named", True)
-    return f"Under {licence}{', for the whole change' * whole}: {ruling['verdict']}{why}."
+    pooled = LICENCES[licence].judges_whole_change and not result.get("channel_named", True)
+    scope = ", for the whole change" if pooled else ""
+    return f"Under {licence}{scope}: {ruling['verdict']}{why}."
 
 
-def caveats(result: Result) -> list[str]:
+def caveats(result: AnyResult) -> list[str]:
+    """Sentences on what limits the verdict, such as the lack of a plan or a test used before."""
     lines = []
     if result["verdict"] == "ADMIT" and result["net_gain"] < 0:
         lines.append(
             "WARNING: this edit broke more rows than it fixed. Its ADMIT was stored under an "
             "earlier rule; today every licence gives DECLINE."
         )
-    if folds := result.get("folds"):
-        lines.append(
-            f"Exploratory, so it can never be admitted: cross-fitted over {folds} folds. It judges "
-            "the method, not one direction, and its intervals leave out the luck of each fit."
-        )
-    elif result["exploratory"] and result.get("development", {}).get("exploratory"):
-        gates = " ".join(stop_words.failures(result))
-        lines.append(f"Exploratory, so it can never be admitted: it went on past a gate. {gates}")
-    elif result["exploratory"] and "development" in result:
-        lines.append("Exploratory, so it can never be admitted: its test rows were opened before.")
-    elif result["exploratory"] and (result["channel_named"] or not result["channel"]):
-        why = "was exploratory" + ", or a second look" * (result["licence"] == "certified")
-        lines.append(f"Exploratory, so it can never be admitted: its run {why}.")
-    elif result["exploratory"]:
-        lines.append(
-            "Exploratory, so it can never be admitted: no channel was named in advance. Every "
-            "channel is covered, and the largest is shown first."
-        )
+    if why := _why_exploratory(result):
+        lines.append(f"Exploratory, so it can never be admitted: {why}")
     if not result["preregistered"]:
         lines.append("This is not preregistered: no frozen plan fixed the channel and thresholds.")
     if logs := result.get("logs_judged"):
@@ -167,7 +123,37 @@ def caveats(result: Result) -> list[str]:
     return lines + agreement(result.get("development", {})) + result.get("notes", [])
 
 
-def agreement(development: Result) -> list[str]:
+def _why_exploratory(result: AnyResult) -> str | None:
+    if folds := result.get("folds"):
+        return (
+            f"cross-fitted over {folds} folds. It judges the method, not one direction, and its "
+            "intervals leave out the luck of each fit."
+        )
+    if not result["exploratory"]:
+        return None
+    if result.get("development", {}).get("exploratory"):
+        return f"it went on past a gate. {' '.join(stop_words.failures(result))}"
+    if "development" in result:
+        return "its test rows were opened before."
+    if result["channel"] and not result["channel_named"]:
+        return (
+            "no channel was named in advance. Every channel is covered, and the largest is shown "
+            "first."
+        )
+    if LICENCES[result["licence"]].needs_unopened_rows:
+        return "its run was exploratory, or a second look."
+    return "its run was exploratory."
+
+
+def agreement(development: AnyResult) -> list[str]:
+    """Sentences on how often the model's decision, as read here, is the one in the user's log.
+
+    Args:
+      development: A result's field of that name, or what `preflight` returned.
+
+    Returns:
+      The share, and a warning if it is low; nothing if the rows had no logged action.
+    """
     if (share := development.get("agreement")) is None:
         return []
     rows = counted(development["logged_rows"], "row")
@@ -176,10 +162,10 @@ def agreement(development: Result) -> list[str]:
         "closer to its replies, or read generated decisions."
     )
     line = f"The readout agrees with the logged action on {share:.0%} of {rows}."
-    return [line] + [warning] * (share < _LOW_AGREEMENT)
+    return [line, warning] if share < _LOW_AGREEMENT else [line]
 
 
-def _failure(condition: dict[str, Any]) -> str:
+def _failure(condition: ConditionFields) -> str:
     name = condition["name"]
     figures = f" is {number(condition['observed'])}, needs {condition['needs']}"
-    return f"{_FAILURES[name]} ({name}{figures if condition['needs'] else ''})."
+    return f"{criterion(name).failure} ({name}{figures if condition['needs'] else ''})."

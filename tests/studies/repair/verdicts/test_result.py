@@ -4,9 +4,9 @@ import sakiko_jax as sj
 from sakiko_jax.cli import main
 from sakiko_jax.studies.repair.verdicts import log
 from sakiko_jax.studies.repair.verdicts.assessment import assess
-from sakiko_jax.studies.repair.verdicts.result import Adjudication, Assessment, SamplePlan
+from sakiko_jax.studies.repair.verdicts.result import Adjudication, Assessment
 from sakiko_jax.studies.repair.verdicts.terms import Terms
-from tests.studies.repair.verdicts.test_adjudicate import CHANNEL, log_of
+from tests.studies.repair.verdicts.logs import CHANNEL, log_of
 from tests.typed import assert_typed
 
 
@@ -21,7 +21,3 @@ def test_an_adjudication_has_its_declared_fields(tmp_path):
     channel = f"--config.channels.primary={CHANNEL}"
     assert main(["freeze", "own_log", "--workdir", str(tmp_path), channel]) == 0
     assert_typed(sj.adjudicate(log_of().assign(day="1"), plan=tmp_path, by="day"), Adjudication)
-
-
-def test_a_plan_has_its_declared_fields():
-    assert_typed(sj.plan(hit=0.73, exit=0.6, exposure=0.3, harm=0.1), SamplePlan)
