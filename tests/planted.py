@@ -13,6 +13,9 @@ import tokenizers
 import transformers
 
 import sakiko_jax as sj
+from sakiko_jax.backends.ported import PortedModel
+from sakiko_jax.studies import configs
+from sakiko_jax.studies.models import model_for
 
 WIDTH, LAYERS = 64, 3
 REPLIES = {"tool_call": "CALL", "request_for_info": "ASK", "cannot_answer": "NO", "direct": "SAY"}
@@ -130,3 +133,10 @@ def sweep_config(model_folder, data, folder):
     config.sweep.update(strengths=(-0.2, 0.2), random=19)
     config.execution.block = 64
     return config
+
+
+class Altered(PortedModel):
+    """A config's model, for tests that change or watch one of its methods."""
+
+    def __init__(self, config):
+        super().__init__(**vars(model_for(configs.resolve(config), None)))

@@ -9,7 +9,7 @@ import nbformat
 import pytest
 import transformers
 
-from sakiko_jax.backends.ported import DEFAULT_MODEL
+from sakiko_jax.studies.models import DEFAULT_MODEL
 from tests import oracle, planted
 
 COLABS = Path(__file__).parent.parent / "colabs"

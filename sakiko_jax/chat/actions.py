@@ -12,9 +12,9 @@ from collections.abc import Collection
 
 from sakiko_jax.chat.calls import Call, after_reasoning, parse_calls
 from sakiko_jax.chat.messages import Message
-from sakiko_jax.chat.parsers import UNPARSED
 
 ACTIONS = ("tool_call", "request_for_info", "cannot_answer", "direct")
+UNPARSED = "unparsed"  # A destination of its own, which is always wrong.
 
 
 def _any_of(*patterns: str) -> re.Pattern[str]:

@@ -62,6 +62,14 @@ def rotations(
     """The vectors under random rotations, which keep their norms and the angles between layers.
 
     So a random direction has just as many different chances to look good as the real one.
+
+    Args:
+      vectors: A direction's, `[layers, D]`.
+      count: How many rotations to draw.
+      seed: Of those.
+
+    Returns:
+      `[layers, D]` for each rotation.
     """
     stream, (frame, lengths) = frozen_stream(seed), np.linalg.qr(vectors.T)
     drawn = (np.linalg.qr(stream.standard_normal(frame.shape[::-1]).T) for _ in range(count))

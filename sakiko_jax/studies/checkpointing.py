@@ -1,4 +1,8 @@
-"""Model passes cut into checkpointed pieces, so that a killed run loses one piece at most."""
+"""A model's work cut into checkpointed pieces, so that a killed run loses one piece at most.
+
+A piece's name is a hash of everything that its arrays depend on. So a piece is found again by any
+run in the same folder that needs it, even under another plan.
+"""
 
 import dataclasses
 import functools
@@ -27,14 +31,29 @@ _ARM_STEP = 4  # Pieces take arms in multiples of this, so that the engine's chu
 
 
 class Encoded(NamedTuple):
+    """One row as token ids.
+
+    Attributes:
+      prompt: Which ends where the reply begins.
+      candidates: The replies to score, one for each action.
+    """
+
     prompt: list[int]
     candidates: list[list[int]]
 
 
 class Piece(NamedTuple):
-    """Some arms of one edit, on some rows."""
+    """Some arms of one edit, on some rows.
 
-    name: str  # A hash of everything that its scores depend on.
+    Attributes:
+      name: A hash of everything that its scores depend on.
+      edit: The index of the edit.
+      arms: Along that edit's arm axis.
+      rows: Their indices.
+      cost: In tokens through the whole model.
+    """
+
+    name: str
     edit: int
     arms: slice
     rows: list[int]
@@ -42,81 +61,109 @@ class Piece(NamedTuple):
 
 
 class Checkpointed:
-    """`readout` is whatever else decides the subject's scores. Checkpoints may outlive a plan."""
+    """A model whose passes are kept in a run folder. Each `title` heads a progress bar.
+
+    Attributes:
+      model: That does the work.
+      folder: Where the pieces are kept.
+    """
 
     def __init__(
-        self, model: LanguageModel, folder: RunFolder, config: FrozenConfigDict, readout: Any = None
+        self, model: LanguageModel, folder: RunFolder, config: FrozenConfigDict, key: Any = None
     ) -> None:
+        """`key` is whatever decides every piece besides the model, such as a parser, as JSON."""
         self.model, self.folder = model, folder.checkpoints
-        self._asked, self._salt = (
-            config.execution.checkpoint_tokens,
-            [vars(model.identity), readout],
-        )
-        self._pulls: dict[str, np.ndarray] = {}
+        self._wanted_tokens = config.execution.checkpoint_tokens
+        self._key = [vars(model.identity), key]
+        self._gradients: dict[str, np.ndarray] = {}
 
     def baseline(
         self, title: str, rows: Sequence[Encoded], points: Sequence[Point], last: int = 1
     ) -> tuple[Float[np.ndarray, "rows K"], list[Float[np.ndarray, "rows D"]]]:
-        """Unedited scores, and the last prompt tokens' mean activation at each point."""
+        """Scores the candidates with no edit, and reads activations in the same pass.
+
+        Args:
+          title: Of the progress bar.
+          rows: Each has K candidates.
+          points: Each is a site and a layer.
+          last: How many of each prompt's final tokens to average.
+
+        Returns:
+          The scores, `[rows, K]`, and the activations at each point, `[rows, D]`.
+        """
 
         def compute(part: list[Encoded], progress: Progress) -> Arrays:
-            scores, seen = self.model.score_and_capture(
-                *prompts_and_candidates(part), points, last, progress
-            )
-            return {"scores": scores} | {str(i): seen[point] for i, point in enumerate(points)}
+            arguments = *prompts_and_candidates(part), points, last, progress
+            scores, captured = self.model.score_and_capture(*arguments)
+            return {"scores": scores} | {str(i): captured[point] for i, point in enumerate(points)}
 
         arrays = self.by_rows(title, rows, [list(points), last], compute)
         return arrays["scores"], [arrays[str(i)] for i in range(len(points))]
 
+    def activations(
+        self, title: str, rows: Sequence[Encoded], points: Sequence[Point]
+    ) -> list[Float[np.ndarray, "rows D"]]:
+        """Reads each prompt's last token, and scores nothing.
+
+        Args:
+          title: Of the progress bar.
+          rows: Only their prompts are used.
+          points: Each is a site and a layer.
+
+        Returns:
+          The unedited activations at each point, `[rows, D]`.
+        """
+
+        def compute(part: list[Encoded], progress: Progress) -> Arrays:
+            captured = self.model.capture([row.prompt for row in part], points, 1)
+            progress(1)
+            return {str(i): captured[point] for i, point in enumerate(points)}
+
+        arrays = self.by_rows(title, rows, ["activations", list(points)], compute)
+        return [arrays[str(i)] for i in range(len(points))]
+
     def gradients(
         self, title: str, rows: Sequence[Encoded], weights: Sequence[float], point: Point
     ) -> Float[np.ndarray, "rows D"]:
+        """`LanguageModel.gradient`, in pieces.
+
+        Args:
+          title: Of the progress bar.
+          rows: Each has K candidates.
+          weights: Of their scores, `[K]`.
+          point: Where the vector is added.
+
+        Returns:
+          Each row's gradient, `[rows, D]`.
+        """
+
         def compute(part: list[Encoded], progress: Progress) -> Arrays:
-            pulls = self.model.gradient(
-                *prompts_and_candidates(part), np.asarray(weights), point, progress
-            )
-            return {"gradients": pulls}
+            arguments = *prompts_and_candidates(part), np.asarray(weights), point, progress
+            return {"gradients": self.model.gradient(*arguments)}
 
         # A row's gradient is its own, so the folds of a cross-fit share it.
         keys = [files.digest([row, weights, point]) for row in rows]
-        if new := {key: row for key, row in zip(keys, rows, strict=True) if key not in self._pulls}:
+        new = {key: row for key, row in zip(keys, rows, strict=True) if key not in self._gradients}
+        if new:
             # Each row goes backwards through its whole prompt, shared or not.
             lengths = [len(row.prompt) for row in new.values()]
-            found = self.by_rows(title, list(new.values()), [weights, point], compute, lengths)
-            self._pulls.update(zip(new, found["gradients"], strict=True))
-        return np.stack([self._pulls[key] for key in keys])
-
-    def by_rows(
-        self,
-        title: str,
-        rows: Sequence[Encoded],
-        settings: Any,
-        compute: Callable[[list[Encoded], Progress], Arrays],
-        extra: Sequence[int] | int = 0,
-        times: int = 1,
-    ) -> Arrays:
-        """`compute` on all rows, in groups. A row costs its tokens and `extra`, so many `times`."""
-        groups = _groups(rows, self._cut["tokens"] // times, extra)
-        parts = [[rows[i] for i in group] for group, _ in groups]
-        paths = [self.folder / self._name(part, settings) for part in parts]
-        done = [checkpoints.exists(path) for path in paths]
-        total = sum(tokens for (_, tokens), have in zip(groups, done, strict=True) if not have)
-        with progress_bar(title, total) as advance:
-            results = [
-                checkpoints.remembered(path, functools.partial(compute, part, scaled(advance, n)))
-                for path, part, (_, n) in zip(paths, parts, groups, strict=True)
-            ]
-        order = np.argsort(np.concatenate([group for group, _ in groups]))
-        return {name: np.concatenate([r[name] for r in results])[order] for name in results[0]}
-
-    def remembered(self, key: Any, compute: Callable[[], Arrays]) -> Arrays:
-        """`compute()` as one piece. `key` is all that it depends on, beyond the model."""
-        return checkpoints.remembered(self.folder / self._name(key), compute)
+            arrays = self.by_rows(title, list(new.values()), [weights, point], compute, lengths)
+            self._gradients.update(zip(new, arrays["gradients"], strict=True))
+        return np.stack([self._gradients[key] for key in keys])
 
     def edited(
         self, title: str, rows: Sequence[Encoded], edits: Sequence[Edit]
     ) -> list[Float[np.ndarray, "arms rows K"]]:
-        """Scores under each edit alone. Each has an arm axis on its direction and its strength."""
+        """Scores the candidates under each of several edits, each applied alone.
+
+        Args:
+          title: Of the progress bar.
+          rows: Each has K candidates.
+          edits: Each has an arm axis on its direction and its strength.
+
+        Returns:
+          For each edit, the scores, `[arms, rows, K]`.
+        """
         shape, pieces = (len(rows), len(rows[0].candidates)), self.pieces(rows, edits)
         scores = [np.zeros((len(edit.strength), *shape), np.float32) for edit in edits]
         waiting = []
@@ -131,50 +178,101 @@ class Checkpointed:
             scores[piece.edit][piece.arms, piece.rows] = values
         return scores
 
+    def by_rows(
+        self,
+        title: str,
+        rows: Sequence[Encoded],
+        key: Any,
+        compute: Callable[[list[Encoded], Progress], Arrays],
+        extra: Sequence[int] | int = 0,
+        times: int = 1,
+    ) -> Arrays:
+        """Runs any function of rows in pieces. Rows that share a prefix stay together.
+
+        Args:
+          title: Of the progress bar.
+          rows: To work on.
+          key: All that `compute` depends on besides the model and the rows, as JSON.
+          compute: From some rows and a progress callback to arrays, each `[rows, ...]`.
+          extra: What each row costs beyond its own tokens, in tokens.
+          times: How many passes `compute` makes over its rows.
+
+        Returns:
+          The same arrays for all rows, in the order of `rows`.
+        """
+        groups = _groups(rows, self._sizes["tokens"] // times, extra)
+        parts = [[rows[i] for i in group] for group, _ in groups]
+        paths = [self.folder / self._name(part, key) for part in parts]
+        costs = [tokens for _, tokens in groups]
+        left = sum(n for n, path in zip(costs, paths, strict=True) if not checkpoints.exists(path))
+        with progress_bar(title, left) as advance:
+            results = [
+                checkpoints.remembered(path, functools.partial(compute, part, scaled(advance, n)))
+                for path, part, n in zip(paths, parts, costs, strict=True)
+            ]
+        order = np.argsort(np.concatenate([group for group, _ in groups]))
+        return {name: np.concatenate([r[name] for r in results])[order] for name in results[0]}
+
+    def remembered(self, key: Any, compute: Callable[[], Arrays]) -> Arrays:
+        """`compute()` as one piece. `key` is all that it depends on besides the model, as JSON."""
+        return checkpoints.remembered(self.folder / self._name(key), compute)
+
     def pieces(self, rows: Sequence[Encoded], edits: Sequence[Edit]) -> list[Piece]:
-        """Few rows and many arms in each: a group of rows goes through the lower layers once."""
-        found, hashes = [], [fingerprint(edit) for edit in edits]
-        for group, tokens in _groups(rows, self._cut["group"]):
-            which = files.digest([(i, rows[i]) for i in group])
+        """Cuts up the work of `edited`.
+
+        Each piece has few rows and many arms, since its rows go through the lower layers once.
+        """
+        pieces, fingerprints = [], [fingerprint(edit) for edit in edits]
+        for group, tokens in _groups(rows, self._sizes["group"]):
+            rows_hash = files.digest([(i, rows[i]) for i in group])
             for index, edit in enumerate(edits):
-                count, cost = (
-                    len(edit.strength),
-                    tokens * (1 - edit.layer / self.model.identity.layers),
-                )
-                parts = np.ceil(count * cost / self._cut["tokens"])
+                count = len(edit.strength)
+                arm_cost = tokens * (1 - edit.layer / self.model.identity.layers)
+                parts = np.ceil(count * arm_cost / self._sizes["tokens"])
                 step = _ARM_STEP * int(np.ceil(count / parts / _ARM_STEP))
                 for start in range(0, count, step):
-                    arms, name = (
-                        slice(start, start + step),
-                        self._name(which, hashes[index], start, step),
-                    )
-                    found.append(Piece(name, index, arms, group, cost * len(range(count)[arms])))
-        return found
+                    name = self._name(rows_hash, fingerprints[index], start, step)
+                    cost = arm_cost * min(step, count - start)
+                    pieces.append(Piece(name, index, slice(start, start + step), group, cost))
+        return pieces
 
     def stream(
         self, title: str, rows: Sequence[Encoded], edits: Sequence[Edit], pieces: Sequence[Piece]
     ) -> Iterator[tuple[Piece, Float[np.ndarray, "arms rows K"]]]:
-        """Each piece's scores, as soon as they are known."""
+        """Computes pieces, and leaves it to the caller to keep them.
+
+        Args:
+          title: Of the progress bar.
+          rows: As given to `pieces`.
+          edits: As given to `pieces`.
+          pieces: Those that are still to be done.
+
+        Yields:
+          Each piece and its scores, `[arms, rows, K]`, as soon as they are known.
+        """
+        # A group that was cut for more devices takes many waves, and would finish nothing until
+        # the last. Its pieces then run one by one.
+        one_by_one = self._sizes["group"] > self.model.wave_tokens
+        batches = itertools.groupby(pieces, lambda piece: (piece.rows, one_by_one and piece.name))
         with progress_bar(title, sum(piece.cost for piece in pieces)) as advance:
-            # A group cut for more devices takes many waves, and finishes nothing until the last.
-            apart = self._cut["group"] > self.model.wave_tokens
-            for (group, _), members in itertools.groupby(
-                pieces, lambda p: (p.rows, apart and p.name)
-            ):
-                own = list(members)
-                cut = [_some_arms(edits[piece.edit], piece.arms) for piece in own]
-                progress = scaled(advance, sum(piece.cost for piece in own))
-                part = prompts_and_candidates([rows[i] for i in group])
-                for i, scores in self.model.score_each(*part, cut, progress):
-                    yield own[i], scores
+            for (group, _), members in batches:
+                batch = list(members)
+                its_edits = [_some_arms(edits[piece.edit], piece.arms) for piece in batch]
+                progress = scaled(advance, sum(piece.cost for piece in batch))
+                its_rows = prompts_and_candidates([rows[i] for i in group])
+                for i, scores in self.model.score_each(*its_rows, its_edits, progress):
+                    yield batch[i], scores
 
     @functools.cached_property
-    def _cut(self) -> dict[str, int]:
-        """Kept with the checkpoints, so that a run resumed on other devices finds its pieces."""
+    def _sizes(self) -> dict[str, int]:
+        """The tokens in a piece, and in a group of rows that goes through many arms.
+
+        They are kept with the checkpoints, so that a run resumed on other devices finds its pieces.
+        """
         path = self.folder / "pieces.json"
         if not store.exists(path):
             on_cpu = jax.default_backend() == "cpu"
-            tokens = self._asked or (
+            tokens = self._wanted_tokens or (
                 _CPU_TOKENS if on_cpu else _ACCELERATOR_TOKENS * jax.device_count()
             )
             group = min(tokens // 12, self.model.wave_tokens * 4 // 5)
@@ -182,29 +280,29 @@ class Checkpointed:
         return files.read_json(path)
 
     def _name(self, *key: Any) -> str:
-        return files.digest([self._salt, key])[:24]
+        return files.digest([self._key, key])[:24]
 
 
 def fingerprint(edit: Edit) -> list:
-    return [
-        edit.op,
-        edit.site,
-        edit.layer,
-        edit.experts,
-        files.array_digest(edit.direction, edit.strength),
-    ]
+    """An edit as JSON for a piece's name, with a hash in place of its arrays."""
+    arrays = files.array_digest(edit.direction, edit.strength)
+    return [edit.op, edit.site, edit.layer, edit.experts, arrays]
+
+
+def prompts_and_candidates(
+    rows: Sequence[Encoded],
+) -> tuple[list[list[int]], list[list[list[int]]]]:
+    """Rows as the two arguments that a `LanguageModel` takes."""
+    return [row.prompt for row in rows], [row.candidates for row in rows]
 
 
 def _some_arms(edit: Edit, arms: slice) -> Edit:
     return dataclasses.replace(edit, direction=edit.direction[arms], strength=edit.strength[arms])
 
 
-def prompts_and_candidates(rows: Sequence[Encoded]) -> tuple[list, list]:
-    return [row.prompt for row in rows], [row.candidates for row in rows]
-
-
 def _groups(
     rows: Sequence[Encoded], limit: int, extra: Sequence[int] | int = 0
 ) -> list[tuple[list[int], int]]:
+    """The indices of the rows in each group, and what it costs in tokens."""
     beyond = np.add([sum(map(len, row.candidates)) for row in rows], extra).tolist()
     return tree.partition([np.asarray(row.prompt) for row in rows], beyond, limit)

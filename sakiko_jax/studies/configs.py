@@ -21,10 +21,15 @@ from sakiko_jax.runs.folder import RunFolder
 
 
 class Settings(NamedTuple):
-    """A config that is ready to run, and what a run folder keeps of where it came from."""
+    """A config that is ready to run, and what a run folder keeps of where it came from.
+
+    Attributes:
+      config: With every key filled in.
+      bundled: `{name: values}` for a bundled config, and else empty. Overrides are left out, since
+        they may hold paths and secrets.
+    """
 
     config: FrozenConfigDict
-    # {name: values} for a bundled config. Overrides are left out: they may hold paths and secrets.
     bundled: dict[str, Any]
 
 
@@ -39,14 +44,17 @@ SEED: Rule = (lambda x: 0 <= x < 2**31, "from 0 to 2**31 - 1")
 
 
 def one_of(*options: str) -> Rule:
+    """The rule that a value is one of these."""
     return (lambda x: x in options, f"one of {', '.join(options)}")
 
 
 def between(low: int, high: int) -> Rule:
+    """The rule that a value is from `low` to `high`, both included."""
     return (lambda x: low <= x <= high, f"from {low:,} to {high:,}")
 
 
 def shares(*names: str) -> Rule:
+    """The rule that a value has a positive share for each name, and that they add up to 1."""
     return (
         lambda x: len(x) == len(names) and min(x) > 0 and math.isclose(sum(x), 1),
         f"shares of {' and '.join(names)} that add up to 1",
@@ -54,17 +62,45 @@ def shares(*names: str) -> Rule:
 
 
 def default_config(study: str) -> ConfigDict:
-    """Every key of a study at its default. A config file starts from it."""
+    """Every key of a study at its default. A config file starts from it.
+
+    Args:
+      study: "repair", "sweep", "propensity", "monitor", "backtrace" or "slices".
+
+    Returns:
+      A locked config: its values can be changed, and a misspelt key is an error.
+
+    Raises:
+      InputError: If there is no such study.
+
+    >>> config = default_config("repair")
+    >>> config.arms.random, config.licence.binding
+    (59, 'paper')
+    """
     return studies.find(study).default_config().lock()
 
 
 def bundled() -> dict[str, Path]:
+    """The files of the configs that come with the package, by name."""
     folder = Path(str(importlib.resources.files("sakiko_jax.configs")))
     return {path.stem: path for path in sorted(folder.glob("[!_]*.py"))}
 
 
 def load_config(name: str | os.PathLike) -> ConfigDict:
-    """The config in a Python file with `get_config()`, or the bundled one of that name."""
+    """Loads a config, to change before it is run.
+
+    Args:
+      name: A Python file with `get_config()`, which is executed, or the name of a bundled config.
+
+    Returns:
+      What `get_config()` gave.
+
+    Raises:
+      InputError: If there is no such config, or its code fails.
+
+    >>> load_config("agent_log").direction.estimator
+    'trained'
+    """
     file = Path(name).expanduser()
     path = file if file.is_file() else bundled().get(str(name))
     if path is None:
@@ -111,7 +147,21 @@ def settings_for(
 
 
 def resolve(config: Config, overrides: Mapping[str, str] | None = None) -> FrozenConfigDict:
-    """The study's defaults, then the config, then `dotted.key: text` overrides, type-checked."""
+    """Lays a config over its study's defaults, and overrides over that.
+
+    Args:
+      config: A bundled name, a file with `get_config()`, or a config.
+      overrides: Values as text by dotted key, as on the command line.
+
+    Returns:
+      Every key of the study, frozen.
+
+    Raises:
+      InputError: For an unknown key, or a value of the wrong type.
+
+    >>> resolve("quickstart", {"dose.grid": "1,2"}).dose.grid
+    (1.0, 2.0)
+    """
     config = config.config if isinstance(config, Settings) else config
     given = (config if isinstance(config, ConfigDict) else load_config(config)).to_dict()
     defaults = default_config(given.get("study", "")).to_dict()
@@ -135,6 +185,7 @@ def resolve(config: Config, overrides: Mapping[str, str] | None = None) -> Froze
 
 
 def check(config: FrozenConfigDict | dict[str, Any], rules: Mapping[str, Rule]) -> None:
+    """Raises InputError for the first value that breaks its rule. `rules` are by dotted key."""
     for key, (holds, wanted) in rules.items():
         if not holds(config[key]):
             raise InputError(f"The setting {key} must be {wanted}, not {config[key]!r}.")

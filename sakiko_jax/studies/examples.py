@@ -19,13 +19,24 @@ SOURCES = ("jsonl", "toolbox", *benchmarks.NAMES)
 
 
 class Example(NamedTuple):
+    """One labelled row, ready for a model.
+
+    Attributes:
+      decision: As it was read.
+      gold: The index of its label in `readout.actions`; -1 if the config lists none.
+      encoded: Its prompt and candidates as token ids.
+    """
+
     decision: Decision
     gold: int
     encoded: Encoded
 
     @property
     def key(self) -> str:
-        """For the count of looks. With the id alone, files that number their rows would clash."""
+        """Names the row in the user's record of test-set uses.
+
+        With the id alone, files that number their rows would clash.
+        """
         return digest([self.decision.id, self.decision.messages])[:24]
 
 
@@ -33,7 +44,7 @@ Splits = dict[str, list[Example]]
 
 
 def keys(shares: tuple[float, ...]) -> dict[str, Any]:
-    """The config's `data` and `readout` sections."""
+    """The config's `data` and `readout` sections, given the default share of each split."""
     return {
         "data": {"source": "jsonl", "path": "", "splits": shares, "max_tokens": 8192, "sample": 0},
         "readout": {
@@ -55,7 +66,18 @@ RULES: dict[str, configs.Rule] = {
 
 
 def read(config: FrozenConfigDict, labelled: bool = True) -> list[Decision]:
-    """Sorted by id, so that nothing depends on the order of a file."""
+    """Reads the rows that `config.data` names, or a seeded sample of them.
+
+    Args:
+      config: With the sections of `keys`.
+      labelled: Whether each row must have a gold action.
+
+    Returns:
+      The rows sorted by id, so that nothing depends on the order of a file.
+
+    Raises:
+      InputError: If no file is named, or a row in it is wrong.
+    """
     data = config.data
     if data.source in benchmarks.NAMES:
         decisions = benchmarks.load(data.source, data.path)
@@ -71,7 +93,16 @@ def read(config: FrozenConfigDict, labelled: bool = True) -> list[Decision]:
 
 
 def assign(decisions: Sequence[Decision], shares: dict[str, float], seed: int) -> list[str]:
-    """Each row's split, with groups whole and gold actions balanced."""
+    """Splits rows, with groups kept whole and gold actions balanced.
+
+    Args:
+      decisions: The rows.
+      shares: The relative size of each split, by its name.
+      seed: Of the draw.
+
+    Returns:
+      The name of each row's split.
+    """
     return splits.assign([d.unit for d in decisions], [d.gold for d in decisions], shares, seed)
 
 
@@ -83,12 +114,24 @@ def split_and_encode(
     replies: Callable[[Decision], list[list[int]]],
     written: int = 0,
 ) -> Splits:
-    """`replies` gives a row's candidates. If replies are generated, `written` is the longest."""
+    """`assign`, and then `encode` for every row.
+
+    Args:
+      decisions: The rows.
+      names: Of the splits, in the order of `data.splits`.
+      config: With the sections of `keys`.
+      model: As in `encode`.
+      replies: As in `encode`.
+      written: As in `encode`.
+
+    Returns:
+      The rows of each split, by its name.
+    """
     assigned = assign(decisions, dict(zip(names, config.data.splits, strict=True)), config.seed)
-    found = Splits({name: [] for name in names})
+    by_split = Splits({name: [] for name in names})
     for decision, name in zip(decisions, assigned, strict=True):
-        found[name].append(encode(decision, config, model, replies, written))
-    return found
+        by_split[name].append(encode(decision, config, model, replies, written))
+    return by_split
 
 
 def encode(
@@ -98,7 +141,18 @@ def encode(
     replies: Callable[[Decision], list[list[int]]],
     written: int = 0,
 ) -> Example:
-    """One row as token ids, with the arguments of `split_and_encode`."""
+    """Renders one row with the chat template, and checks its length.
+
+    Args:
+      decision: The row. If it has no system message, it gets `readout.system`.
+      config: With the sections of `keys`.
+      model: Whose template and limits to use.
+      replies: Gives a row's candidates as token ids.
+      written: The most tokens that will be generated for it.
+
+    Raises:
+      InputError: If it cannot be rendered or is too long. The message names its file and line.
+    """
     readout, messages = config.readout, decision.messages
     if readout.system and messages[0]["role"] != "system":
         messages = [{"role": "system", "content": readout.system}, *messages]
@@ -112,6 +166,18 @@ def encode(
 
 
 def check_length(name: str, row: Encoded, written: int, most: int, model: Identity) -> None:
+    """Refuses a row that would have to be cut short.
+
+    Args:
+      name: The row's id.
+      row: Its tokens.
+      written: The most that will be generated for it.
+      most: What `data.max_tokens` allows.
+      model: Which has a limit of its own.
+
+    Raises:
+      InputError: With a message that the caller begins with the row's origin.
+    """
     length = len(row.prompt) + max([written, *map(len, row.candidates)])
     for whose, limit in (("data.max_tokens", most), ("the model", model.max_length)):
         if length > limit:
@@ -124,7 +190,13 @@ def check_length(name: str, row: Encoded, written: int, most: int, model: Identi
 
 
 def planned(config: FrozenConfigDict, model: LanguageModel, rows: Splits) -> dict[str, Any]:
-    """What a plan records of the settings, the model and the rows."""
+    """What a plan records of a study of labelled rows.
+
+    Args:
+      config: Its settings.
+      model: Recorded by revision and chat template.
+      rows: Recorded as hashes of their text and tokens, and as the ids in each split.
+    """
     every = sorted((row for split in rows.values() for row in split), key=lambda r: r.decision.id)
     return plan_for(config, model) | {
         "data": {

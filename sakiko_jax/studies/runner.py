@@ -18,7 +18,19 @@ _ROUNDING = 1e-9  # Exact bounds may differ in their last digits between machine
 
 
 def freeze(config: Config, workdir: store.Location, model: Any = None) -> str:
-    """Checks the input and fixes the plan in `workdir`, running nothing. Returns its hash."""
+    """Checks the input and fixes a study's plan, its preregistration. No model runs.
+
+    Args:
+      config: A config, a file with `get_config()`, or a bundled name.
+      workdir: The run folder. `run` in it then refuses any other settings, rows or model.
+      model: A loaded model, to use instead of the one that the config names.
+
+    Returns:
+      The plan's hash, which can be published before the run.
+
+    Raises:
+      InputError: If the input is wrong, or the folder holds another plan.
+    """
     settings = settings_for(config, None, workdir)
     folder, (_, prepared) = RunFolder(workdir), _prepare(settings, model)
     with folder.writing():
@@ -32,7 +44,10 @@ def run(
     *,
     development_only: bool = False,
 ) -> dict[str, Any]:
-    """Runs a study in `workdir`, or resumes it there. Returns what `result.json` holds.
+    """Runs a study in `workdir`, or resumes it there.
+
+    It freezes the plan, makes every choice on train and dev rows, seals those choices, opens the
+    test rows once, and writes `result.json` and `report.html`. A step that is done is not repeated.
 
     Args:
       config: A config, a file with `get_config()`, or a bundled name. A folder that was begun
@@ -40,6 +55,13 @@ def run(
       workdir: The run folder.
       model: A loaded model, to use instead of the one that the config names.
       development_only: Stop with the test rows still sealed. Run again without it to go on.
+
+    Returns:
+      What `result.json` holds. The `result.py` of each study lists its fields. A notebook displays
+      it as the report.
+
+    Raises:
+      InputError: If the input is wrong, or the folder holds another plan.
     """
     enable_cache()
     settings = settings_for(config, None, workdir)

@@ -67,7 +67,13 @@ class CandidateTexts:
     def of(
         cls, readout: FrozenConfigDict, model: LanguageModel, decisions: Sequence[Decision]
     ) -> "CandidateTexts":
-        """Works out the shared texts that these rows need."""
+        """Works out the shared texts that some rows need.
+
+        Args:
+          readout: The config's section, with its actions filled in.
+          model: Whose call syntax to use.
+          decisions: Every row.
+        """
         tools = {name for decision in decisions for name in decision.tool_names}
         shared = {}
         for action in readout.actions:
@@ -92,9 +98,9 @@ class CandidateTexts:
             for action in self.readout.actions
         }
         options = list(ids.values())
-        if empty := [action for action, own in ids.items() if not own]:
+        if empty := [action for action, tokens in ids.items() if not tokens]:
             raise InputError(f"the candidate for {empty[0]!r} is empty")
-        if twins := [action for action, own in ids.items() if options.count(own) > 1]:
+        if twins := [action for action, tokens in ids.items() if options.count(tokens) > 1]:
             raise InputError(f"the candidates for {' and '.join(twins)} are the same")
         return options
 

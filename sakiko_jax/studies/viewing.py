@@ -19,13 +19,19 @@ _MOST_SETTINGS = 30
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Report:
-    """A notebook displays it as a page. `table` has a column of headline figures for each run."""
+    """One or more finished runs, from `view`. A notebook displays it as a page.
+
+    Attributes:
+      table: A column of headline figures for each run.
+      show: Prints a summary in the terminal.
+    """
 
     table: pd.DataFrame
     show: Callable[[], None]
     _html: Callable[[], bytes]
 
     def save(self, path: store.Location) -> None:
+        """Writes the page to `path`, as one HTML file that needs no other."""
         delivery.save(path, self._html().decode())
 
     def __repr__(self) -> str:
@@ -36,13 +42,25 @@ class Report:
 
 
 def view(*workdirs: store.Location) -> Report:
-    """One run's report, or several runs of one study side by side."""
+    """One run's report, or several runs of one study side by side. No model runs.
+
+    Args:
+      *workdirs: Run folders that have a result.
+
+    Returns:
+      The report. For several runs it has their headline figures and the settings that differ.
+
+    Raises:
+      InputError: If a folder has no result, or the runs are of different studies.
+    """
     folders = {str(workdir): RunFolder(workdir) for workdir in workdirs}
     results = {name: _result(folder) for name, folder in folders.items()}
     if len(kinds := {result["study"] for result in results.values()}) != 1:
         raise InputError(f"Give runs of one study, not of {' and '.join(sorted(kinds)) or 'none'}.")
     reports = {name: report_of(folders[name], result) for name, result in results.items()}
-    table = pd.DataFrame([one.figures() for one in reports.values()], list(reports)).T.fillna("-")
+    table = pd.DataFrame([report.figures() for report in reports.values()], list(reports)).T.fillna(
+        "-"
+    )
     if len(reports) == 1:
         (only,) = reports.values()
         return Report(table, only.show, only.html)

@@ -1,26 +1,21 @@
-"""The repair audit's settings. The defaults are the paper's."""
+"""The repair study's settings. The defaults are the SAKIKO paper's."""
 
 from ml_collections import ConfigDict, FrozenConfigDict
 
-from sakiko_jax.chat import parsers
-from sakiko_jax.chat.candidates import STANDARD
 from sakiko_jax.errors import InputError
 from sakiko_jax.interventions import SITES
 from sakiko_jax.studies import configs, examples
 from sakiko_jax.studies.configs import NOT_NEGATIVE, POSITIVE, SHARE, between, one_of
 from sakiko_jax.studies.models import model_keys
-from sakiko_jax.studies.repair.verdicts.terms import (
-    LICENCE_CHECKS,
-    licence_keys,
-    parse_cell,
-    parse_channel,
-    trains,
-)
+from sakiko_jax.studies.repair.estimators import ESTIMATORS
+from sakiko_jax.studies.repair.presets import preset_of
+from sakiko_jax.studies.repair.verdicts.terms import LICENCE_CHECKS, licence_keys
 
 CONTROLS = ("reversed", "wrong_layer", "ungated", "score_shift", "difference_of_means")
 
 
 def default_config() -> ConfigDict:
+    """Every key at its default. docs/repair.md and docs/agent-repair.md say what each does."""
     shared = examples.keys((0.55, 0.30, 0.15))
     keys = {
         "study": "repair",
@@ -82,9 +77,6 @@ _RULES: dict[str, configs.Rule] = {
     "channels.priority": one_of("order", "probability"),
     "sites.site": one_of(*SITES),
     "router.thresholds": (lambda x: x and 0 <= min(x) <= max(x) <= 1, "probabilities"),
-    "direction.estimator": one_of(
-        "gradient", "difference_of_means", "principal_component", "class_mean", "trained"
-    ),
     "dose.grid": (lambda x: x and min(x) > 0, "numbers above 0"),
     **dict.fromkeys(("arms.random", "arms.covariance", "arms.shuffled"), between(0, 10_000)),
     **dict.fromkeys(("channels.steered", "router.c", "support.train_errors"), POSITIVE),
@@ -96,68 +88,16 @@ _RULES: dict[str, configs.Rule] = {
     **dict.fromkeys(("router.min_auc", "router.min_precision", "router.min_miss"), SHARE),
 }
 
-# Parts of the paper's protocol that a trained edit has no use for. Setting one would do nothing.
-_ONLY_WITHOUT_TRAINING = (
-    "go_on_past_gates data.folds readout.call_syntax channels support.train_references "
-    "support.dev_references sites.experts router.min_precision direction.transition direction.path "
-    "dose.min_exits arms.covariance arms.shuffled arms.controls licence.min_errors "
-    "licence.min_gain licence.min_hit licence.min_coverage"
-)
-_ONLY_WITH_TRAINING = "data.hold_out_tools router.min_miss training arms.random_rows"
-
-
-def fits_gradient(config: FrozenConfigDict) -> bool:
-    return config.direction.estimator == "gradient" and not config.direction.path
-
 
 def check(config: FrozenConfigDict) -> None:
-    configs.check(config, examples.RULES | _RULES | LICENCE_CHECKS)
-    _check_parts_fit(config)
-    if config.direction.path and config.arms.shuffled:
-        raise InputError("arms.shuffled refits the direction, so it cannot go with direction.path.")
-    if config.direction.transition and config.direction.estimator != "class_mean":
-        raise InputError("direction.transition is only for direction.estimator=class_mean.")
-    if config.data.folds and config.channels.steered > 1:
-        raise InputError("A cross-fit steers one channel, so channels.steered must be 1.")
-    if config.readout.parser and fits_gradient(config):
-        raise InputError(
-            "Generated decisions have no gradient. Set direction.estimator to difference_of_means."
-        )
-
-
-def _check_parts_fit(config: FrozenConfigDict) -> None:
-    defaults, trained = FrozenConfigDict(default_config()), trains(config)
-    for key in (_ONLY_WITHOUT_TRAINING if trained else _ONLY_WITH_TRAINING).split():
+    """Raises InputError for a setting that is out of range, or that the preset cannot use."""
+    estimator = {"direction.estimator": one_of(*ESTIMATORS)}
+    configs.check(config, examples.RULES | _RULES | estimator | LICENCE_CHECKS)
+    preset, defaults = preset_of(config), FrozenConfigDict(default_config())
+    for key in preset.unused_keys:
         if config[key] != defaults[key]:
             raise InputError(
-                f"{key} has no effect {'with' if trained else 'without'} a trained edit "
-                "(direction.estimator=trained, as in `sakiko repair`). Leave it at its default."
+                f"{key} has no effect {preset.description} (direction.estimator=trained, as in "
+                "`sakiko repair`). Leave it at its default."
             )
-    if not trained and (config.data.source == "demo" or config.readout.parser == "actions"):
-        raise InputError("data.source=demo and readout.parser=actions are for `sakiko repair`.")
-    if trained and not (config.readout.parser and config.licence.binding == "certified"):
-        raise InputError(
-            "A trained edit is judged on written replies under the certified licence, so it needs "
-            "a readout.parser and licence.binding=certified. Start from the config agent_log."
-        )
-    if trained and config.readout.parser == "actions":
-        named = {*config.readout.actions, *config.readout.candidates}
-        if unknown := sorted(named - {*STANDARD, "no_call"}):
-            raise InputError(
-                f"readout.actions or readout.candidates names {unknown[0]!r}, and the parser's "
-                f"actions are {', '.join(STANDARD)}."
-            )
-    if trained and config.data.source in ("toolbox", "log"):
-        raise InputError(f"A trained edit cannot use data.source={config.data.source}.")
-
-
-def check_actions(config: FrozenConfigDict) -> None:
-    """Once the actions are known, which may be only after the rows are read."""
-    actions = config.readout.actions
-    if config.channels.primary:
-        parse_channel(config.channels.primary, actions)
-    if config.direction.transition:
-        parse_cell(config.direction.transition, actions)
-    for action in parsers.actions_of(config.readout.parser) if config.readout.parser else ():
-        if action not in actions:
-            raise InputError(f"With this readout.parser, readout.actions must include {action!r}.")
+    preset.steps.check(config)

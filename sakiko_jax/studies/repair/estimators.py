@@ -1,79 +1,136 @@
-"""A channel's direction and its control directions, from train rows alone."""
+"""The estimators that `direction.estimator` can name. Each makes a vector from train rows.
 
-import jax
-import jax.numpy as jnp
+To add one, write a function of one kind of evidence (`Activations`, `Gradients` or `Targets`), and
+give it a line in `ESTIMATORS`. The config's checks, the shuffled nulls and the report follow.
+"""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 from ml_collections import FrozenConfigDict
 
 from sakiko_jax import directions
-from sakiko_jax.runs.checkpoints import Arrays
-from sakiko_jax.stats.precision import frozen_stream
-from sakiko_jax.studies.checkpointing import Checkpointed, Encoded
-from sakiko_jax.studies.repair.baseline import Baseline, Mask, Sites
-from sakiko_jax.studies.repair.verdicts.terms import Channel, parse_cell
+from sakiko_jax.interventions import Edit
+
+if TYPE_CHECKING:  # `adjudicate` reads the table, and must not wait for the model code.
+    from sakiko_jax.backends.ported import PortedModel
+
+Vector = Float[Array | np.ndarray, " D"]
+Evidence = TypeVar("Evidence")
 
 
-def contrast_rows(channel: Channel, train: Baseline, config: FrozenConfigDict) -> Mask:
-    """The rows that an estimator other than the gradient points towards."""
-    if config.direction.transition:
-        return train.cell(parse_cell(config.direction.transition, config.readout.actions))
-    return train.references(channel)
+class Activations(NamedTuple):
+    """The unedited model's activations on every train row, at the point of the edit.
+
+    Attributes:
+      values: Of each prompt's last token, `[rows, D]`.
+      references: The rows to point towards: those on which the model rightly takes the gold action,
+        or those that `direction.transition` names. There is at least one.
+      errors: The rows of the channel that is to be repaired. There is at least one.
+    """
+
+    values: Float[np.ndarray, "rows D"]
+    references: Bool[np.ndarray, " rows"]
+    errors: Bool[np.ndarray, " rows"]
+
+    def shuffled(self, count: int, stream: np.random.RandomState) -> Iterator["Activations"]:
+        """`count` copies in which the labels say nothing of the activations, for null arms."""
+        return (self._replace(values=stream.permutation(self.values)) for _ in range(count))
 
 
-def estimate(
-    channel: Channel,
-    train: Baseline,
-    sites: Sites,
-    config: FrozenConfigDict,
-    checkpointed: Checkpointed,
-    given: Float[np.ndarray, " D"] | None,
-) -> Arrays:
-    """The real direction and each control's, by arm name."""
-    errors, references = train.cell(channel), train.references(channel)
-    stream = frozen_stream(config.seed)
-    shuffled: list[Float[Array, " D"]] = []
-    if given is not None:
-        real = jnp.asarray(given)
-    elif config.direction.estimator == "gradient":
-        pairs = [
-            Encoded(r.prompt, [r.candidates[k] for k in channel]) for r in train.encoded(errors)
-        ]
-        pulls = checkpointed.gradients("Direction", pairs, (1.0, -1.0), sites.inject)
-        real = directions.mean_gradient(pulls)
-        # Swapping a row's gold and source labels flips its gradient.
-        signs = stream.choice([-1, 1], (config.arms.shuffled, len(pulls), 1))
-        shuffled = [directions.mean_gradient(pulls * sign) for sign in signs]
-    else:
-        toward, name = contrast_rows(channel, train, config), config.direction.estimator
-        real = _from_activations(name, train.injected, toward, errors)
-        shuffled = [
-            _from_activations(name, stream.permutation(train.injected), toward, errors)
-            for _ in range(config.arms.shuffled)
-        ]
-    found = {"real": real}
-    if (toward := references if references.any() else ~errors).any():
-        found["difference_of_means"] = _from_activations(
-            "difference_of_means", train.observed, toward, errors
-        )
-    random_key, covariance_key = jax.random.split(jax.random.key(config.seed))
-    nulls = {
-        "random": directions.random(random_key, config.arms.random, len(real)),
-        "covariance": directions.covariance_matched(
-            covariance_key, config.arms.covariance, train.injected
-        ),
-        "shuffled": shuffled,
-    }
-    for family, members in nulls.items():
-        found |= {f"{family}_{i:02}": v for i, v in enumerate(jax.device_get(members))}
-    return {name: np.asarray(direction) for name, direction in found.items()}
+class Gradients(NamedTuple):
+    """How each train error's margin responds to a vector added at the point of the edit.
+
+    Attributes:
+      values: The gradients of the gold candidate's score less the source's, `[errors, D]`.
+    """
+
+    values: Float[np.ndarray, "errors D"]
+
+    def shuffled(self, count: int, stream: np.random.RandomState) -> Iterator["Gradients"]:
+        """`count` copies with gold and source swapped at random, which flips a row's gradient."""
+        signs = stream.choice([-1, 1], (count, len(self.values), 1))
+        return (Gradients(self.values * sign) for sign in signs)
 
 
-def _from_activations(
-    estimator: str, activations: Float[np.ndarray, "rows D"], toward: Mask, errors: Mask
-) -> Float[Array, " D"]:
-    if estimator == "class_mean":
-        return directions.difference_of_means(activations[toward], activations)
-    if estimator == "principal_component":
-        return directions.principal_component(activations[toward], activations[errors])
-    return directions.difference_of_means(activations[toward], activations[errors])
+class Targets(NamedTuple):
+    """The replies that the model should have written on one action's train errors.
+
+    Attributes:
+      model: To train through.
+      prompts: Token ids for each row.
+      replies: The start of each row's right reply, as token ids.
+      edit: Where the vector acts. Its direction is zero.
+      settings: The config's `training` section.
+      seed: Of the order of the rows.
+      progress: To be called with each finished share of the work.
+    """
+
+    model: "PortedModel"
+    prompts: list[list[int]]
+    replies: list[list[int]]
+    edit: Edit
+    settings: FrozenConfigDict
+    seed: int
+    progress: Callable[[float], None]
+
+
+@dataclasses.dataclass(frozen=True)
+class Estimator(Generic[Evidence]):
+    """One way to make a vector.
+
+    Attributes:
+      evidence: What it is fitted on. That also decides the preset which runs it.
+      fit: From the evidence to a vector, `[D]`. The length counts only if it is fitted on
+        `Targets`. Other estimators give a unit vector, and the dose gives it a length.
+      takes_transition: Whether `direction.transition` may choose its references.
+    """
+
+    evidence: type[Evidence]
+    fit: Callable[[Evidence], Vector]
+    takes_transition: bool = False
+
+
+def _gradient(gradients: Gradients) -> Vector:
+    return directions.mean_gradient(gradients.values)
+
+
+def _difference_of_means(rows: Activations) -> Vector:
+    return directions.difference_of_means(rows.values[rows.references], rows.values[rows.errors])
+
+
+def _principal_component(rows: Activations) -> Vector:
+    return directions.principal_component(rows.values[rows.references], rows.values[rows.errors])
+
+
+def _class_mean(rows: Activations) -> Vector:
+    return directions.difference_of_means(rows.values[rows.references], rows.values)
+
+
+def _trained(targets: Targets) -> Vector:
+    settings = targets.settings
+    # The first token is where the action is chosen. The rest keep the reply well made.
+    weights = [[settings.first_token_weight] + [1.0] * (len(ids) - 1) for ids in targets.replies]
+    fitted = targets.model.train(
+        targets.prompts,
+        targets.replies,
+        targets.edit,
+        steps=settings.steps,
+        batch_size=settings.batch_size,
+        weights=weights,
+        seed=targets.seed,
+        progress=targets.progress,
+    )
+    return np.asarray(fitted.direction)
+
+
+ESTIMATORS: dict[str, Estimator[Any]] = {
+    "gradient": Estimator(Gradients, _gradient),
+    "difference_of_means": Estimator(Activations, _difference_of_means),
+    "principal_component": Estimator(Activations, _principal_component),
+    "class_mean": Estimator(Activations, _class_mean, takes_transition=True),
+    "trained": Estimator(Targets, _trained),
+}

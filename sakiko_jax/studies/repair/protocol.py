@@ -1,60 +1,42 @@
-"""The repair audit's protocol: plan, develop, seal, test once."""
+"""The repair protocol: freeze a plan, develop on train and dev, seal, and test once."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from ml_collections import FrozenConfigDict
 
-from sakiko_jax.artifacts import direction_file
 from sakiko_jax.errors import InputError
 from sakiko_jax.runs.folder import RunFolder
 from sakiko_jax.studies import DryRun, Prepared, Report, Study, configs
-from sakiko_jax.studies.repair.agent import protocol as agent_protocol
-from sakiko_jax.studies.repair.agent import report as agent_report
-from sakiko_jax.studies.repair.agent import result as agent_result
 from sakiko_jax.studies.repair.config import check, default_config
-from sakiko_jax.studies.repair.inputs import Audit
-from sakiko_jax.studies.repair.paper import crossfit, development, exchange, sealed_test
-from sakiko_jax.studies.repair.paper import result as outcome
-from sakiko_jax.studies.repair.verdicts import report, summary
-from sakiko_jax.studies.repair.verdicts.terms import trains
+from sakiko_jax.studies.repair.paper import crossfit
+from sakiko_jax.studies.repair.presets import preset_of
+from sakiko_jax.studies.repair.steps import Steps
 
 
-def prepare(config: FrozenConfigDict, model: Any) -> Prepared:
+def _prepare(config: FrozenConfigDict, model: Any) -> Prepared:
     check(config)
-    if trains(config):
-        return agent_protocol.prepare(config, model)
     if config.data.source == "log":
         return _plan_for_logs(config)
-    audit = Audit.read(config, model)
-    if config.data.folds:
-        return crossfit.prepare(audit)
-    config, actions = audit.config, audit.config.readout.actions
+    steps = preset_of(config).steps
+    inputs = steps.read(config, model)
+    if config.data.folds:  # With too few rows to seal any, each is tested in turn.
+        return crossfit.prepare(inputs)
 
     def develop(folder: RunFolder) -> None:
-        folder.fits_on([row.key for row in audit.rows["train"] + audit.rows["dev"]])
-        folder.seal(*development.develop(audit, audit.checkpointed(folder)))
+        folder.fits_on([row.key for row in inputs.splits["train"] + inputs.splits["dev"]])
+        folder.seal(*steps.develop(inputs, inputs.checkpointed(folder)))
 
     def test(folder: RunFolder) -> None:
-        choices, checkpointed = folder.sealed_choices(), audit.checkpointed(folder)
-        if choices["stopped_at"]:
+        choices = folder.sealed_choices()
+        if choices["stopped_at"]:  # The test rows stay unseen, for another plan to use.
             folder.finish()
             return
-        folder.open_test([row.key for row in audit.rows["test"]])
-        baseline = audit.test_baseline(checkpointed)
-        treatments = sealed_test.unseal(choices, folder.sealed_arrays(), actions)
-        names = sealed_test.arm_names(choices, config.arms.controls)
-        records = sealed_test.run_arms(
-            baseline, treatments, names, audit.sites, config, checkpointed
-        )
-        folder.finish(records, baseline.table("test", actions))
+        folder.open_test([row.key for row in inputs.splits["test"]])
+        checkpointed = inputs.checkpointed(folder)
+        folder.finish(*steps.test(inputs, choices, folder.sealed_arrays(), checkpointed))
 
-    return Prepared(audit.plan(), develop, test)
-
-
-def survey(config: FrozenConfigDict) -> dict[str, Any] | None:
-    """For a dry run of a trained edit: its rows, which may still be too few to split."""
-    check(config)
-    return agent_protocol.survey(config) if trains(config) else None
+    return Prepared(inputs.plan(), develop, test)
 
 
 def _plan_for_logs(config: FrozenConfigDict) -> Prepared:
@@ -70,35 +52,25 @@ def _plan_for_logs(config: FrozenConfigDict) -> Prepared:
     return Prepared({"config": terms}, refuse, refuse)
 
 
-def result(folder: RunFolder) -> dict[str, Any]:
-    return (agent_result if trains(folder.plan()["config"]) else outcome).result(folder)
+def _steps_of(folder: RunFolder) -> Steps[Any, Any, Any]:
+    return preset_of(folder.plan()["config"]).steps
 
 
-def _report(folder: RunFolder, result: dict[str, Any]) -> Report:
-    pages: Any = agent_report if "fix" in result else summary
-
-    def html() -> bytes:
-        if "fix" in result:
-            return agent_report.page(folder, result)
-        if (real := folder.records()) is not None:
-            real = real[real["arm"] == "real"].merge(
-                folder.rows()[["id", "text", "tools"]], on="id"
-            )
-        return report.render(result, real).encode(errors="replace")
-
-    return Report(html, lambda: pages.show(result), lambda: pages.figures(result))
+def _result(folder: RunFolder) -> Mapping[str, Any]:
+    return _steps_of(folder).result(folder)
 
 
-def _artifacts(folder: RunFolder, result: dict[str, Any]) -> dict[str, bytes]:
-    if "fix" in result or result["stopped_at"] or result["folds"]:
-        return {}
-    return {direction_file.NAME: direction_file.to_bytes(exchange.audited(folder, result))}
+def _report(folder: RunFolder, result: Mapping[str, Any]) -> Report:
+    return _steps_of(folder).report(folder, result)
+
+
+def _artifacts(folder: RunFolder, result: Mapping[str, Any]) -> dict[str, bytes]:
+    return _steps_of(folder).artifacts(folder, result)
 
 
 def _dry_run(config: FrozenConfigDict) -> DryRun:
-    if not (rows := survey(config)):
-        raise InputError("A dry run is for a sweep. For an audit, use `sakiko preflight`.")
-    return DryRun(rows, lambda: agent_report.show_survey(rows))
+    check(config)
+    return preset_of(config).steps.dry_run(config)
 
 
-STUDY = Study(default_config, prepare, result, _report, _artifacts, _dry_run)
+STUDY = Study(default_config, _prepare, _result, _report, _artifacts, _dry_run)

@@ -16,10 +16,11 @@ from sakiko_jax.data import splits
 from sakiko_jax.data.decisions import Decision
 from sakiko_jax.runs import checkpoints
 from sakiko_jax.runs.folder import RunFolder
-from sakiko_jax.studies.repair.agent import controls, records, words
-from sakiko_jax.studies.repair.agent import result as results
+from sakiko_jax.studies.repair.agent import calls, controls, judging, words
+from sakiko_jax.studies.repair.agent.result import AgentResult
 from tests import planted, planted_agent
 from tests.planted_agent import CALL, TEXTS
+from tests.typed import assert_typed
 
 
 @pytest.fixture(scope="module")
@@ -62,6 +63,7 @@ def test_both_faults_are_repaired_under_one_verdict(repaired):
     assert result["zero_arm"]["passed"] is True
     assert "no unseen tools" in said(result)
     assert sj.verify(workdir) == []
+    assert_typed(result, AgentResult)
 
 
 def test_the_records_hold_what_the_sealed_fix_makes_the_model_write(repaired, model_folder):
@@ -127,7 +129,7 @@ def test_records_that_fail_a_check_are_void(repaired, monkeypatch, damage, faile
     folder = RunFolder(repaired[0])
     damaged = damage(folder.records())
     monkeypatch.setattr(folder, "records", lambda: damaged)
-    found = results.result(folder)
+    found = judging.result(folder)
     assert (found["verdict"], found["failed"]) == ("VOID", [failed])
 
 
@@ -209,6 +211,7 @@ def test_a_stop_names_its_condition(config_of, tmp_path, capsys, stage, verdict,
     result = sj.run(config, tmp_path / "run")
     assert (result["stopped_at"], result["verdict"], result["looks"]) == (stage, verdict, 0)
     assert advice in said(result)
+    assert_typed(result, AgentResult)
     assert sj.verify(tmp_path / "run") == []
     assert cli.main(["report", str(tmp_path / "run")]) == 0
     assert "no fix was made" in capsys.readouterr().out
@@ -320,7 +323,7 @@ def text_of(row):
 def test_calls_are_checked(reply, expected):
     tools = [{"function": planted_agent.TOOL}, {"function": {"name": "g"}}]
     gold = {"tool_calls": [{"function": {"name": "f"}}]}
-    found = records.call_checks(Decision("1", [], tools, "tool_call", gold_reply=gold), reply)
+    found = calls.check(Decision("1", [], tools, "tool_call", gold_reply=gold), reply)
     assert list(found.values()) == expected
 
 

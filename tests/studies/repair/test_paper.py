@@ -1,6 +1,5 @@
 """The whole protocol, on a tiny model with a planted fault."""
 
-import dataclasses
 import json
 
 import numpy as np
@@ -8,16 +7,18 @@ import pandas as pd
 import pytest
 
 import sakiko_jax as sj
-from sakiko_jax.backends.ported import PortedModel
 from sakiko_jax.runs.folder import RunFolder
 from sakiko_jax.studies import configs
 from sakiko_jax.studies.repair import gates
-from sakiko_jax.studies.repair.baseline import Baseline, sites_for
-from sakiko_jax.studies.repair.paper import dose, preflight_summary
+from sakiko_jax.studies.repair.paper import dose, preflight_summary, routing
+from sakiko_jax.studies.repair.paper.baseline import Baseline
+from sakiko_jax.studies.repair.paper.result import PaperResult
+from sakiko_jax.studies.repair.sites import sites_for
 from sakiko_jax.studies.repair.verdicts import assessment, log, report
 from sakiko_jax.studies.repair.verdicts import words as repair_words
 from sakiko_jax.studies.repair.verdicts.terms import Terms
 from tests import planted
+from tests.typed import assert_typed
 
 # What depends on the other plans in the user's ledger.
 UNLOOKED = dict.fromkeys(("looks", "fitted_elsewhere", "certified", "licences", "channels"))
@@ -25,13 +26,6 @@ UNLOOKED = dict.fromkeys(("looks", "fitted_elsewhere", "certified", "licences", 
 
 def words(result):
     return " ".join(repair_words.reasons(result) + repair_words.caveats(result))
-
-
-class Altered(PortedModel):
-    """The planted model, for tests that change or watch one of its methods."""
-
-    def __init__(self, config):
-        super().__init__(configs.resolve(config), None)
 
 
 def test_a_planted_fault_is_admitted(audit):
@@ -43,6 +37,7 @@ def test_a_planted_fault_is_admitted(audit):
     assert counts["broken"] == counts["other_wrong"] == 0
     assert json.loads((workdir / "result.json").read_text()) == {"format": 2} | result
     assert sj.verify(workdir) == []
+    assert_typed(result, PaperResult)
 
 
 def test_every_arm_is_recorded_and_does_what_its_name_says(audit, planted_files):
@@ -95,7 +90,7 @@ def test_the_report_finds_where_the_baseline_fails(audit):
     assert "Where does the baseline fail?" in (workdir / "report.html").read_text()
 
 
-class Useless(Altered):
+class Useless(planted.Altered):
     def gradient(self, prompts, *_):
         return np.tile(np.eye(planted.WIDTH)[-1], (len(prompts), 1))
 
@@ -106,6 +101,7 @@ def test_a_useless_direction_stops_with_the_test_sealed(config, tmp_path):
     assert "exits is 0 (needs 10)" in words(result)
     assert "try larger doses" in words(result)
     assert not (tmp_path / "records").exists()
+    assert_typed(result, PaperResult)
     assert sj.verify(tmp_path) == []
 
 
@@ -188,7 +184,7 @@ def test_a_result_of_format_1_keeps_its_verdict_and_gets_a_warning():
     assert "today every licence gives DECLINE" in report.render(stored)
 
 
-class Blind(Altered):
+class Blind(planted.Altered):
     def score_and_capture(self, *args):
         scores, captures = super().score_and_capture(*args)
         return scores, captures | {("mlp_out", 2): np.ones((len(scores), planted.WIDTH))}
@@ -250,7 +246,7 @@ def test_several_channels_each_repair_their_own_rows(config, tmp_path):
     ("fault", "failed"), [(0.5, ["zero_arm"]), (np.nan, ["zero_arm", "integrity"])]
 )
 def test_a_faulty_steering_path_voids_the_run(config, tmp_path, fault, failed):
-    class Faulty(Altered):
+    class Faulty(planted.Altered):
         def score_each(self, *args):
             return ((i, scores + fault) for i, scores in super().score_each(*args))
 
@@ -263,19 +259,19 @@ def test_a_faulty_steering_path_voids_the_run(config, tmp_path, fault, failed):
 
 
 def test_development_never_sees_a_test_row_and_is_not_repeated(config, tmp_path, audit):
-    class Watched(Altered):
+    class Watched(planted.Altered):
         def score_and_capture(self, prompts, *rest):
             seen.extend(map(tuple, prompts))
             return super().score_and_capture(prompts, *rest)
 
-    seen, subject = [], Watched(config)
-    waiting = sj.run(config, tmp_path, subject, development_only=True)
+    seen, model = [], Watched(config)
+    waiting = sj.run(config, tmp_path, model, development_only=True)
     assert (waiting["verdict"], waiting["stopped_at"], sj.verify(tmp_path)) == (None, "seal", [])
     ids = set(RunFolder(tmp_path).plan()["splits"]["test"])
-    sealed = {tuple(subject.encode(r["messages"])) for r in planted.rows() if r["id"] in ids}
+    sealed = {tuple(model.encode(r["messages"], ())) for r in planted.rows() if r["id"] in ids}
     assert sealed.isdisjoint(seen)
     seen.clear()
-    finished = sj.run(config, tmp_path, subject)
+    finished = sj.run(config, tmp_path, model)
     assert set(seen) == sealed
     assert finished | UNLOOKED == audit[1] | UNLOOKED
 
@@ -306,8 +302,9 @@ def test_a_tie_keeps_its_baseline_decision_unless_it_breaks():
 
 def test_one_router_wins_each_row():
     rows = baseline_of([0] * 4, [1, 1, 1, 2], np.array([[1.0, 3], [-1, 3], [-1, -1], [3, 3]]))
-    routers = [gates.Router(1, gates.Probe(w, np.zeros(())), 0.5) for w in np.eye(2)]
-    assert gates.winners(routers, rows, "order").tolist() == [0, 1, -1, -1]
-    assert gates.winners(routers, rows, "probability").tolist() == [1, 1, -1, -1]
-    ungated = dataclasses.replace(routers[0], threshold=None)
-    assert gates.winners([ungated], rows, "order").tolist() == [0, 0, 0, -1]
+    probes = [{"router": gates.Probe(weight, np.zeros(()))} for weight in np.eye(2)]
+    routes = [routing.Route(gates.Router(p, gates.Errors(0, 1), {}), 0.5) for p in probes]
+    assert routing.winners(routes, rows, "order").tolist() == [0, 1, -1, -1]
+    assert routing.winners(routes, rows, "probability").tolist() == [1, 1, -1, -1]
+    ungated = routing.Route(routes[0].gate)
+    assert routing.winners([ungated], rows, "order").tolist() == [0, 0, 0, -1]

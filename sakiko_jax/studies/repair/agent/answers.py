@@ -1,50 +1,47 @@
-"""What the model writes for some rows, unedited and under a fix's vectors, in resumable pieces."""
+"""What the model writes for some rows, unedited and under a fix's vectors, in resumable pieces.
+
+`replies.generate` writes every arm for every row. Here a gate decides from each row's prefill which
+edited replies that row needs, so the prompt is read once and few replies are written. They are
+kept and graded in the same way.
+"""
 
 import dataclasses
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int, Shaped
 
 from sakiko_jax.chat.actions import UNPARSED
 from sakiko_jax.chat.candidates import ANSWER
+from sakiko_jax.chat.parsers import NO_CALL
 from sakiko_jax.engine.prefill import Order
-from sakiko_jax.engine.scheduling import Reply
 from sakiko_jax.engine.scoring import Progress, scaled
 from sakiko_jax.errors import InputError
 from sakiko_jax.runs.checkpoints import Arrays
 from sakiko_jax.runs.files import array_digest
+from sakiko_jax.studies import replies
 from sakiko_jax.studies.checkpointing import Checkpointed, Encoded
 from sakiko_jax.studies.examples import Example
-from sakiko_jax.studies.repair.agent.inputs import Inputs
-from sakiko_jax.studies.repair.agent.readout import NO_CALL
+from sakiko_jax.studies.repair.agent.inputs import AgentInputs
+from sakiko_jax.studies.replies import NO_TOKEN, Reply
 
 Activations = Float[np.ndarray, "rows D"]
 
-_NO_TOKEN = -1
 _FEW_ENDLESS = 10  # So many long replies may come first by chance.
 _REPLY_COST = 50  # What a reply costs, in prompt tokens: it sets the size of a piece.
 _PREFILL_SHARE = 0.5  # Of the work, for the progress bar.
 
 
-class Written(NamedTuple):
-    """One reply. Its text has no end token, and may stop where its action was settled."""
-
-    text: str
-    action: str
-    cut_off: bool
-    reply: Reply
-
-
 class Variants(NamedTuple):
-    """Edited replies to ask for.
+    """Edited replies to ask for. A variant is one remedy's vector at one dose.
 
     Attributes:
       vectors: One for each variant, `[variants, D]`.
       wanted: From rows' activations, which variants each row needs, `[rows, variants]`.
       key: Whatever decides `wanted`, for the checkpoints.
-      whole: Whether a row with any variant has its replies written to their end.
+      whole: Whether a row with any variant has its replies written to their end. Other replies
+        stop as soon as their action is settled.
     """
 
     vectors: Float[np.ndarray, "variants D"]
@@ -55,21 +52,29 @@ class Variants(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Answers:
-    """Rows, with the gates' view of each, its unedited reply, and the variants that it needed."""
+    """Some rows, and what the model wrote for them.
+
+    Attributes:
+      rows: In the order of the other fields.
+      activations: Of each prompt's last token where the gates read, `[rows, D]`.
+      baseline: Each row's unedited reply.
+      edited: Each row's replies by the index of their variant, for those that it needed.
+    """
 
     rows: list[Example]
     activations: Activations
-    baseline: list[Written]
-    edited: list[dict[int, Written]]
+    baseline: list[Reply]
+    edited: list[dict[int, Reply]]
 
     @property
-    def gold(self) -> np.ndarray:
+    def gold(self) -> Shaped[np.ndarray, " rows"]:
+        """The names of the right actions."""
         return np.array([row.decision.gold for row in self.rows], object)
 
     @property
-    def before(self) -> np.ndarray:
-        """The unedited model's actions."""
-        return np.array([written.action for written in self.baseline], object)
+    def before(self) -> Shaped[np.ndarray, " rows"]:
+        """The names of the unedited model's actions."""
+        return np.array([reply.action for reply in self.baseline], object)
 
     def errors(self, action: str) -> Bool[np.ndarray, " rows"]:
         """Rows on which the unedited model should have taken this action, and did not."""
@@ -79,71 +84,89 @@ class Answers:
 def answer(
     title: str,
     rows: list[Example],
-    inputs: Inputs,
+    inputs: AgentInputs,
     checkpointed: Checkpointed,
     variants: Variants | None = None,
 ) -> Answers:
-    """Reads each prompt once, and writes from that pass its unedited reply and its variants."""
+    """Reads each prompt once, and writes from that pass its unedited reply and its variants.
+
+    Args:
+      title: Of the progress bar.
+      rows: To answer.
+      inputs: The run's.
+      checkpointed: The model, and where its work is kept.
+      variants: None in a run's first pass, which has no vectors yet.
+
+    Returns:
+      The graded replies.
+
+    Raises:
+      InputError: In the first pass, if most replies run to the limit without taking an action.
+    """
     longest, width = inputs.config.readout.max_tokens, inputs.model.identity.width
     is_first_pass = variants is None
-    so_far: list[tuple[Example, Written]] = []
+    so_far: list[tuple[Example, Reply]] = []
     variants = variants or Variants(np.zeros((0, width)), lambda x: np.zeros((len(x), 0), bool), "")
     by_prompt = {id(row.encoded): row for row in rows}
 
     def compute(piece: list[Encoded], progress: Progress) -> Arrays:
-        shape = len(piece), 1 + len(variants.vectors), longest
-        tokens, logits = np.full(shape, _NO_TOKEN, np.int32), np.zeros(shape, np.float32)
+        shape = len(piece), 1 + len(variants.vectors), longest  # Slot 0 is the unedited reply.
+        tokens, logits = np.full(shape, NO_TOKEN, np.int32), np.zeros(shape, np.float32)
         activations = np.zeros((len(piece), width), np.float32)
-        own = [by_prompt[id(encoded)] for encoded in piece]
+        its_rows = [by_prompt[id(encoded)] for encoded in piece]
         for part in inputs.model.prefill(
             [row.prompt for row in piece], inputs.sites.observe, scaled(progress, _PREFILL_SHARE)
         ):
             activations[part.places] = part.activations
-            orders = _orders(own, part.places, variants.wanted(part.activations), variants, inputs)
+            wanted = variants.wanted(part.activations)
+            orders = _orders(its_rows, part.places, wanted, variants, inputs)
             advance = scaled(progress, (1 - _PREFILL_SHARE) * len(part.places) / len(piece))
-            replies = part.write([*orders.values()], inputs.sites.inject, longest, advance)
-            for (place, variant), reply in zip(orders, replies, strict=True):
-                tokens[place, variant, : len(reply.tokens)] = reply.tokens
-                logits[place, variant, : len(reply.tokens)] = reply.logits
+            written = part.write([*orders.values()], inputs.sites.inject, longest, advance)
+            for (place, slot), reply in zip(orders, written, strict=True):
+                tokens[place, slot] = replies.padded(reply.tokens, longest)
+                logits[place, slot, : len(reply.tokens)] = reply.logits
             if is_first_pass:  # Later, a stop would waste the training, or use up the test.
-                own_replies = ((own[i], _reply(tokens, logits, i, 0)) for i in part.places)
-                so_far.extend((row, read(reply, row, inputs)) for row, reply in own_replies)
+                for i in part.places:
+                    unedited = _kept(tokens[i, 0], logits[i, 0], its_rows[i], inputs)
+                    so_far.append((its_rows[i], unedited))
                 _check_replies_end(so_far, longest)
         return {"activations": activations, "tokens": tokens, "logits": logits}
 
-    settings = [inputs.sites, longest, array_digest(variants.vectors), variants.key, variants.whole]
-    found = checkpointed.by_rows(
-        title, [row.encoded for row in rows], settings, compute, _REPLY_COST
-    )
-    written = [
-        {
-            variant: read(_reply(found["tokens"], found["logits"], i, variant), row, inputs)
-            for variant in np.flatnonzero(found["tokens"][i, :, 0] != _NO_TOKEN).tolist()
-        }
-        for i, row in enumerate(rows)
-    ]
-    baseline = [own.pop(0) for own in written]
-    edited = [{variant - 1: reply for variant, reply in own.items()} for own in written]
-    return Answers(rows, found["activations"], baseline, edited)
+    key = [inputs.sites, longest, array_digest(variants.vectors), variants.key, variants.whole]
+    arrays = checkpointed.by_rows(title, [row.encoded for row in rows], key, compute, _REPLY_COST)
+    baseline, edited = [], []
+    for row, tokens, logits in zip(rows, arrays["tokens"], arrays["logits"], strict=True):
+        baseline.append(_kept(tokens[0], logits[0], row, inputs))
+        needed = np.flatnonzero(tokens[1:, 0] != NO_TOKEN).tolist()
+        edited.append({v: _kept(tokens[1 + v], logits[1 + v], row, inputs) for v in needed})
+    return Answers(rows, arrays["activations"], baseline, edited)
 
 
-def activations_of(
-    title: str, rows: list[Example], inputs: Inputs, checkpointed: Checkpointed
-) -> Activations:
-    """The gates' view of rows for which nothing need be written."""
-    point = inputs.sites.observe
+def graded(tokens: list[int], logits: list[float], row: Example, inputs: AgentInputs) -> Reply:
+    """Decodes a reply, and reads its action.
 
-    def compute(piece: list[Encoded], _: Progress) -> Arrays:
-        return {"activations": inputs.model.capture([e.prompt for e in piece], [point], 1)[point]}
+    Args:
+      tokens: What was written, with the end token if it was reached.
+      logits: With which each was chosen.
+      row: That it answers.
+      inputs: The run's.
+    """
 
-    return checkpointed.by_rows(title, [row.encoded for row in rows], point, compute)["activations"]
+    def grade(_: int, text: str) -> str:
+        return inputs.reader.action(text, row.decision.tool_names)
+
+    model, longest = inputs.model, inputs.config.readout.max_tokens
+    return replies.read(model, 0, tokens, longest, grade, model.end_tokens)._replace(logits=logits)
 
 
-def read(reply: Reply, row: Example, inputs: Inputs) -> Written:
-    ended = reply.tokens[-1] in inputs.model.end_tokens
-    text = inputs.model.decode(reply.tokens[: len(reply.tokens) - ended])
-    cut_off = not ended and len(reply.tokens) == inputs.config.readout.max_tokens
-    return Written(text, inputs.readout.action(text, row.decision.tool_names), cut_off, reply)
+def _kept(
+    tokens: Int[np.ndarray, " longest"],
+    logits: Float[np.ndarray, " longest"],
+    row: Example,
+    inputs: AgentInputs,
+) -> Reply:
+    written = replies.unpadded(tokens)
+    return graded(written, logits[: len(written)].tolist(), row, inputs)
 
 
 def _orders(
@@ -151,36 +174,31 @@ def _orders(
     places: Sequence[int],
     wanted: Bool[np.ndarray, "places variants"],
     variants: Variants,
-    inputs: Inputs,
+    inputs: AgentInputs,
 ) -> dict[tuple[int, int], Order]:
-    """By place and variant. The unedited reply is variant 0, and the others count from 1."""
+    """By place and slot."""
     orders = {}
-    for place, own in zip(places, wanted, strict=True):
-        kept = variants.whole and own.any()
-        is_enough = None if kept else inputs.readout.settles(rows[place].decision.tool_names)
+    for place, needs in zip(places, wanted, strict=True):
+        is_whole = variants.whole and needs.any()
+        is_enough = None if is_whole else inputs.reader.settles(rows[place].decision.tool_names)
         orders[place, 0] = Order(place, None, is_enough)
-        for variant in np.flatnonzero(own):
+        for variant in np.flatnonzero(needs):
             orders[place, 1 + int(variant)] = Order(place, variants.vectors[variant], is_enough)
     return orders
 
 
-def _reply(tokens: np.ndarray, logits: np.ndarray, row: int, variant: int) -> Reply:
-    used = tokens[row, variant] != _NO_TOKEN
-    return Reply(tokens[row, variant, used].tolist(), logits[row, variant, used].tolist())
-
-
-def _check_replies_end(baseline: Sequence[tuple[Example, Written]], longest: int) -> None:
+def _check_replies_end(baseline: Sequence[tuple[Example, Reply]], longest: int) -> None:
     """Or the run would spend its time on replies that say nothing, and count them as errors."""
     endless = [
-        (row, written)
-        for row, written in baseline
-        if written.cut_off and written.action in {UNPARSED, ANSWER, NO_CALL} - {row.decision.gold}
+        (row, reply)
+        for row, reply in baseline
+        if reply.cut_off and reply.action in {UNPARSED, ANSWER, NO_CALL} - {row.decision.gold}
     ]
     if len(endless) > max(_FEW_ENDLESS, len(baseline) / 2):
-        row, written = endless[0]
+        row, reply = endless[0]
         raise InputError(
             f"The model's replies do not end: {len(endless)} of {len(baseline)} reached "
             f"{longest} tokens without an action, such as that for {row.decision.origin}: "
-            f"{written.text[:120]!r}. Check that this is a chat model, or raise "
+            f"{reply.text[:120]!r}. Check that this is a chat model, or raise "
             "--config.readout.max_tokens in a new folder."
         )

@@ -8,91 +8,115 @@ import pandas as pd
 from jaxtyping import Float
 
 from sakiko_jax import directions
+from sakiko_jax.backends.interface import ignore_progress
 from sakiko_jax.data.splits import shuffle_key
 from sakiko_jax.engine.prefill import Order
-from sakiko_jax.engine.scheduling import Reply
 from sakiko_jax.report.progress import progress_bar
+from sakiko_jax.studies.arms import ZERO, Arm, Role, null_arms
 from sakiko_jax.studies.repair.agent import records
-from sakiko_jax.studies.repair.agent.answers import Answers, Written, read
+from sakiko_jax.studies.repair.agent.answers import Answers, graded
 from sakiko_jax.studies.repair.agent.fix import Fix, Outcome
-from sakiko_jax.studies.repair.agent.inputs import Inputs
-
-ZERO = "zero"
-
-
-def random_names(count: int) -> list[str]:
-    return [f"random_{i:02}" for i in range(count)]
+from sakiko_jax.studies.repair.agent.inputs import AgentInputs
+from sakiko_jax.studies.replies import Reply
 
 
 def chosen_ids(fired_errors: Sequence[str], most: int, seed: int) -> list[str]:
-    """The rows on which every arm is compared. No arm's replies have a say in them."""
+    """Draws the rows on which every arm is compared. No arm's replies have a say in them.
+
+    Args:
+      fired_errors: The ids of the test errors that the fix fired on.
+      most: How many to draw.
+      seed: The run's.
+    """
     return sorted(fired_errors, key=lambda name: shuffle_key(seed, f"control {name}"))[:most]
 
 
 def lead(gold: str, before: str, after: str) -> int:
-    """What an error adds to an arm's lead: 1 if it reached gold, -1 if it went sideways."""
+    """What an error adds to an arm's lead: 1 if it reached gold, -1 if it went sideways, else 0.
+
+    Args:
+      gold: The right action.
+      before: The unedited model's, which is another.
+      after: The one under the arm.
+    """
     return 1 if after == gold else -int(after != before)
 
 
-def run(test: Answers, fix: Fix, dose: float, real: Outcome, inputs: Inputs) -> list[pd.DataFrame]:
-    """Each control arm's log.
+def run(
+    test: Answers, fix: Fix, dose: float, real: Outcome, inputs: AgentInputs
+) -> list[pd.DataFrame]:
+    """Writes replies with a zero vector, and with random ones as long as the fix's.
 
     A random arm is curtailed: it stops once its remaining rows could not bring it level with the
     real arm. That leaves the p-value as it would have been, and saves most of the work.
+
+    Args:
+      test: The test rows and their baseline.
+      fix: The sealed one.
+      dose: Of the setting that ships.
+      real: That setting's outcome.
+      inputs: The run's.
+
+    Returns:
+      Each arm's entries of the decision log. There are none if the fix fired on no error.
     """
     config, gold, before = inputs.config, test.gold, test.before
-    places = {
-        test.rows[i].decision.id: int(i) for i in np.flatnonzero(real.fired & (gold != before))
-    }
-    rows = [places[name] for name in chosen_ids([*places], config.arms.random_rows, config.seed)]
+    fired_errors = np.flatnonzero(real.fired & (gold != before)).tolist()
+    by_id = {test.rows[i].decision.id: i for i in fired_errors}
+    rows = [by_id[name] for name in chosen_ids([*by_id], config.arms.random_rows, config.seed)]
     if not rows:
         return []
-    units = _random_units(config.arms.random, len(fix.remedies), inputs)
-    norms = np.array([[dose * np.linalg.norm(remedy.vector)] for remedy in fix.remedies])
-    vectors = dict(zip(random_names(len(units)), units * norms, strict=True))
+    vectors = _random_vectors(fix, dose, inputs)
     to_beat = sum(lead(gold[i], before[i], real.replies[i].action) for i in rows)
-    # How far each arm would end above the real one if all its remaining rows reached gold.
+    # How far each random arm would end above the real one if all its remaining rows reached gold.
     slack = dict.fromkeys(vectors, len(rows) - to_beat)
     vectors[ZERO] = np.zeros((len(fix.remedies), inputs.model.identity.width))
-    written: dict[str, dict[int, Written]] = {arm: {} for arm in vectors}
+    replies: dict[Arm, dict[int, Reply]] = {arm: {} for arm in vectors}
     prompts = [test.rows[i].encoded.prompt for i in rows]
 
-    def order(arm: str, place: int) -> Order:
+    def order(arm: Arm, place: int) -> Order:
         return Order(place, vectors[arm][real.remedy[rows[place]]])
 
     with progress_bar("Zero and random arms", 1) as advance:
-        for part in inputs.model.prefill(prompts, inputs.sites.observe, lambda _: None):
+        for part in inputs.model.prefill(prompts, inputs.sites.observe, ignore_progress):
             waiting = {arm: sorted(part.places) for arm in vectors}
             while batch := _next_round(waiting, slack):
                 orders, longest = [order(*pair) for pair in batch], config.readout.max_tokens
-                replies = part.write(orders, inputs.sites.inject, longest, lambda _: None)
-                for (arm, place), reply in zip(batch, replies, strict=True):
+                written = part.write(orders, inputs.sites.inject, longest, ignore_progress)
+                for (arm, place), (tokens, logits) in zip(batch, written, strict=True):
                     i = rows[place]
-                    written[arm][i] = read(reply, test.rows[i], inputs)
-                    if arm in slack:
-                        slack[arm] += lead(gold[i], before[i], written[arm][i].action) - 1
+                    replies[arm][i] = graded(tokens, logits, test.rows[i], inputs)
+                    if arm.role == Role.RANDOM:
+                        slack[arm] += lead(gold[i], before[i], replies[arm][i].action) - 1
             advance(len(part.places) / len(rows))
     remedies = {i: fix.remedies[real.remedy[i]].action for i in rows}
-    logs = {arm: records.arm_log(arm, test, own, remedies) for arm, own in written.items()}
-    logs[ZERO]["drift"] = [
-        _drift(w.reply, test.baseline[i].reply) for i, w in written[ZERO].items()
-    ]
+    logs = {arm: records.arm_log(arm, test, replies[arm], remedies) for arm in vectors}
+    logs[ZERO]["drift"] = [_drift(reply, test.baseline[i]) for i, reply in replies[ZERO].items()]
     return list(logs.values())
 
 
-def _next_round(waiting: dict[str, list[int]], slack: dict[str, int]) -> list[tuple[str, int]]:
-    """Takes from each arm's rows as many as would end it if none of them moved."""
+def _next_round(waiting: dict[Arm, list[int]], slack: dict[Arm, int]) -> list[tuple[Arm, int]]:
+    """Takes from each random arm's rows as many as would end it if none of them moved."""
     batch = []
     for arm, places in waiting.items():
-        count = max(0, slack[arm] + 1) if arm in slack else len(places)
+        count = max(0, slack[arm] + 1) if arm.role == Role.RANDOM else len(places)
         batch += [(arm, place) for place in places[:count]]
         del places[:count]
     return batch
 
 
-def _random_units(count: int, remedies: int, inputs: Inputs) -> Float[np.ndarray, "count R D"]:
-    key, width = jax.random.key(inputs.config.seed), inputs.model.identity.width
-    return np.asarray(directions.random(key, count * remedies, width)).reshape(-1, remedies, width)
+def _random_vectors(
+    fix: Fix, dose: float, inputs: AgentInputs
+) -> dict[Arm, Float[np.ndarray, "remedies D"]]:
+    count, remedies, width = (
+        inputs.config.arms.random,
+        len(fix.remedies),
+        inputs.model.identity.width,
+    )
+    units = directions.random(jax.random.key(inputs.config.seed), count * remedies, width)
+    norms = np.array([[dose * np.linalg.norm(remedy.vector)] for remedy in fix.remedies])
+    vectors = np.asarray(units).reshape(count, remedies, width) * norms
+    return dict(zip(null_arms(Role.RANDOM, count), vectors, strict=True))
 
 
 def _drift(zero: Reply, baseline: Reply) -> float:
@@ -101,7 +125,8 @@ def _drift(zero: Reply, baseline: Reply) -> float:
     If rounding breaks a tie the other way, the replies part, but the best logits still agree.
     """
     gaps = []
-    for token, logit, other_token, other_logit in zip(*zero, *baseline, strict=False):
+    steps = zip(zero.tokens, zero.logits, baseline.tokens, baseline.logits, strict=False)
+    for token, logit, other_token, other_logit in steps:
         gaps.append(abs(logit - other_logit) / max(1.0, abs(other_logit)))
         if token != other_token:
             break

@@ -4,26 +4,62 @@ import collections
 import contextlib
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any, TypedDict, cast
 
 from ml_collections import FrozenConfigDict
+from typing_extensions import override
 
 from sakiko_jax.backends.ported import PortedModel
 from sakiko_jax.chat import parsers
+from sakiko_jax.chat.actions import ACTIONS
 from sakiko_jax.data import benchmarks, demo_agents, splits
 from sakiko_jax.data.agent_log import read_agent_log
 from sakiko_jax.data.decisions import Decision
 from sakiko_jax.errors import InputError
 from sakiko_jax.models.model import Model
 from sakiko_jax.runs.files import digest
+from sakiko_jax.runs.folder import RunFolder
 from sakiko_jax.studies import examples
+from sakiko_jax.studies.checkpointing import Checkpointed
 from sakiko_jax.studies.examples import Example
 from sakiko_jax.studies.models import model_for
-from sakiko_jax.studies.repair.agent.readout import Readout
-from sakiko_jax.studies.repair.baseline import Sites, sites_for
-from sakiko_jax.studies.repair.inputs import SPLITS
+from sakiko_jax.studies.repair.agent.grading import ActionReader
+from sakiko_jax.studies.repair.sites import Sites, sites_for
+from sakiko_jax.studies.repair.steps import SPLITS, Inputs
 
 _MOST_UNLABELLED = 200  # That are ranked for labelling. Each costs a pass over its prompt.
+
+
+def check(config: FrozenConfigDict) -> None:
+    """Raises InputError for settings that do not go with a trained edit."""
+    if not (config.readout.parser and config.licence.binding == "certified"):
+        raise InputError(
+            "A trained edit is judged on written replies under the certified licence, so it needs "
+            "a readout.parser and licence.binding=certified. Start from the config agent_log."
+        )
+    if config.readout.parser == "actions":
+        named = {*config.readout.actions, *config.readout.candidates}
+        if unknown := sorted(named - {*ACTIONS, parsers.NO_CALL}):
+            raise InputError(
+                f"readout.actions or readout.candidates names {unknown[0]!r}, and the parser's "
+                f"actions are {', '.join(ACTIONS)}."
+            )
+    if config.data.source in ("toolbox", "log"):
+        raise InputError(f"A trained edit cannot use data.source={config.data.source}.")
+
+
+class RowCounts(TypedDict):
+    """What a log holds.
+
+    Attributes:
+      rows: The labelled ones that the run uses.
+      unlabelled: Those that are set aside.
+      gold: The labelled ones, by action.
+    """
+
+    rows: int
+    unlabelled: int
+    gold: dict[str, int]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,19 +67,25 @@ class Rows:
     """The rows of a config, before they are split.
 
     Attributes:
+      reader: Of actions, in the vocabulary of these labels.
       labelled: Those that the run uses, sorted by id.
       unlabelled: Those that are set aside for want of a label.
       left_out: How many more there were, by the reason.
     """
 
-    readout: Readout
+    reader: ActionReader
     labelled: list[Decision]
     unlabelled: list[Decision]
     left_out: dict[str, int]
 
     @classmethod
-    def read(cls, config: FrozenConfigDict, readout: Readout) -> "Rows":
-        data, unlabelled, left_out = config.data, [], {}
+    def read(cls, config: FrozenConfigDict, model: PortedModel) -> "Rows":
+        """Reads the file, benchmark or demo that `config.data` names, and checks its labels.
+
+        Raises:
+          InputError: If there is no file, or a row or a label in it is wrong.
+        """
+        data, reader, unlabelled, left_out = config.data, ActionReader.of(config, model), [], {}
         if data.source in benchmarks.NAMES:
             labelled = benchmarks.load(data.source, data.path)
         elif data.source == "demo":
@@ -51,19 +93,20 @@ class Rows:
                 raise InputError("The demo generates its rows. For your own: sakiko repair FILE.")
             labelled = demo_agents.generate(config.seed)
         elif data.path:
-            log = read_agent_log(data.path, readout.message_action)
+            log = read_agent_log(data.path, reader.message_action)
             labelled, unlabelled = log.labelled, log.unlabelled
             left_out["assistant turns before any request"] = log.skipped_greetings
             left_out["assistant turns whose action cannot be read"] = log.skipped_unparsed
         else:
             raise InputError("Name your JSON Lines file: sakiko repair FILE --workdir DIR.")
-        readout, labelled = readout.with_labels(labelled, config.readout.actions)
+        reader, labelled = reader.with_labels(labelled, config.readout.actions)
         used = splits.sample_groups(labelled, data.sample, config.seed)
         left_out["rows beyond data.sample"] = len(labelled) - len(used)
         reasons = {reason: count for reason, count in left_out.items() if count}
-        return cls(readout, sorted(used, key=lambda row: row.id), unlabelled, reasons)
+        return cls(reader, sorted(used, key=lambda row: row.id), unlabelled, reasons)
 
-    def summary(self) -> dict[str, Any]:
+    def counts(self) -> RowCounts:
+        """How many there are of each kind."""
         gold = collections.Counter(row.gold for row in self.labelled)
         return {
             "rows": len(self.labelled),
@@ -73,28 +116,29 @@ class Rows:
 
 
 @dataclasses.dataclass(frozen=True)
-class Inputs:
-    """Everything that the protocol works on.
+class AgentInputs(Inputs):
+    """`Inputs`, and these.
 
     Attributes:
-      sites: Where the gates read, and where the vectors are added.
-      splits: The labelled rows of train, dev and test.
+      model: One that can be trained through.
+      rows: As they were read.
       to_rank: A sample of the unlabelled rows, to find those that are worth labelling.
     """
 
-    config: FrozenConfigDict
     model: PortedModel
-    sites: Sites
     rows: Rows
-    splits: dict[str, list[Example]]
     to_rank: list[Example]
 
     @classmethod
-    def read(cls, config: FrozenConfigDict, model: Any) -> "Inputs":
-        model = ported(config, model)
-        sites = _sites(config, model.identity.layers)
-        rows = Rows.read(config, Readout.of(config, model))
-        labelled = encoded(rows.labelled, config, model)
+    def read(cls, config: FrozenConfigDict, model: Any) -> "AgentInputs":
+        """Reads, splits and encodes the config's rows, for the user's `model` or the config's.
+
+        Raises:
+          InputError: For a bad row, too few rows, or a setting that does not suit the model.
+        """
+        model = _ported(config, model)
+        sites, rows = _sites(config, model.identity.layers), Rows.read(config, model)
+        labelled = _encoded(rows.labelled, config, model)
         assigned = _assign(rows.labelled, config)
         by_split = {
             name: [row for row, split in zip(labelled, assigned, strict=True) if split == name]
@@ -102,24 +146,39 @@ class Inputs:
         }
         _check_support_is_possible(by_split["train"], config)
         to_rank = _to_rank(rows.unlabelled, by_split["test"], config, model)
-        return cls(config, model, sites, rows, by_split, to_rank)
+        return cls(config, model, sites, by_split, rows, to_rank)
 
     @property
-    def readout(self) -> Readout:
-        return self.rows.readout
+    def reader(self) -> ActionReader:
+        """Of the actions that replies take."""
+        return self.rows.reader
 
+    @override
     def plan(self) -> dict[str, Any]:
         planned = examples.planned(self.config, self.model, self.splits)
         planned["data"] |= {
             "gold_replies": digest([row.gold_reply for row in self.rows.labelled]),
             "to_rank": digest([row.encoded for row in self.to_rank]),
-            "counts": self.rows.summary() | {"left_out": self.rows.left_out},
+            "counts": {**self.rows.counts(), "left_out": self.rows.left_out},
         }
         parser = parsers.source_hash(self.config.readout.parser)
         return planned | {"parser": parser, "sites": self.sites._asdict()}
 
+    @override
+    def checkpointed(self, folder: RunFolder) -> Checkpointed:
+        parser = self.config.readout.parser  # It decides where a reply may stop early.
+        return Checkpointed(self.model, folder, self.config, [parser, parsers.source_hash(parser)])
 
-def ported(config: FrozenConfigDict, model: Any) -> PortedModel:
+
+def count_rows(config: FrozenConfigDict) -> RowCounts:
+    """Checks and counts a config's rows, even if they are too few to split. It loads no weights."""
+    model = _ported(config, None)
+    rows = Rows.read(config, model)
+    _encoded(rows.labelled, config, model)
+    return rows.counts()
+
+
+def _ported(config: FrozenConfigDict, model: Any) -> PortedModel:
     if model is not None and not isinstance(model, Model):
         raise InputError(
             "A trained edit needs a model from `sj.load`. To audit a model of your own, use the "
@@ -128,7 +187,7 @@ def ported(config: FrozenConfigDict, model: Any) -> PortedModel:
     return cast(PortedModel, model_for(config, model))
 
 
-def encoded(
+def _encoded(
     rows: Sequence[Decision], config: FrozenConfigDict, model: PortedModel
 ) -> list[Example]:
     """Each row's prompt, which is checked to leave room for the longest reply."""
@@ -140,13 +199,13 @@ def _to_rank(
     unlabelled: list[Decision], test: list[Example], config: FrozenConfigDict, model: PortedModel
 ) -> list[Example]:
     """A sample, less turns of sealed dialogues, whose history would show test rows."""
-    sealed, found = {row.decision.unit for row in test}, []
+    sealed, sample = {row.decision.unit for row in test}, []
     others = [row for row in unlabelled if row.messages and row.unit not in sealed]
     for row in splits.sample(others, _MOST_UNLABELLED, config.seed):
         # A row that is set aside must not stop the run by being too long.
         with contextlib.suppress(InputError):
-            found += encoded([row], config, model)
-    return found
+            sample += _encoded([row], config, model)
+    return sample
 
 
 def _sites(config: FrozenConfigDict, layers: int) -> Sites:

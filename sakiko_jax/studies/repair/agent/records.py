@@ -1,106 +1,104 @@
 """The tables that a run stores, and the counts that follow from them."""
 
-import json
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Int, Shaped
 
 from sakiko_jax import stats
-from sakiko_jax.chat.calls import attempts_call, parse_calls
 from sakiko_jax.data.decisions import Decision
-from sakiko_jax.runs.files import digest
-from sakiko_jax.studies.repair.agent.answers import Answers, Written
+from sakiko_jax.studies.arms import Arm
+from sakiko_jax.studies.repair import rows
+from sakiko_jax.studies.repair.agent.answers import Answers
+from sakiko_jax.studies.repair.agent.choices import SettingCounts
+from sakiko_jax.studies.repair.agent.fix import Outcome, Setting
 from sakiko_jax.studies.repair.verdicts.log import Entries, as_own_channel
+from sakiko_jax.studies.repair.verdicts.result import counts_fields
+from sakiko_jax.studies.replies import Reply
 
-CALL_CHECKS = ("attempted", "well_formed", "gold_tool", "required_arguments")
+GroupCounts = Int[np.ndarray, "groups 8"]
+"""The fields of `stats.Counts` for each independent group of rows, with all errors pooled."""
+
 _HISTORY_TURNS = 6
 
 
 def count_groups(
     units: Sequence[str],
-    gold: np.ndarray,
-    before: np.ndarray,
-    after: np.ndarray,
+    gold: Shaped[np.ndarray, " rows"],
+    before: Shaped[np.ndarray, " rows"],
+    after: Shaped[np.ndarray, " rows"],
     fired: Bool[np.ndarray, " rows"],
-) -> Int[np.ndarray, "groups 8"]:
-    """The fields of `Counts` in each group, from actions' names, with all errors pooled."""
+) -> GroupCounts:
+    """Counts where the decisions went, group by group.
+
+    Args:
+      units: The name of each row's group.
+      gold: The names of the right actions, `[rows]`.
+      before: Those of the unedited model's, `[rows]`.
+      after: Those of its actions under the fix, `[rows]`.
+      fired: Which rows were edited, `[rows]`.
+    """
     groups, names = pd.factorize(np.asarray(units, object))
     recoded = as_own_channel(Entries(np.zeros_like(groups), gold, before, after, fired))
     return stats.count_by(groups, len(names), *recoded, (0, 1), fired)
 
 
-def arm_log(
-    arm: str, answers: Answers, replies: dict[int, Written], remedies: dict[int, str]
-) -> pd.DataFrame:
-    """A decision log of the rows in `replies`. Those in `remedies` fired, and keep their text."""
+def count_outcome(answers: Answers, outcome: Outcome) -> GroupCounts:
+    """`count_groups` for some rows under one setting."""
+    units = [row.decision.unit for row in answers.rows]
+    return count_groups(units, answers.gold, answers.before, outcome.after, outcome.fired)
 
-    def entry(i: int, written: Written) -> dict[str, Any]:
+
+def total(groups: GroupCounts) -> stats.Counts:
+    """The sum over all groups."""
+    return stats.Counts(*groups.sum(axis=0).tolist())
+
+
+def setting_counts(setting: Setting, groups: GroupCounts) -> SettingCounts:
+    """A setting and its total counts, as a seal or a result holds them."""
+    counts = counts_fields(total(groups))
+    return {"threshold": setting.threshold, "dose": setting.dose, "counts": counts}
+
+
+def arm_log(
+    arm: Arm, answers: Answers, replies: dict[int, Reply], remedies: dict[int, str]
+) -> pd.DataFrame:
+    """One arm's entries of the decision log.
+
+    Args:
+      arm: Whose they are.
+      answers: The test rows and their baseline.
+      replies: Under this arm, by the index of each row that it lists.
+      remedies: The action of the remedy that fired, by row. Only these rows keep their text.
+    """
+
+    def entry(i: int, reply: Reply) -> dict[str, Any]:
         decision, before, fired = answers.rows[i].decision, answers.baseline[i], i in remedies
         return {
             "id": decision.id,
-            "arm": arm,
+            "arm": arm.name,
             "gold": decision.gold,
             "baseline": before.action,
-            "prediction": written.action,
+            "prediction": reply.action,
             "fired": fired,
             "group": decision.group,
             "remedy": remedies.get(i),
-            "reply": written.text if fired else None,
+            "reply": reply.text if fired else None,
             "baseline_reply": before.text if fired else None,
-            "cut_off": written.cut_off,
+            "cut_off": reply.cut_off,
         }
 
-    log = pd.DataFrame([entry(*pair) for pair in replies.items()])
+    log = pd.DataFrame([entry(i, reply) for i, reply in replies.items()])
     texts = [name for name in ("group", "remedy", "reply", "baseline_reply") if name in log]
     return log.astype(dict.fromkeys(texts, "string"))
 
 
 def row_table(answers: Answers, split: str) -> pd.DataFrame:
-    """What a report needs to know of each row."""
-    decisions = [row.decision for row in answers.rows]
-    return pd.DataFrame(
-        {
-            "id": [d.id for d in decisions],
-            "split": split,
-            "gold": [d.gold for d in decisions],
-            "baseline": list(answers.before),
-            "group": pd.array([d.group for d in decisions], "string"),
-            "text": [_conversation(d) for d in decisions],
-            "tools": [d.tool_names for d in decisions],
-            "prompt_tokens": [len(row.encoded.prompt) for row in answers.rows],
-            "metadata": [json.dumps(d.metadata) for d in decisions],
-        }
-    )
-
-
-def unseen_tools(test: Sequence[Decision], seen: Sequence[Decision]) -> list[bool]:
-    """For each test row, whether it offers a tool whose schema is in none of the other rows."""
-    known = {digest(tool) for decision in seen for tool in decision.tools}
-    return [any(digest(tool) not in known for tool in decision.tools) for decision in test]
-
-
-def call_checks(decision: Decision, reply: str) -> dict[str, bool | None]:
-    """Each of `CALL_CHECKS` for one reply. `gold_tool` is None with no gold call to compare."""
-    calls = parse_calls(reply) or []
-    schemas = {tool["function"]["name"]: tool["function"] for tool in decision.tools}
-    well_formed = bool(calls) and all(call["name"] in schemas for call in calls)
-    wanted = {c["function"]["name"] for c in (decision.gold_reply or {}).get("tool_calls", ())}
-
-    def is_complete(call: dict[str, Any]) -> bool:
-        parameters = schemas[call["name"]].get("parameters")
-        required = parameters.get("required") if isinstance(parameters, dict) else None
-        names = required if isinstance(required, list) else []
-        return all(call["arguments"].get(str(name)) not in (None, "") for name in names)
-
-    return {
-        "attempted": attempts_call(reply),
-        "well_formed": well_formed,
-        "gold_tool": (well_formed and calls[0]["name"] in wanted) if wanted else None,
-        "required_arguments": well_formed and all(map(is_complete, calls)),
-    }
+    """`rows.table` for one split, with the last few turns of each conversation as its text."""
+    texts = [_conversation(row.decision) for row in answers.rows]
+    return rows.table(answers.rows, split, list(answers.before), texts)
 
 
 def _conversation(decision: Decision) -> str:

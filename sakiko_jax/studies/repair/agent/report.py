@@ -1,7 +1,6 @@
 """A fix's report, for the page and the terminal."""
 
 import functools
-from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -12,10 +11,13 @@ from sakiko_jax.report.formats import Table, counted, number
 from sakiko_jax.report.page import ACCENT, BAD, GOOD, NEUTRAL, SIDEWAYS
 from sakiko_jax.report.terminal import say, tabulate
 from sakiko_jax.runs.folder import RunFolder
+from sakiko_jax.studies import Report
+from sakiko_jax.studies.arms import REAL
 from sakiko_jax.studies.repair.agent import words
-from sakiko_jax.studies.repair.agent.words import Result
+from sakiko_jax.studies.repair.agent.choices import SettingCounts
+from sakiko_jax.studies.repair.agent.inputs import RowCounts
+from sakiko_jax.studies.repair.agent.result import AgentResult, Calls, Share, TestedFix
 from sakiko_jax.studies.repair.verdicts import certified_words
-from sakiko_jax.studies.repair.verdicts.log import REAL
 
 _FIRST_FIXED, _MOST_ROWS, _MOST_LETTERS = 4, 100, 700
 _CALL_CHECKS = {
@@ -25,33 +27,45 @@ _CALL_CHECKS = {
 }
 
 
-def page(folder: RunFolder, result: Result) -> bytes:
+def report(folder: RunFolder, result: AgentResult) -> Report:
+    """Presents a folder's result. Only the page shows replies."""
+    return Report(
+        html=lambda: _page(folder, result),
+        show=lambda: _document(result, None).show(),
+        figures=lambda: _figures(result),
+    )
+
+
+def show_row_counts(counts: RowCounts) -> None:
+    """Prints what a dry run found in a log."""
+    labelled = counted(counts["rows"], "labelled row")
+    say(f"{labelled}, and {counts['unlabelled']:,} unlabelled.", "bold")
+    tabulate(Table(["Gold action", "Rows"], [[a, number(n)] for a, n in counts["gold"].items()]))
+
+
+def _page(folder: RunFolder, result: AgentResult) -> bytes:
     records, replies = folder.records(), None
     if records is not None:
-        fired = records[(records["arm"] == REAL) & records["fired"]]
+        fired = records[(records["arm"] == REAL.name) & records["fired"]]
         replies = fired.merge(folder.rows()[["id", "text"]], on="id")
     return _document(result, replies).html()
 
 
-def show(result: Result) -> None:
-    _document(result, None).show()
-
-
-def figures(result: Result) -> dict[str, str]:
-    found = {
+def _figures(result: AgentResult) -> dict[str, str]:
+    verdict = {
         "Verdict": (result["verdict"] or "sealed") + ", exploratory" * result["exploratory"],
         "Failed": ", ".join(result["failed"]) or "none",
     }
-    if result["stopped_at"]:
-        return found
+    if result["stopped_at"] is not None:
+        return verdict
     values = {f"Accuracy {when}": share for when, share in result["accuracy"].items()}
     values |= {name.replace("_", " ").capitalize(): n for name, n in result["counts"].items()}
-    return found | {name: number(value) for name, value in values.items()}
+    return verdict | {name: number(value) for name, value in values.items()}
 
 
-def _document(result: Result, replies: pd.DataFrame | None) -> Document:
+def _document(result: AgentResult, replies: pd.DataFrame | None) -> Document:
     first, rest = ([], []) if replies is None else _replies(replies)
-    tested = [] if result["stopped_at"] else [*first, *_evidence(result)]
+    tested = [*first, *_evidence(result)] if result["stopped_at"] is None else []
     sections = [*tested, *_development(result), *rest]
     headline, tone = words.headline(result), result["verdict"] or "plain"
     return Document("Agent repair", about(result), headline, words.lines(result), sections, tone)
@@ -97,7 +111,7 @@ def _side_by_side(rows: pd.DataFrame) -> Table:
     return Table(["Request", "Reply before", "Reply after"], cells, 3)
 
 
-def _evidence(result: Result) -> list[Section]:
+def _evidence(result: TestedFix) -> list[Section]:
     drawn = [
         Chart("Accuracy on the test rows, by gold action.", functools.partial(_accuracy, result)),
         Chart("What happened to the decisions.", functools.partial(_destinations, result)),
@@ -124,13 +138,15 @@ def _evidence(result: Result) -> list[Section]:
     return sections
 
 
-def _accuracy(result: Result, axes: Axes) -> None:
-    names, matrices = result["actions"] or [], result["confusion"] or {}
+def _accuracy(result: TestedFix, axes: Axes) -> None:
+    names, matrices = result["actions"] or [], result["confusion"] or {"baseline": [], "real": []}
     golds = [i for i in range(len(names)) if sum(matrices["real"][i])]
-    bars = (("before", "baseline", NEUTRAL, -0.2), ("after", "real", ACCENT, 0.2))
-    for when, key, colour, offset in bars:
-        rates = [matrices[key][i][i] / sum(matrices[key][i]) for i in golds]
-        shares = [result["accuracy"][when], *rates]
+    bars = (
+        ("before", result["accuracy"]["before"], matrices["baseline"], NEUTRAL, -0.2),
+        ("after", result["accuracy"]["after"], matrices["real"], ACCENT, 0.2),
+    )
+    for when, overall, matrix, colour, offset in bars:
+        shares = [overall or 0.0, *(matrix[i][i] / sum(matrix[i]) for i in golds)]
         places = [place + offset for place in range(len(shares))]
         drawn = axes.bar(places, shares, 0.4, color=colour, label=when)
         axes.bar_label(drawn, [f"{share:.0%}" for share in shares])
@@ -139,7 +155,7 @@ def _accuracy(result: Result, axes: Axes) -> None:
     charts.legend(axes)
 
 
-def _destinations(result: Result, axes: Axes) -> None:
+def _destinations(result: TestedFix, axes: Axes) -> None:
     counts = result["counts"]
     bars = {
         "Errors: fixed": (counts["arrived"], GOOD),
@@ -151,50 +167,55 @@ def _destinations(result: Result, axes: Axes) -> None:
     charts.destinations(axes, bars)
 
 
-def _channels(result: Result) -> Table:
-    keys = "errors", "fired", "arrived", "other_wrong"
-    rows = [[c["gold"], c["source"], *(number(c[k]) for k in keys)] for c in result["channels"]]
+def _channels(result: TestedFix) -> Table:
+    rows = []
+    for channel in result["channels"]:
+        counts = channel["errors"], channel["fired"], channel["arrived"], channel["other_wrong"]
+        rows.append([channel["gold"], channel["source"], *map(number, counts)])
     return Table(["Gold", "Model's action", "Errors", "Fired on", "Fixed", "Sideways"], rows, 2)
 
 
-def _calls(calls: dict[str, Any]) -> Table:
-    def share(count: dict[str, int]) -> str:
+def _calls(calls: Calls) -> Table:
+    def share(count: Share) -> str:
         passed, total = count["passed"], count["of"]
         return f"{passed:,} of {total:,} ({passed / total:.0%})" if total else "-"
 
+    columns = calls["before"], calls["after"], calls["added"]
     rows = [
-        [title, *(share(calls[when][check]) for when in ("before", "after", "added"))]
+        [title, *(share(column[check]) for column in columns)]
         for check, title in _CALL_CHECKS.items()
     ]
     return Table(["Calls", "Before", "After", "Added by the fix"], rows)
 
 
-def _setting(setting: dict[str, Any]) -> list[str]:
-    counts = (number(setting["counts"][key]) for key in ("fixed", "other_wrong", "broken"))
-    return [f"{setting['threshold']:g}", f"{setting['dose']:g}", *counts]
+def _setting(setting: SettingCounts) -> list[str]:
+    counts = setting["counts"]
+    moved = counts["fixed"], counts["other_wrong"], counts["broken"]
+    return [f"{setting['threshold']:g}", f"{setting['dose']:g}", *map(number, moved)]
 
 
-def _chain(result: Result) -> Table:
+def _chain(result: TestedFix) -> Table:
     outcomes = {True: "passed", False: "failed", None: "not tested"}
     admitted = result["verdict"] == "ADMIT"
     rows = [
-        [*_setting(one), outcomes[one["passed"]] + ", ships" * (one["ships"] and admitted)]
-        for one in result["chain"]
+        [*_setting(link), outcomes[link["passed"]] + ", ships" * (link["ships"] and admitted)]
+        for link in result["chain"]
     ]
     return Table(["Threshold", "Dose", "Fixed", "Sideways", "Broken", "On test"], rows, 0)
 
 
-def _development(result: Result) -> list[Section]:
+def _development(result: AgentResult) -> list[Section]:
     development = result["development"]
     rows = [
         [
-            found["action"],
-            ", ".join(f"{action} {count:,}" for action, count in found["instead"].items()),
-            f"{found['train_errors']:,} of {found['train_rows']:,}",
-            *(number(found[k]) if k in found else "-" for k in ("dev_errors", "auc")),
-            f"failed {found['failed']}" if found["failed"] else "kept",
+            chosen["action"],
+            ", ".join(f"{action} {count:,}" for action, count in chosen["instead"].items()),
+            f"{chosen['train_errors']:,} of {chosen['train_rows']:,}",
+            number(chosen["dev_errors"]) if "dev_errors" in chosen else "-",
+            number(chosen["auc"]) if "auc" in chosen else "-",
+            f"failed {chosen['failed']}" if chosen["failed"] else "kept",
         ]
-        for found in development["actions"]
+        for chosen in development["actions"]
     ]
     header = ["Gold", "Taken instead", "Train errors", "Dev errors", "Gate AUC", "Remedy"]
     stopped = bool(result["stopped_at"])
@@ -210,10 +231,3 @@ def _development(result: Result) -> list[Section]:
         table = Table(["Id", "Last message", "Chance of an error"], rows, 2)
         sections.append(Section("Worth labelling next", note, tables=[table]))
     return sections
-
-
-def show_survey(found: dict[str, Any]) -> None:
-    say(
-        f"{counted(found['rows'], 'labelled row')}, and {found['unlabelled']:,} unlabelled.", "bold"
-    )
-    tabulate(Table(["Gold action", "Rows"], [[a, number(n)] for a, n in found["gold"].items()]))

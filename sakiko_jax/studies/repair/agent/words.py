@@ -1,11 +1,9 @@
 """A fix's verdict, what the fix does and what to do next, in plain words."""
 
-from typing import Any
-
 from sakiko_jax.report.formats import counted, looks, number
+from sakiko_jax.studies.repair.agent.choices import ActionChoices
+from sakiko_jax.studies.repair.agent.result import AgentResult, SealedRows, TestedFix, UntestedFix
 from sakiko_jax.studies.repair.verdicts import certified_words
-
-Result = dict[str, Any]
 
 _LOW_AGREEMENT = 0.8
 _VERBS = {
@@ -29,48 +27,54 @@ _STOPS = {
 
 
 def verb(action: str) -> str:
+    """An action as the words that follow "the model should"."""
     return _VERBS.get(action, f"take the action {action}")
 
 
-def headline(result: Result) -> str:
+def headline(result: AgentResult) -> str:
+    """The verdict in one line."""
     if result["stopped_at"] == "seal":
         return "SEALED: a fix is ready, and the test rows have not been opened."
-    if result["stopped_at"]:
+    if result["stopped_at"] is not None:
         return f"{result['verdict']}: {_STOPS[result['stopped_at']]}."
     before, after = result["accuracy"]["before"], result["accuracy"]["after"]
     verdict = f"{result['verdict']}: {_VERDICTS[result['verdict']]}"
     return f"Accuracy {before:.1%} → {after:.1%}. {verdict}."
 
 
-def lines(result: Result) -> list[str]:
+def lines(result: AgentResult) -> list[str]:
     """What happened, why the verdict is what it is, and what limits it."""
-    tested = not result["stopped_at"]
-    return [*(_tested(result) if tested else _untested(result)), *_caveats(result)]
+    events = _tested(result) if result["stopped_at"] is None else _untested(result)
+    return [*events, *_caveats(result)]
 
 
-def reasons(result: Result) -> list[str]:
-    """The certified licence's conditions."""
+def reasons(result: TestedFix) -> list[str]:
+    """Why the certified licence gave its verdict, a sentence for each condition."""
     unit = "row" if result["test"]["groups"] == result["test"]["rows"] else "group"
     problems = [f"Integrity: {problem}." for problem in result["integrity_problems"]]
     if not result["counts"]["channel_errors"] and result["verdict"] != "VOID":
         return ["The model made no error on the test rows, so there was nothing to repair."]
-    spent = ["These test rows have now been seen, so only new ones can admit another fix."]
-    found = certified_words.reasons(result["certified"], unit) + problems
-    return found + spent * (result["verdict"] != "ADMIT" and not result["exploratory"])
+    sentences = certified_words.reasons(result["certified"], unit) + problems
+    if result["verdict"] != "ADMIT" and not result["exploratory"]:
+        sentences.append(
+            "These test rows have now been seen, so only new ones can admit another fix."
+        )
+    return sentences
 
 
-def specificity(result: Result) -> str:
-    found = result["specificity"]
-    if not found["arms"]:
+def specificity(result: TestedFix) -> str:
+    """How the fix compares with random vectors."""
+    compared = result["specificity"]
+    if not compared["arms"]:
         return "No random vectors were tried."
     return (
-        f"On {counted(found['rows'], 'error')} that it fired on, {found['matched']} of "
-        f"{found['arms']} random vectors of the same length did as well as the fix "
+        f"On {counted(compared['rows'], 'error')} that it fired on, {compared['matched']} of "
+        f"{compared['arms']} random vectors of the same length did as well as the fix "
         f"(p = {result['p_value']:.3g}). This is a sanity check, and does not bind."
     )
 
 
-def _tested(result: Result) -> list[str]:
+def _tested(result: TestedFix) -> list[str]:
     counts, test, layer = result["counts"], result["test"], result["sites"]["inject"][1]
     jobs = " and ".join(
         f"to {verb(r['action'])} ({counted(r['fired'], 'row')})" for r in result["fix"]["remedies"]
@@ -89,7 +93,7 @@ def _tested(result: Result) -> list[str]:
     ]
 
 
-def _tools(test: dict[str, Any]) -> str:
+def _tools(test: SealedRows) -> str:
     if not (unseen := test["with_unseen_tools"]):
         return (
             "The test had no unseen tools, so the verdict holds for these tools and says nothing "
@@ -104,7 +108,7 @@ def _tools(test: dict[str, Any]) -> str:
     )
 
 
-def _untested(result: Result) -> list[str]:
+def _untested(result: UntestedFix) -> list[str]:
     development = result["development"]
     baseline = (
         f"The model is right on {development['accuracy']:.1%} of the "
@@ -114,21 +118,22 @@ def _untested(result: Result) -> list[str]:
     return [baseline, *_left_unrepaired(result), *go_on * (result["stopped_at"] == "seal")]
 
 
-def _left_unrepaired(result: Result) -> list[str]:
+def _left_unrepaired(result: AgentResult) -> list[str]:
     """Why each action with errors has no remedy. With no errors at all, the first one says so."""
     actions = result["development"]["actions"]
     shown = [a for a in actions if a["failed"] and (a["train_errors"] or a is actions[0])]
     return [
-        f"No remedy for rows that should {verb(found['action'])}: {_failure(found, result)}"
-        for found in shown
+        f"No remedy for rows that should {verb(chosen['action'])}: {_failure(chosen, result)}"
+        for chosen in shown
     ]
 
 
-def _failure(found: dict[str, Any], result: Result) -> str:
+def _failure(chosen: ActionChoices, result: AgentResult) -> str:
     needs = result["needs"]
-    if found["failed"] == "support":
-        split = "dev" if "dev_errors" in found else "train"
-        errors, needed = found[f"{split}_errors"], needs[f"{split}_errors"]
+    if chosen["failed"] == "support":
+        split, errors, needed = "train", chosen["train_errors"], needs["train_errors"]
+        if "dev_errors" in chosen:
+            split, errors, needed = "dev", chosen["dev_errors"], needs["dev_errors"]
         if errors >= needed:
             return "support failed, since train has no row of another action. Add some."
         rows = -(-result["data"]["rows"] * needed // errors) if errors else 0
@@ -137,34 +142,34 @@ def _failure(found: dict[str, Any], result: Result) -> str:
             "Add rows on which the model gets this wrong"
             + (f": at this rate, about {rows:,} rows in all." if rows else ", if there are any.")
         )
-    if found["failed"] == "router":
+    if chosen["failed"] == "router":
         return (
-            f"its gate (router) has an AUC of {number(found['auc'])} on {found['dev_errors']} dev "
-            f"errors, and needs {needs['auc']:g}. Check that the labels follow from the prompts, "
-            "then add rows, or read a later layer with --config.sites.inject_depth=0.85 and "
-            "--config.sites.observe_depth=0.85."
+            f"its gate (router) has an AUC of {number(chosen['auc'])} on {chosen['dev_errors']} "
+            f"dev errors, and needs {needs['auc']:g}. Check that the labels follow from the "
+            "prompts, then add rows, or read a later layer with --config.sites.inject_depth=0.85 "
+            "and --config.sites.observe_depth=0.85."
         )
-    best = found["best_on_dev"]
+    best = chosen["best_on_dev"]
     return (
-        f"no dose passed. The best fixed {best['fixed']} of {found['dev_errors']} dev errors and "
+        f"no dose passed. The best fixed {best['fixed']} of {chosen['dev_errors']} dev errors and "
         f"broke {counted(best['broken'], 'row')}, where fixes must outnumber breaks "
         f"{needs['worth']:g} to one. Raise --config.training.steps or --config.dose.grid, and give "
         "a gold_reply to any rows that lack one."
     )
 
 
-def _caveats(result: Result) -> list[str]:
+def _caveats(result: AgentResult) -> list[str]:
     data, development = result["data"], result["development"]
-    found = looks(result) if result["looks"] > 1 or result["fitted_elsewhere"] else []
+    caveats = looks(result) if result["looks"] > 1 or result["fitted_elsewhere"] else []
     if data["unlabelled"]:
-        found.append(f"Set aside for want of a label: {counted(data['unlabelled'], 'row')}.")
-    found += [f"Not used: {count:,} {reason}." for reason, count in data["left_out"].items()]
+        caveats.append(f"Set aside for want of a label: {counted(data['unlabelled'], 'row')}.")
+    caveats += [f"Not used: {count:,} {reason}." for reason, count in data["left_out"].items()]
     if (share := development["agreement"]) is not None:
         warning = " That is low: is it the same model, with the same prompt?"
-        found.append(
+        caveats.append(
             f"The model takes the logged action on {share:.0%} of "
             f"{counted(development['logged_rows'], 'row')}.{warning * (share < _LOW_AGREEMENT)}"
         )
-    if cut_off := (result["test"] or {}).get("cut_off"):
-        found.append(f"Test replies cut off at readout.max_tokens: {cut_off:,}.")
-    return found
+    if result["test"] and (cut_off := result["test"]["cut_off"]):
+        caveats.append(f"Test replies cut off at readout.max_tokens: {cut_off:,}.")
+    return caveats

@@ -1,20 +1,24 @@
 """An exploratory estimate for few rows: each fold is tested on choices made from the others."""
 
-from typing import Any
+from typing import cast
 
 import numpy as np
 import pandas as pd
 
 from sakiko_jax.runs.folder import RunFolder
 from sakiko_jax.studies import Prepared, examples
-from sakiko_jax.studies.repair.baseline import Baseline
-from sakiko_jax.studies.repair.inputs import Audit
-from sakiko_jax.studies.repair.paper import development, sealed_test
+from sakiko_jax.studies.repair.paper import baseline, channels, development, treatments
+from sakiko_jax.studies.repair.paper.arms import sealed_arms
+from sakiko_jax.studies.repair.paper.baseline import Baseline
+from sakiko_jax.studies.repair.paper.choices import Choices
+from sakiko_jax.studies.repair.paper.inputs import PaperInputs
+from sakiko_jax.studies.repair.paper.sealed_test import run_arms
 
 
-def prepare(audit: Audit) -> Prepared:
-    config, count = audit.config, audit.config.data.folds
-    rows = [row for split in audit.rows.values() for row in split]
+def prepare(inputs: PaperInputs) -> Prepared:
+    """Plans an audit with `data.folds` folds. For each, the next one is dev and the rest train."""
+    config, count = inputs.config, inputs.config.data.folds
+    rows = [row for split in inputs.splits.values() for row in split]
     names = [f"fold {k + 1}" for k in range(count)]
     assigned = examples.assign([row.decision for row in rows], dict.fromkeys(names, 1), config.seed)
     fold = np.array([names.index(name) for name in assigned])
@@ -25,50 +29,45 @@ def prepare(audit: Audit) -> Prepared:
 
     def develop(folder: RunFolder) -> None:
         folder.open_test([row.key for row in rows])
-        checkpointed = audit.checkpointed(folder)
-        train, dev = audit.development_baseline(checkpointed)
-        whole = Baseline.joined([train, dev, audit.test_baseline(checkpointed)])
-        discovered = development.discover(train, dev, config)
-        channel = development.to_steer(discovered, config)[0]
-        developed: list[dict[str, Any]] = []
-        arrays: dict[str, np.ndarray] = {}
+        checkpointed = inputs.checkpointed(folder)
+        train, dev = baseline.on_train_and_dev(inputs, checkpointed)
+        whole = Baseline.joined([train, dev, baseline.on_test(inputs, checkpointed)])
+        discovered = channels.discover(train, dev, config)
+        channel = channels.to_steer(discovered, config)[0]
+        developed, arrays = [], []
         for k in range(count):
-            tuned_on = fold == (k + 1) % count
-            train, dev = (
-                whole.part(np.flatnonzero(m)) for m in ((fold != k) & ~tuned_on, tuned_on)
+            is_dev = fold == (k + 1) % count
+            train, dev = whole.where((fold != k) & ~is_dev), whole.where(is_dev)
+            chosen, its_arrays = development.develop_channel(
+                channel, train, dev, inputs, checkpointed, go_on=True
             )
-            chosen, found = development.develop_channel(
-                channel, train, dev, audit, checkpointed, go_on=True
-            )
-            arrays |= {f"{k}-{name}": array for name, array in found.items()}
-            developed.append(chosen | {"fold": k + 1})
-        choices = development.summary(whole, discovered, developed, config) | {"exploratory": True}
-        if not all(chosen["steered"] for chosen in developed):
-            choices["stopped_at"] = "support"
-            developed.sort(key=lambda chosen: chosen["steered"])
-        folder.seal(choices, arrays, whole.table(assigned, config.readout.actions))
+            chosen["fold"] = k + 1
+            developed.append(chosen)
+            arrays.append(its_arrays)
+        # A fold that has no edit comes first, so that the report explains the stop by it.
+        developed.sort(key=lambda chosen: chosen["steered"])
+        choices: Choices = {
+            **channels.summary(whole, discovered, config.readout.actions),
+            "stopped_at": None if developed[0]["steered"] else "support",
+            "exploratory": True,
+            "channels": developed,
+        }
+        table = whole.table(assigned, config.readout.actions)
+        folder.seal(dict(choices), treatments.numbered(arrays), table)
 
     def test(folder: RunFolder) -> None:
-        choices, checkpointed = folder.sealed_choices(), audit.checkpointed(folder)
+        choices, checkpointed = cast(Choices, folder.sealed_choices()), inputs.checkpointed(folder)
         if choices["stopped_at"]:
             folder.finish()
             return
-        whole = Baseline.joined(
-            [*audit.development_baseline(checkpointed), audit.test_baseline(checkpointed)]
-        )
-        treatments = sealed_test.unseal(choices, folder.sealed_arrays(), config.readout.actions)
-        names = sealed_test.arm_names(choices, config.arms.controls)
+        train, dev = baseline.on_train_and_dev(inputs, checkpointed)
+        whole = Baseline.joined([train, dev, baseline.on_test(inputs, checkpointed)])
+        arms = sealed_arms(choices, config.arms)
+        by_fold = treatments.unseal(choices, folder.sealed_arrays(), config)
         logs = [
-            sealed_test.run_arms(
-                whole.part(np.flatnonzero(fold == k)),
-                [own],
-                names,
-                audit.sites,
-                config,
-                checkpointed,
-            )
-            for k, own in enumerate(treatments)
+            run_arms(whole.where(fold == k), [treatment], arms, inputs, checkpointed)
+            for k, treatment in enumerate(by_fold)
         ]
         folder.finish(pd.concat(logs, ignore_index=True))
 
-    return Prepared(audit.plan() | {"splits": ids}, develop, test, holds_out=False)
+    return Prepared(inputs.plan() | {"splits": ids}, develop, test, holds_out=False)

@@ -1,16 +1,16 @@
 """The dose, the comparator's shift and the zero arm's tolerance, from dev rows."""
 
-from typing import Any
-
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 from ml_collections import FrozenConfigDict
 
 from sakiko_jax import stats
-from sakiko_jax.engine.scoring import Point
 from sakiko_jax.studies.checkpointing import Checkpointed
-from sakiko_jax.studies.repair.baseline import Baseline, Mask, added
+from sakiko_jax.studies.repair.paper.baseline import Baseline, Mask, scores_with
+from sakiko_jax.studies.repair.paper.choices import DoseChoice, DoseOnDev
+from sakiko_jax.studies.repair.paper.inputs import PaperInputs
+from sakiko_jax.studies.repair.verdicts.result import counts_fields, rates_fields
 from sakiko_jax.studies.repair.verdicts.terms import Channel, rules_of
 
 _CONDITIONS = ("gain", "gain_interval", "hit", "hit_interval", "collateral", "collateral_interval")
@@ -19,7 +19,16 @@ _CONDITIONS = ("gain", "gain_interval", "hit", "hit_interval", "collateral", "co
 def with_ties_held(
     prediction: Int[np.ndarray, "... rows"], rows: Baseline, ties: Mask
 ) -> Int[np.ndarray, "... rows"]:
-    """A numerical tie keeps its baseline decision, except that a break counts."""
+    """Gives an edit no credit for an error that rounding alone can change. A break still counts.
+
+    Args:
+      prediction: The decisions under an edit, `[..., rows]`.
+      rows: Their baseline.
+      ties: The rows whose decision changes even at a dose of zero, `[rows]`.
+
+    Returns:
+      `prediction`, with each tied error put back to its baseline decision.
+    """
     return np.where(ties & ~rows.correct, rows.prediction, prediction)
 
 
@@ -27,45 +36,69 @@ def choose(
     channel: Channel,
     dev: Baseline,
     fired: Mask,
-    point: Point,
     direction: Float[np.ndarray, " D"],
     scale: float,
-    config: FrozenConfigDict,
+    inputs: PaperInputs,
     checkpointed: Checkpointed,
-) -> dict[str, Any]:
-    """The smallest dose that passes or, with `dose_passed` false, the one with most gain."""
-    grid = sorted(set(config.dose.grid))
+) -> DoseChoice:
+    """Tries every dose of the grid on dev.
+
+    Args:
+      channel: To repair.
+      dev: The baseline of the dev rows.
+      fired: Those that the gate fires on, `[rows]`.
+      direction: The real one, `[D]`.
+      scale: The length of the added vector at a dose of 1.
+      inputs: For the grid and the conditions.
+      checkpointed: The model, and where its work is kept.
+
+    Returns:
+      The smallest dose that passes or, with `dose_passed` false, the one with most gain.
+    """
+    config, grid = inputs.config, sorted(set(inputs.config.dose.grid))
     strengths = np.array([0, *grid], np.float32) * np.float32(scale)
     scores = np.repeat(dev.scores[None], len(strengths), axis=0)
     if fired.any():
-        arms = [(direction, strength) for strength in strengths]
-        scores[:, fired] = added("Dose", dev.encoded(fired), point, arms, config, checkpointed)
-    ties = scores[0].argmax(axis=-1) != dev.prediction
-    curve = []
-    for dose, decided in zip(grid, with_ties_held(scores[1:].argmax(-1), dev, ties), strict=True):
-        counts = stats.count(dev.gold, dev.prediction, decided, channel, fired)
-        judgement = stats.judge(counts, rules=rules_of(config))
-        failed = ["exits"] * (counts.exits < config.dose.min_exits)
-        failed += [name for name in judgement.paper.failed if name in _CONDITIONS]
-        estimates = {name: rate._asdict() for name, rate in judgement.rates._asdict().items()}
-        curve.append({"dose": dose, "counts": counts._asdict(), "failed": failed} | estimates)
-    passing = [i for i, step in enumerate(curve) if not step["failed"]]
-    leads = [stats.Counts(**step["counts"]).lead for step in curve]
-    chosen = passing[0] if passing else leads.index(max(leads))
-    change = (scores[1 + chosen] - dev.scores)[fired & dev.cell(channel)]
-    margins = change[:, channel[0]] - change[:, channel[1]]
-    found = {
+        rows, additions = dev.where(fired).examples, [(direction, x) for x in strengths]
+        point = inputs.sites.inject
+        scores[:, fired] = scores_with("Dose", rows, point, additions, inputs, checkpointed)
+    at_zero, at_doses = scores[0], scores[1:]
+    ties = at_zero.argmax(axis=-1) != dev.prediction
+    counts = [
+        stats.count(dev.gold, dev.prediction, decided, channel, fired)
+        for decided in with_ties_held(at_doses.argmax(axis=-1), dev, ties)
+    ]
+    curve = [_judged(dose, counted, config) for dose, counted in zip(grid, counts, strict=True)]
+    passing = [i for i, tried in enumerate(curve) if not tried["failed"]]
+    chosen = passing[0] if passing else int(np.argmax([counted.lead for counted in counts]))
+    # Generated decisions have no margin, and any change of one fails the zero arm.
+    margin_shift, tolerance = None, 0.0
+    if inputs.readout.IS_CONTINUOUS:
+        change = (at_doses[chosen] - dev.scores)[fired & dev.cell(channel)]
+        margins = change[:, channel[0]] - change[:, channel[1]]
+        margin_shift = float(np.median(margins)) if len(margins) else 0.0
+        tolerance = _tolerance(at_zero - dev.scores, config, inputs.model.identity.dtype)
+    return {
+        "scale": scale,
         "dose": grid[chosen],
         "dose_passed": bool(passing),
         "budget": float(strengths[1 + chosen]),
-        "margin_shift": float(np.median(margins)) if len(margins) else 0.0,
-        "zero_tolerance": _tolerance(
-            scores[0] - dev.scores, config, checkpointed.model.identity.dtype
-        ),
+        "margin_shift": margin_shift,
+        "zero_tolerance": tolerance,
         "dose_curve": curve,
     }
-    # Generated decisions have no scores: there is no margin, and any change fails the zero arm.
-    return found | ({"margin_shift": None, "zero_tolerance": 0.0} if config.readout.parser else {})
+
+
+def _judged(dose: float, counts: stats.Counts, config: FrozenConfigDict) -> DoseOnDev:
+    judgement = stats.judge(counts, rules=rules_of(config))
+    failed = ["exits"] if counts.exits < config.dose.min_exits else []
+    failed += [name for name in judgement.paper.failed if name in _CONDITIONS]
+    return {
+        **rates_fields(judgement.rates),
+        "dose": dose,
+        "counts": counts_fields(counts),
+        "failed": failed,
+    }
 
 
 def _tolerance(drift: Float[np.ndarray, "rows K"], config: FrozenConfigDict, dtype: str) -> float:

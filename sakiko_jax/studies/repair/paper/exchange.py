@@ -1,66 +1,48 @@
-"""Directions into and out of an audit."""
+"""The direction that leaves an audit."""
 
-from typing import Any
+from typing import cast
 
-import numpy as np
-from jaxtyping import Float
-from ml_collections import FrozenConfigDict
-
-from sakiko_jax import directions
+from sakiko_jax.artifacts import direction_file
 from sakiko_jax.artifacts.direction import Direction, Gate
-from sakiko_jax.artifacts.exchange import load_direction
-from sakiko_jax.backends.interface import Identity
-from sakiko_jax.errors import InputError
-from sakiko_jax.models.model import check_layer
 from sakiko_jax.runs.folder import RunFolder
+from sakiko_jax.studies.arms import REAL
 from sakiko_jax.studies.models import portable_name
-from sakiko_jax.studies.repair.baseline import Sites
-from sakiko_jax.studies.repair.paper import sealed_test
+from sakiko_jax.studies.repair.paper.choices import Choices
+from sakiko_jax.studies.repair.paper.result import PaperResult
+from sakiko_jax.studies.repair.paper.treatments import unseal
 
 
-def imported(
-    config: FrozenConfigDict, sites: Sites, model: Identity
-) -> tuple[Sites, Float[np.ndarray, " D"]]:
-    """The unit vector in `direction.path`, and the sites with the edit where that file puts it."""
-    path, layer = config.direction.path, config.sites.inject_layer
-    if not config.channels.primary or config.channels.steered > 1:
-        raise InputError("With direction.path, name the one channel it is for in channels.primary.")
-    found = load_direction(path, config.sites.site if path.lower().endswith(".svec") else None)
-    if layer is None and len(found.vectors) == 1:
-        (layer,) = found.vectors
-    if layer not in found.vectors:
-        raise InputError(
-            f"{path} has vectors for layers {sorted(found.vectors)}. An audit edits one layer: "
-            "name it in sites.inject_layer."
-        )
-    if found.experts and found.experts != config.sites.experts:
-        raise InputError(
-            f"{path} is gated on the experts {found.experts}. Set sites.experts to them."
-        )
-    check_layer(layer, model.layers)
-    model.check_width(path, len(vector := found.vectors[layer]))
-    unit = np.asarray(directions.unit(np.sign(found.budget) * vector))
-    return Sites((found.site, sites.observe[1]), (found.site, layer)), unit
+def artifacts(folder: RunFolder, result: PaperResult) -> dict[str, bytes]:
+    """The file of the direction that was tested. A stopped run or a cross-fit has none."""
+    if result["stopped_at"] is not None or result["folds"]:
+        return {}
+    return {direction_file.NAME: direction_file.to_bytes(_audited(folder, result["verdict"]))}
 
 
-def audited(folder: RunFolder, result: dict[str, Any]) -> Direction:
+def _audited(folder: RunFolder, verdict: str) -> Direction:
     """The primary channel's edit as it was tested."""
-    plan = folder.plan()
-    actions, (site, layer) = plan["config"]["readout"]["actions"], plan["sites"]["inject"]
-    treatment = sealed_test.unseal(folder.sealed_choices(), folder.sealed_arrays(), actions)[0]
-    router, gate = treatment.router, None
+    plan, choices = folder.plan(), cast(Choices, folder.sealed_choices())
+    config, (site, layer) = plan["config"], plan["sites"]["inject"]
+    treatment, gate = unseal(choices, folder.sealed_arrays(), config)[0], None
     if shared := plan["shared_candidates"]:
-        point, source = tuple(plan["sites"]["observe"]), actions[router.source]
-        candidates = dict(zip(actions, shared, strict=True))
+        actions = config["readout"]["actions"]
         gate = Gate(
-            router.probe, router.threshold or 0.0, point, source, candidates, plan["model"]["vocab"]
+            treatment.route.gate.probes["router"],
+            treatment.route.threshold,
+            tuple(plan["sites"]["observe"]),
+            actions[treatment.channel[1]],
+            dict(zip(actions, shared, strict=True)),
+            plan["model"]["vocab"],
         )
-    name = portable_name(plan["model"])
-    # The verdict travels only with the very gate that was tested.
-    channels = plan["config"]["channels"]
-    outbid = channels["steered"] > 1 and channels["priority"] == "probability"
-    verdict = result["verdict"] if gate and not (plan["own_candidates"] or outbid) else ""
-    experts = tuple(plan["config"]["sites"]["experts"])
+    # The verdict goes only with the very gate that was tested.
+    outbid = config["channels"]["steered"] > 1 and config["channels"]["priority"] == "probability"
+    keeps_verdict = gate is not None and not (plan["own_candidates"] or outbid)
     return Direction(
-        {layer: treatment.directions["real"]}, site, treatment.budget, name, gate, verdict, experts
+        {layer: treatment.directions[REAL.name]},
+        site,
+        treatment.budget,
+        portable_name(plan["model"]),
+        gate,
+        verdict if keeps_verdict else "",
+        tuple(config["sites"]["experts"]),
     )

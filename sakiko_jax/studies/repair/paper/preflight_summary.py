@@ -1,24 +1,24 @@
 """What a run will need, in the terminal."""
 
-from typing import Any
-
 from sakiko_jax.report.formats import Table, channel_name, clock, number
 from sakiko_jax.report.terminal import say, tabulate
+from sakiko_jax.studies.repair.paper.preflight import Preflight
 from sakiko_jax.studies.repair.verdicts import stop_words, tables, words
 
 
-def show_preflight(found: dict[str, Any]) -> None:
-    actions, channel, needed = found["actions"], found["channel"], found["rows_needed"]
-    seen, total = sum(map(sum, found["confusion"])), sum(found["split_sizes"].values())
-    say(f"The model is right on {found['accuracy']:.1%} of {seen:,} train and dev rows.", "bold")
-    for line in words.agreement(found):
+def show_preflight(findings: Preflight) -> None:
+    """Prints what `preflight` returned."""
+    actions, channel, needed = findings["actions"], findings["channel"], findings["rows_needed"]
+    read, total = sum(map(sum, findings["confusion"])), sum(findings["split_sizes"].values())
+    say(f"The model is right on {findings['accuracy']:.1%} of {read:,} train and dev rows.", "bold")
+    for line in words.agreement(findings):
         say(line)
-    matrix = [[a, *map(number, row)] for a, row in zip(actions, found["confusion"], strict=True)]
+    matrix = [[a, *map(number, row)] for a, row in zip(actions, findings["confusion"], strict=True)]
     tabulate(Table(["Gold ↓ Decision →", *actions], matrix))
-    if found["discovered"]:
-        tabulate(tables.discovery(found))
+    if findings["discovered"]:
+        tabulate(tables.discovery(findings))
     say(f"For the channel {channel_name(channel)}, with {total:,} rows now:")
-    assumed = ", ".join(f"{name} {value:g}" for name, value in found["assumed"].items())
+    assumed = ", ".join(f"{name} {value:g}" for name, value in findings["assumed"].items())
     goals = {
         "support": "to pass the support gate",
         "verdict": "to have enough test errors for a verdict",
@@ -36,5 +36,5 @@ def show_preflight(found: dict[str, Any]) -> None:
         say(advice)
     elif not channel["supported"]:
         say("With too few rows, --config.data.folds=5 gives an exploratory estimate.")
-    if found["seconds"]:
-        say(f"If it passes its gates, the rest of the audit takes about {clock(found['seconds'])}.")
+    if seconds := findings["seconds"]:
+        say(f"If it passes its gates, the rest of the audit takes about {clock(seconds)}.")

@@ -1,49 +1,105 @@
-"""A run's result, from its plan, seal and records."""
+"""An audit's result, from its plan, seal and records."""
 
 import dataclasses
-from typing import Any
+from typing import Any, NotRequired, TypedDict, cast
 
 import numpy as np
 import pandas as pd
 
 from sakiko_jax.runs.folder import RunFolder
-from sakiko_jax.stats.destinations import Counts
-from sakiko_jax.stats.intervals import Estimate, Rates
-from sakiko_jax.studies.headings import split_heading
+from sakiko_jax.studies.arms import REAL, ZERO, Arm
+from sakiko_jax.studies.repair.paper.arms import UNGATED, sealed_arms
+from sakiko_jax.studies.repair.paper.choices import Choices
 from sakiko_jax.studies.repair.paper.failures import failure_slices
-from sakiko_jax.studies.repair.paper.sealed_test import arms_of
-from sakiko_jax.studies.repair.verdicts import log as logs
+from sakiko_jax.studies.repair.result import RepairHeading, Untested, repair_heading, untested
 from sakiko_jax.studies.repair.verdicts.assessment import assess
 from sakiko_jax.studies.repair.verdicts.binding import is_second_look
+from sakiko_jax.studies.repair.verdicts.log import code
+from sakiko_jax.studies.repair.verdicts.result import Assessment, ChannelNames
 from sakiko_jax.studies.repair.verdicts.terms import Terms, rules_of
-
-_OF_A_TEST = (
-    "p_value harder_nulls net_gain mcnemar_p licences conditions arms transitions confusion "
-    "short_of_rows rows_needed"
-)
+from sakiko_jax.studies.slices import SliceReport
 
 
-def result(folder: RunFolder) -> dict[str, Any]:
-    """With the fields, and by the rules, of the folder's result format."""
-    plan, choices, records = folder.plan(), folder.sealed_choices(), folder.records()
-    judged = (
-        _untested(plan, choices) if records is None else _tested(folder, plan, choices, records)
-    )
-    if folder.result_format() > 1:
-        judged |= {"certified": judged.get("certified"), "gates": _gates(plan["config"])}
-    real = None if records is None else records[records["arm"] == logs.REAL]
-    return judged | {
-        "failure_slices": failure_slices(folder.rows(), real, plan["config"]["seed"]),
-        "preregistered": True,
-        "folds": plan["config"]["data"]["folds"],
-        **split_heading(folder),
-        "sites": plan["sites"],
-        "development": choices | {"actions": plan["config"]["readout"]["actions"]},
+class Development(Choices):
+    """The sealed choices, with `actions`: the labels of their confusion matrix."""
+
+    actions: list[str]
+
+
+class ZeroArm(TypedDict):
+    """The check that a dose of zero leaves the scores alone.
+
+    Attributes:
+      drift: The largest change of a score; None if it is not finite.
+      tolerance: The most that is allowed.
+      ties: The rows whose decision rounding changed.
+    """
+
+    drift: float | None
+    tolerance: float
+    ties: int
+
+
+class AuditHeading(RepairHeading):
+    """What an audit's result has whether or not its test was run.
+
+    Attributes:
+      development: What was chosen, and on what evidence.
+      folds: Of a cross-fit; else 0.
+      failure_slices: From `failures.failure_slices`.
+      gates: By stage, the settings that it had to reach. A result of format 1 has none.
+    """
+
+    development: Development
+    folds: int
+    failure_slices: dict[str, SliceReport]
+    gates: NotRequired[dict[str, dict[str, Any]]]
+
+
+class TestedAudit(AuditHeading, Assessment):
+    """The result of an audit that ran its test: an `Assessment` of its records, and `zero_arm`."""
+
+    zero_arm: ZeroArm
+
+
+class UntestedAudit(AuditHeading, Untested):
+    """The result of an audit that did not. Its fields are those of `TestedAudit`, or None."""
+
+    exploratory: bool
+    licence: str
+    channel: ChannelNames
+    channels: list[None]
+    certified: NotRequired[None]
+    harder_nulls: None
+    licences: None
+    conditions: None
+    arms: None
+    short_of_rows: None
+    rows_needed: None
+
+
+PaperResult = TestedAudit | UntestedAudit
+
+
+def result(folder: RunFolder) -> PaperResult:
+    """Computes a sealed folder's result, with the fields and by the rules of its result format."""
+    plan, choices, records = folder.plan(), cast(Choices, folder.sealed_choices()), folder.records()
+    config = plan["config"]
+    real = None if records is None else records[records["arm"] == REAL.name]
+    heading: AuditHeading = {
+        **repair_heading(folder),
+        "development": {**choices, "actions": config["readout"]["actions"]},
+        "folds": config["data"]["folds"],
+        "failure_slices": failure_slices(folder.rows(), real, config["seed"]),
     }
+    if folder.result_format() > 1:
+        heading["gates"] = _stage_settings(config)
+    if records is None:
+        return _untested(folder, heading, choices)
+    return _tested(folder, heading, choices, records)
 
 
-def _gates(config: dict[str, Any]) -> dict[str, Any]:
-    """What each stage of development had to reach, so that a stop can be explained."""
+def _stage_settings(config: dict[str, Any]) -> dict[str, dict[str, Any]]:
     router, licence = config["router"], config["licence"]
     return {
         "support": config["support"],
@@ -53,68 +109,75 @@ def _gates(config: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _untested(plan: dict[str, Any], choices: dict[str, Any]) -> dict[str, Any]:
-    """Stopped at a gate, or waiting at the seal with no verdict yet."""
-    stage, primary = choices["stopped_at"], choices["channels"][0]
-    verdicts = {"support": "UNADJUDICABLE", "router": "DECLINE", "dose": "DECLINE", None: None}
-    return {
-        "verdict": verdicts[stage],
-        "failed": [stage] if stage else [],
-        "not_evaluated": [],
-        "stopped_at": stage or "seal",
+def _untested(folder: RunFolder, heading: AuditHeading, choices: Choices) -> UntestedAudit:
+    primary = choices["channels"][0]
+    stopped: UntestedAudit = {
+        **heading,
+        **untested(choices["stopped_at"]),
         "exploratory": choices["exploratory"],
-        "licence": plan["config"]["licence"]["binding"],
+        "licence": folder.plan()["config"]["licence"]["binding"],
         "channel": {"gold": primary["gold"], "source": primary["source"]},
-        **dict.fromkeys(_OF_A_TEST.split()),
-        "counts": dict.fromkeys(Counts._fields),
-        **{name: dict.fromkeys(Estimate._fields) for name in Rates._fields},
         "channels": [],
+        "harder_nulls": None,
+        "licences": None,
+        "conditions": None,
+        "arms": None,
+        "short_of_rows": None,
+        "rows_needed": None,
     }
+    if folder.result_format() > 1:
+        stopped["certified"] = None
+    return stopped
 
 
 def _tested(
-    folder: RunFolder, plan: dict[str, Any], choices: dict[str, Any], records: pd.DataFrame
-) -> dict[str, Any]:
+    folder: RunFolder, heading: AuditHeading, choices: Choices, records: pd.DataFrame
+) -> TestedAudit:
+    plan = folder.plan()
     config, steered = plan["config"], [c for c in choices["channels"] if c["steered"]]
-    actions = config["readout"]["actions"]
-    log = logs.code(records, actions, arms_of(choices, config["arms"]["controls"]))
-    tested = plan["splits"].get("test") or [row for ids in plan["splits"].values() for row in ids]
-    gaps = _gaps(records, log.arms, tested, [c["source"] for c in steered])
+    actions, arms = config["readout"]["actions"], sealed_arms(choices, config["arms"])
+    log = code(records, actions, arms)
+    # A cross-fit has folds in place of splits, and tests them all.
+    ids = plan["splits"].get("test") or [row for fold in plan["splits"].values() for row in fold]
+    gaps = _gaps(records, arms, ids, [chosen["source"] for chosen in steered])
     log = dataclasses.replace(log, problems=log.problems + gaps)
 
-    zero = records[records["arm"] == "zero"]
+    zero = records[records["arm"] == ZERO.name]
     drifts = np.array([*zero["scores"]]) - np.array([*zero["baseline_scores"]])
     drift = float(np.abs(drifts).max(initial=0))
-    tolerance = max(c["zero_tolerance"] for c in steered)
+    tolerance = max(chosen["zero_tolerance"] for chosen in steered)
     terms = Terms(
         rules_of(config),
         config["licence"]["binding"],
         choices["exploratory"],
-        drift <= tolerance,
+        zero_arm=drift <= tolerance,
         second_look=is_second_look(folder),
         result_format=folder.result_format(),
     )
-    channels = [
-        *dict.fromkeys((actions.index(c["gold"]), actions.index(c["source"])) for c in steered)
-    ]
-    zero_arm = {
-        "drift": drift if np.isfinite(drift) else None,
-        "tolerance": tolerance,
-        "ties": int(zero["tie"].sum()),
+    channels = [(actions.index(c["gold"]), actions.index(c["source"])) for c in steered]
+    return {
+        **heading,
+        **assess(log, list(dict.fromkeys(channels)), terms),
+        "zero_arm": {
+            "drift": drift if np.isfinite(drift) else None,
+            "tolerance": tolerance,
+            "ties": int(zero["tie"].sum()),
+        },
     }
-    return assess(log, channels, terms) | {"zero_arm": zero_arm}
 
 
-def _gaps(records: pd.DataFrame, arms: list[str], ids: list[str], sources: list[str]) -> list[str]:
+def _gaps(records: pd.DataFrame, arms: list[Arm], ids: list[str], sources: list[str]) -> list[str]:
     """Arms that do not list exactly the rows that they should, and scores that are not finite."""
-    real = records[records["arm"] == logs.REAL]
-    expected = {logs.REAL: set(ids), "ungated": set(real["id"][real["baseline"].isin(sources)])}
+    real = records[records["arm"] == REAL.name]
     fired = set(real["id"][real["fired"]])
-    listed = {arm: set(entries) for arm, entries in records.groupby("arm")["id"]}
+    expected = {arm.name: fired for arm in arms} | {REAL.name: set(ids)}
+    if UNGATED in arms:
+        expected[UNGATED.name] = set(real["id"][real["baseline"].isin(sources)])
+    listed = {name: set(entries) for name, entries in records.groupby("arm")["id"]}
     gaps = [
-        f"the arm {arm} is not complete"
-        for arm in arms
-        if listed.get(arm, set()) != expected.get(arm, fired)
+        f"the arm {name} is not complete"
+        for name in expected | listed
+        if listed.get(name, set()) != expected.get(name, fired)
     ]
     finite = np.isfinite(np.array([*records["scores"], *records["baseline_scores"]])).all()
     return gaps if finite else [*gaps, "some scores are not finite"]

@@ -14,13 +14,24 @@ from sakiko_jax.errors import InputError
 from sakiko_jax.runs import files
 from sakiko_jax.runs.folder import RunFolder
 from sakiko_jax.stats import Rules
-from sakiko_jax.studies.repair.verdicts.terms import rules_of, trains
+from sakiko_jax.studies.repair.presets import preset_of
+from sakiko_jax.studies.repair.verdicts.terms import rules_of
 
 
 @dataclasses.dataclass(frozen=True)
 class Binding:
+    """The terms that a plan fixed before the log existed.
+
+    Attributes:
+      folder: That holds the plan.
+      channel: As "GOLD:SOURCE". None for the whole change, which only the certified licence judges.
+      licence: The name of the one that gives the verdict.
+      rules: Its thresholds.
+      exploratory: Whether the plan's own development rules out an ADMIT.
+    """
+
     folder: RunFolder
-    channel: str | None  # None: the whole change, which only the certified licence judges.
+    channel: str | None
     licence: str
     rules: Rules
     exploratory: bool
@@ -31,14 +42,23 @@ class Binding:
         rows = np.sort(pd.util.hash_pandas_object(decisions, index=False).to_numpy())
         digest, ledger = hashlib.sha256(rows.tobytes()).hexdigest(), self.folder.ledger
         with self.folder.writing():
-            seen = {entry["log"] for entry in ledger.entries() if entry["event"] == "adjudicated"}
-            if digest not in seen:
+            judged = {entry["log"] for entry in ledger.entries() if entry["event"] == "adjudicated"}
+            if digest not in judged:
                 self.folder.note("adjudicated", log=digest)
-        return len(seen | {digest})
+        return len(judged | {digest})
 
 
 def bind(workdir: str | os.PathLike, channel: str | None, licence: str | None) -> Binding:
-    """The plan's terms. A channel or licence given as well must agree with them."""
+    """Reads a plan's terms.
+
+    Args:
+      workdir: The folder in which the plan was frozen.
+      channel: If the caller named one too, it must be the plan's.
+      licence: Likewise.
+
+    Raises:
+      InputError: If either differs, or the folder does not verify or holds another study.
+    """
     folder = RunFolder(workdir)
     config = folder.plan()["config"]
     if problems := folder.problems():
@@ -46,7 +66,7 @@ def bind(workdir: str | os.PathLike, channel: str | None, licence: str | None) -
     if config["study"] != "repair":
         raise InputError(f"{workdir} holds a plan for {config['study']}, not for a repair audit.")
     planned, exploratory = config["channels"]["primary"], False
-    if folder.ledger.find("sealed") and not trains(config):
+    if folder.ledger.find("sealed") and preset_of(config).audits_a_channel:
         choices = folder.sealed_choices()
         planned = "{gold}:{source}".format(**choices["channels"][0])
         exploratory = choices["exploratory"] or bool(choices["stopped_at"])
@@ -64,13 +84,21 @@ def bind(workdir: str | os.PathLike, channel: str | None, licence: str | None) -
 
 
 class Origin(NamedTuple):
-    """The run that a log's records came from, and what its decisions alone do not show."""
+    """The run that a log's records came from, and what its decisions alone do not show.
+
+    Attributes:
+      root: Its folder.
+      exploratory: Whether its result was.
+      faults: Its failed checks, each of which makes a verdict VOID.
+      second_look: As `is_second_look`.
+      partial_arms: Whether its other arms ran on some rows only, and so cannot be counted.
+    """
 
     root: Path
     exploratory: bool
     faults: list[str]
     second_look: bool
-    partial_arms: bool  # Whether its other arms ran on some rows only, and so cannot be counted.
+    partial_arms: bool
 
 
 def is_second_look(folder: RunFolder) -> bool:
@@ -79,7 +107,11 @@ def is_second_look(folder: RunFolder) -> bool:
 
 
 def origin(log: Source) -> Origin | None:
-    """For a run folder, its `records`, or one shard of them."""
+    """The run behind a log that is a run folder, its `records`, or one shard of them; else None.
+
+    Raises:
+      InputError: If the run has no records.
+    """
     if isinstance(log, pd.DataFrame):
         return None
     path = Path(log).expanduser().resolve()
@@ -92,6 +124,5 @@ def origin(log: Source) -> Origin | None:
     drifted = ["the run's zero arm moved the scores"] * ("zero_arm" in stored.get("failed", ()))
     faults = drifted + stored.get("integrity_problems", [])
     folder, exploratory = RunFolder(root), stored.get("exploratory", False)
-    return Origin(
-        root, exploratory, faults, is_second_look(folder), trains(folder.plan()["config"])
-    )
+    partial_arms = preset_of(folder.plan()["config"]).curtails_arms
+    return Origin(root, exploratory, faults, is_second_look(folder), partial_arms)

@@ -1,0 +1,272 @@
+"""The result of `sakiko repair`, from a folder's plan, seal and records. No model runs here."""
+
+import dataclasses
+from typing import Any, cast
+
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+
+from sakiko_jax.chat.candidates import CALL
+from sakiko_jax.runs.folder import RunFolder
+from sakiko_jax.stats import certified
+from sakiko_jax.stats.licence import null_p_value
+from sakiko_jax.stats.precision import ratio
+from sakiko_jax.studies.arms import REAL, ZERO, Arm, Role, null_arms
+from sakiko_jax.studies.repair.agent import calls, controls
+from sakiko_jax.studies.repair.agent.choices import Choices
+from sakiko_jax.studies.repair.agent.records import GroupCounts, count_groups, setting_counts
+from sakiko_jax.studies.repair.agent.result import (
+    Accuracy,
+    AgentResult,
+    Calls,
+    ChannelOnTest,
+    FixHeading,
+    Link,
+    RemedyOnTest,
+    SealedRows,
+    Share,
+    Specificity,
+    TestedFix,
+    UntestedFix,
+    ZeroArm,
+)
+from sakiko_jax.studies.repair.agent.sealed_test import chain_of
+from sakiko_jax.studies.repair.result import repair_heading, untested
+from sakiko_jax.studies.repair.rows import units
+from sakiko_jax.studies.repair.verdicts.assessment import assess
+from sakiko_jax.studies.repair.verdicts.binding import is_second_look
+from sakiko_jax.studies.repair.verdicts.log import code
+from sakiko_jax.studies.repair.verdicts.terms import Terms, rules_of
+
+
+def result(folder: RunFolder) -> AgentResult:
+    """Computes a sealed folder's result."""
+    plan, records = folder.plan(), folder.records()
+    config = plan["config"]
+    heading: FixHeading = {
+        **repair_heading(folder),
+        "licence": config["licence"]["binding"],
+        "data": plan["data"]["counts"],
+        "needs": {
+            "train_errors": config["support"]["train_errors"],
+            "dev_errors": config["support"]["dev_errors"],
+            "auc": config["router"]["min_auc"],
+            "worth": config["licence"]["worth"],
+        },
+        "development": cast(Choices, folder.sealed_choices()),
+    }
+    return _untested(heading) if records is None else _tested(folder, heading, records)
+
+
+def _untested(heading: FixHeading) -> UntestedFix:
+    return {
+        **heading,
+        **untested(heading["development"]["stopped_at"]),
+        "exploratory": False,
+        "accuracy": {"before": None, "after": None},
+        "fix": None,
+        "chain": None,
+        "channels": None,
+        "specificity": None,
+        "zero_arm": None,
+        "calls": None,
+        "test": None,
+        "certified": None,
+        "actions": None,
+        "integrity_problems": None,
+    }
+
+
+def _tested(folder: RunFolder, heading: FixHeading, records: pd.DataFrame) -> TestedFix:
+    plan, choices = folder.plan(), heading["development"]
+    config, rows = plan["config"], folder.rows()
+    real = records[records["arm"] == REAL.name].set_index("id", drop=False)
+    test = rows[rows["split"] == "test"].set_index("id").loc[real.index]
+    chain, chain_gaps = _chain(records, real, choices, config)
+    specificity, p_value, gaps = _specificity(records, real, config)
+    if sorted(real["id"]) != sorted(plan["splits"]["test"]):
+        gaps.append("the arm real does not list exactly the test rows")
+    zero_arm = _zero_arm(records, plan)
+
+    # The other arms are curtailed, so they are checked for faults but not counted.
+    log = code(real.reset_index(drop=True))
+    log = dataclasses.replace(log, problems=code(records).problems + gaps + chain_gaps)
+    terms = Terms(
+        rules_of(config),
+        heading["licence"],
+        exploratory=False,
+        zero_arm=zero_arm["passed"],
+        channel_named=False,
+        second_look=is_second_look(folder),
+    )
+    # The verdict is the whole change's, so the one channel that `assess` asks for has no say in it.
+    assessed = assess(log, [(0, 1)], terms)
+    shipped = next(link for link in chain if link["ships"])
+    return {
+        **heading,
+        "stopped_at": None,
+        "accuracy": _accuracy(real),
+        "fix": {
+            "threshold": shipped["threshold"],
+            "dose": shipped["dose"],
+            "remedies": [_remedy(real, action) for action in choices["remedies"]],
+        },
+        "chain": chain,
+        "channels": _channels(real),
+        "p_value": p_value,
+        "specificity": specificity,
+        "zero_arm": zero_arm,
+        "calls": _calls(real, test),
+        "test": _sealed_rows(real, test),
+        "verdict": assessed["verdict"],
+        "failed": assessed["failed"],
+        "not_evaluated": assessed["not_evaluated"],
+        "exploratory": assessed["exploratory"],
+        "certified": assessed["certified"],
+        "counts": assessed["counts"],
+        "target_hit": assessed["target_hit"],
+        "target_gain": assessed["target_gain"],
+        "coverage": assessed["coverage"],
+        "collateral": assessed["collateral"],
+        "collateral_exposed": assessed["collateral_exposed"],
+        "net_gain": assessed["net_gain"],
+        "mcnemar_p": assessed["mcnemar_p"],
+        "transitions": assessed["transitions"],
+        "actions": assessed["actions"],
+        "confusion": assessed["confusion"],
+        "integrity_problems": assessed["integrity_problems"],
+    }
+
+
+def _chain(
+    records: pd.DataFrame, real: pd.DataFrame, choices: Choices, config: dict[str, Any]
+) -> tuple[list[Link], list[str]]:
+    """Walks the chain again from its records, and says if it would ship another setting."""
+    settings = chain_of(choices)
+    logs = [_on_all_rows(records, arm, real) for arm in settings]
+    groups = [_by_group(log) for log in logs]
+    ships, certificates = certified.certify_chain(groups, rules=rules_of(config))
+    links: list[Link] = [
+        {
+            **setting_counts(setting, groups[i]),
+            "passed": not certificates[i].failed if i < len(certificates) else None,
+            "ships": i == ships,
+        }
+        for i, setting in enumerate(settings.values())
+    ]
+    is_real = logs[ships][["prediction", "fired"]].equals(real[["prediction", "fired"]])
+    return links, [] if is_real else ["the arm real is not the setting that the chain ships"]
+
+
+def _on_all_rows(records: pd.DataFrame, arm: Arm, real: pd.DataFrame) -> pd.DataFrame:
+    """An arm that lists only its fired rows, with every other row at its baseline."""
+    listed = records[records["arm"] == arm.name].drop_duplicates("id").set_index("id")["prediction"]
+    prediction = listed.reindex(real.index).fillna(real["baseline"])
+    return real.assign(prediction=prediction, fired=real.index.isin(listed.index))
+
+
+def _by_group(log: pd.DataFrame) -> GroupCounts:
+    gold, before, after = (log[c].to_numpy(object) for c in ("gold", "baseline", "prediction"))
+    return count_groups(units(log).tolist(), gold, before, after, log["fired"].to_numpy(bool))
+
+
+def _accuracy(real: pd.DataFrame) -> Accuracy:
+    return {
+        "before": ratio((real["baseline"] == real["gold"]).sum(), len(real)),
+        "after": ratio((real["prediction"] == real["gold"]).sum(), len(real)),
+    }
+
+
+def _sealed_rows(real: pd.DataFrame, test: pd.DataFrame) -> SealedRows:
+    return {
+        "rows": len(real),
+        "groups": units(real).nunique(),
+        "fired": int(real["fired"].sum()),
+        "cut_off": int(real["cut_off"].sum()),
+        "with_unseen_tools": int(test["unseen"].sum()),
+        "accuracy_with_unseen_tools": _accuracy(real[test["unseen"].astype(bool)]),
+    }
+
+
+def _remedy(real: pd.DataFrame, action: str) -> RemedyOnTest:
+    fired = real[(real["remedy"] == action).fillna(False)]
+    was_right, is_right = (fired[name] == fired["gold"] for name in ("baseline", "prediction"))
+    return {
+        "action": action,
+        "fired": len(fired),
+        "fixed": int((~was_right & is_right).sum()),
+        "broken": int((was_right & ~is_right).sum()),
+    }
+
+
+def _channels(real: pd.DataFrame) -> list[ChannelOnTest]:
+    channels: list[ChannelOnTest] = [
+        {
+            "gold": gold,
+            "source": source,
+            "errors": len(errors),
+            "fired": int(errors["fired"].sum()),
+            "arrived": int((errors["prediction"] == gold).sum()),
+            "other_wrong": int((~errors["prediction"].isin([gold, source])).sum()),
+        }
+        for (gold, source), errors in real.groupby(["gold", "baseline"])
+        if gold != source
+    ]
+    return sorted(channels, key=lambda channel: -channel["errors"])
+
+
+def _specificity(
+    records: pd.DataFrame, real: pd.DataFrame, config: dict[str, Any]
+) -> tuple[Specificity, float | None, list[str]]:
+    """The real arm against the random ones, the p-value, and any arm that stopped too soon."""
+
+    def lead(log: pd.DataFrame) -> int:
+        return sum(map(controls.lead, log["gold"], log["baseline"], log["prediction"]))
+
+    errors = real["id"][real["fired"] & (real["baseline"] != real["gold"])].tolist()
+    ids = controls.chosen_ids(errors, config["arms"]["random_rows"], config["seed"])
+    names = [arm.name for arm in null_arms(Role.RANDOM, config["arms"]["random"] if ids else 0)]
+    to_beat, best_possible, gaps = lead(real.loc[ids]), [], []
+    for name in names:
+        listed = records[(records["arm"] == name) & records["id"].isin(ids)]
+        best_possible.append(lead(listed) + len(ids) - len(listed))
+        if len(listed) < len(ids) and best_possible[-1] >= to_beat:
+            gaps.append(f"the arm {name} stopped while it could still match the real one")
+    if set(records["id"][records["arm"] == ZERO.name]) != set(ids):
+        gaps.append("the arm zero is not complete")
+    specificity: Specificity = {
+        "rows": len(ids),
+        "lead": to_beat,
+        "arms": len(names),
+        "matched": sum(best >= to_beat for best in best_possible),
+        "replies": int(records["arm"].isin(names).sum()),
+    }
+    return specificity, null_p_value(to_beat, best_possible), gaps
+
+
+def _zero_arm(records: pd.DataFrame, plan: dict[str, Any]) -> ZeroArm:
+    zero, limits = records[records["arm"] == ZERO.name], plan["config"]["zero_arm"]
+    rounding = float(jnp.finfo(plan["model"]["dtype"]).eps)
+    tolerance = max(limits["factor"] * rounding, limits["floor"])
+    drift = float(zero["drift"].to_numpy(float).max()) if len(zero) else None
+    return {
+        "passed": None if drift is None else drift <= tolerance,
+        "drift": drift if drift is None or np.isfinite(drift) else None,
+        "tolerance": tolerance,
+        "ties": int((zero["prediction"] != zero["baseline"]).sum()),
+    }
+
+
+def _calls(real: pd.DataFrame, test: pd.DataFrame) -> Calls:
+    def checked(when: str, rows: pd.Series) -> dict[str, Share]:
+        attempts = test[rows & test[f"{when}_attempted"].astype(bool)]
+        columns = {check: attempts[f"{when}_{check}"].dropna() for check in calls.CHECKS}
+        return {name: {"passed": int(c.sum()), "of": len(c)} for name, c in columns.items()}
+
+    needed = real["gold"] == CALL
+    return {
+        "before": checked("before", needed),
+        "after": checked("after", needed),
+        "added": checked("after", needed & (real["baseline"] != CALL) & real["fired"]),
+    }

@@ -1,0 +1,105 @@
+"""An audit's arms, and the direction that each one adds."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from sakiko_jax import directions
+from sakiko_jax.runs.checkpoints import Arrays
+from sakiko_jax.stats.precision import frozen_stream
+from sakiko_jax.studies.arms import NULL_ROLES, REAL, ZERO, Arm, Role, null_arms
+from sakiko_jax.studies.checkpointing import Checkpointed, Encoded
+from sakiko_jax.studies.repair.estimators import ESTIMATORS, Activations, Gradients
+from sakiko_jax.studies.repair.paper.baseline import Baseline, Mask
+from sakiko_jax.studies.repair.paper.choices import Choices
+from sakiko_jax.studies.repair.paper.inputs import PaperInputs, needs_gradients
+from sakiko_jax.studies.repair.verdicts.terms import Channel, parse_cell
+
+REVERSED = Arm("reversed", Role.CONTROL)  # The real direction, negated.
+WRONG_LAYER = Arm("wrong_layer", Role.CONTROL)  # The real one, added where the gate reads.
+UNGATED = Arm("ungated", Role.CONTROL)  # The real one, wherever the model takes the source.
+SCORE_SHIFT = Arm("score_shift", Role.CONTROL)  # No edit: the scores are moved by as much.
+MEANS = Arm("difference_of_means", Role.CONTROL)  # The simplest estimate, made at the gate.
+
+
+def sealed_arms(choices: Choices, settings: Mapping[str, Any]) -> list[Arm]:
+    """The arms that a seal's test has, given the config's `arms` section."""
+    primary = choices["channels"][0]
+    controls = [REVERSED, WRONG_LAYER, UNGATED]
+    if primary["margin_shift"] is not None:
+        controls.append(SCORE_SHIFT)
+    if MEANS.name in primary["directions"]:
+        controls.append(MEANS)
+    wanted = [arm for arm in controls if arm.name in settings["controls"]]
+    nulls = [arm for role in NULL_ROLES for arm in null_arms(role, settings[role])]
+    return [ZERO, REAL, *wanted, *nulls]
+
+
+def can_estimate(channel: Channel, train: Baseline, inputs: PaperInputs) -> bool:
+    """Whether train has at least one of each kind of row that a direction is made from.
+
+    Args:
+      channel: To repair.
+      train: The baseline of the train rows.
+      inputs: For the estimator.
+    """
+    errors_suffice = inputs.given is not None or needs_gradients(inputs.config)
+    has_references = errors_suffice or _references(channel, train, inputs).any()
+    return bool(train.cell(channel).any() and has_references)
+
+
+def estimate_directions(
+    channel: Channel, train: Baseline, inputs: PaperInputs, checkpointed: Checkpointed
+) -> Arrays:
+    """Estimates the real direction, and draws those of the null arms.
+
+    Args:
+      channel: To repair. `can_estimate` holds for it.
+      train: The baseline of the train rows.
+      inputs: For the estimator and the number of arms.
+      checkpointed: The model, and where its work is kept.
+
+    Returns:
+      Unit vectors, `[D]`, by the name of their arm.
+    """
+    config, errors, references = inputs.config, train.cell(channel), train.references(channel)
+    real, shuffled = inputs.given, []
+    if real is None:
+        fit = ESTIMATORS[config.direction.estimator].fit
+        evidence = _evidence(channel, train, inputs, checkpointed)
+        copies = evidence.shuffled(config.arms.shuffled, frozen_stream(config.seed))
+        real, shuffled = np.asarray(fit(evidence)), [fit(copy) for copy in copies]
+    vectors: dict[Arm, Any] = {REAL: real}
+    if (toward := references if references.any() else ~errors).any():
+        observed = train.observed
+        vectors[MEANS] = directions.difference_of_means(observed[toward], observed[errors])
+    random_key, covariance_key = jax.random.split(jax.random.key(config.seed))
+    nulls = {
+        Role.RANDOM: directions.random(random_key, config.arms.random, len(real)),
+        Role.COVARIANCE: directions.covariance_matched(
+            covariance_key, config.arms.covariance, train.injected
+        ),
+        Role.SHUFFLED: shuffled,
+    }
+    for role, drawn in nulls.items():
+        vectors.update(zip(null_arms(role, len(drawn)), jax.device_get(drawn), strict=True))
+    return {arm.name: np.asarray(vector) for arm, vector in vectors.items()}
+
+
+def _evidence(
+    channel: Channel, train: Baseline, inputs: PaperInputs, checkpointed: Checkpointed
+) -> Activations | Gradients:
+    errors = train.cell(channel)
+    if not needs_gradients(inputs.config):
+        return Activations(train.injected, _references(channel, train, inputs), errors)
+    rows = [example.encoded for example in train.where(errors).examples]
+    pairs = [Encoded(row.prompt, [row.candidates[action] for action in channel]) for row in rows]
+    return Gradients(checkpointed.gradients("Direction", pairs, (1.0, -1.0), inputs.sites.inject))
+
+
+def _references(channel: Channel, train: Baseline, inputs: PaperInputs) -> Mask:
+    if transition := inputs.config.direction.transition:
+        return train.cell(parse_cell(transition, inputs.config.readout.actions))
+    return train.references(channel)

@@ -1,0 +1,132 @@
+"""An audit's settings and rows, checked before any model runs."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+from ml_collections import FrozenConfigDict
+from typing_extensions import override
+
+from sakiko_jax import directions
+from sakiko_jax.artifacts.exchange import load_direction
+from sakiko_jax.backends.interface import Identity
+from sakiko_jax.chat import parsers
+from sakiko_jax.errors import InputError
+from sakiko_jax.models.model import check_experts, check_layer
+from sakiko_jax.runs.files import digest
+from sakiko_jax.runs.folder import RunFolder
+from sakiko_jax.studies import examples
+from sakiko_jax.studies.checkpointing import Checkpointed
+from sakiko_jax.studies.models import model_for
+from sakiko_jax.studies.repair.estimators import ESTIMATORS, Gradients
+from sakiko_jax.studies.repair.readouts import Readout, readout_for
+from sakiko_jax.studies.repair.sites import Sites, sites_for
+from sakiko_jax.studies.repair.steps import SPLITS, Inputs
+from sakiko_jax.studies.repair.verdicts.terms import parse_cell, parse_channel
+from sakiko_jax.studies.scored_actions import with_actions
+
+
+def check(config: FrozenConfigDict) -> None:
+    """Raises InputError for settings that do not go together in an audit."""
+    if config.data.source == "demo" or config.readout.parser == "actions":
+        raise InputError("data.source=demo and readout.parser=actions are for `sakiko repair`.")
+    if config.direction.path and config.arms.shuffled:
+        raise InputError("arms.shuffled refits the direction, so it cannot go with direction.path.")
+    if config.direction.transition and not ESTIMATORS[config.direction.estimator].takes_transition:
+        names = [name for name, estimator in ESTIMATORS.items() if estimator.takes_transition]
+        raise InputError(
+            f"direction.transition is only for direction.estimator={' or '.join(names)}."
+        )
+    if config.data.folds and config.channels.steered > 1:
+        raise InputError("A cross-fit steers one channel, so channels.steered must be 1.")
+    if needs_gradients(config) and not readout_for(config).IS_CONTINUOUS:
+        raise InputError(
+            "Generated decisions have no gradient. Set direction.estimator to difference_of_means."
+        )
+
+
+def needs_gradients(config: FrozenConfigDict) -> bool:
+    """Whether the direction is estimated here, and from gradients."""
+    evidence = ESTIMATORS[config.direction.estimator].evidence
+    return evidence is Gradients and not config.direction.path
+
+
+@dataclasses.dataclass(frozen=True)
+class PaperInputs(Inputs):
+    """`Inputs`, and these.
+
+    Attributes:
+      readout: How a decision is read.
+      given: The unit vector in `direction.path`, `[D]`; None if one is to be estimated.
+    """
+
+    readout: Readout
+    given: Float[np.ndarray, " D"] | None
+
+    @classmethod
+    def read(cls, config: FrozenConfigDict, model: Any) -> "PaperInputs":
+        """Reads, splits and encodes the config's rows, for the user's `model` or the config's.
+
+        Raises:
+          InputError: For a bad row, or a setting that does not suit the rows or the model.
+        """
+        decisions = examples.read(config)
+        config = with_actions(config, decisions)
+        if config.channels.primary:
+            parse_channel(config.channels.primary, config.readout.actions)
+        if config.direction.transition:
+            parse_cell(config.direction.transition, config.readout.actions)
+        model = model_for(config, model)
+        sites, given = sites_for(config, model.identity.layers), None
+        if config.direction.path:
+            sites, given = _given_direction(config, sites, model.identity)
+        for site, layer in sites:  # The wrong-layer arm edits where the gate reads.
+            check_experts(config.sites.experts, site, model.identity.experts[layer])
+        readout = readout_for(config).of(config.readout, model, decisions)
+        splits = examples.split_and_encode(
+            decisions, SPLITS, config, model, readout.candidates, readout.longest_reply
+        )
+        return cls(config, model, sites, splits, readout, given)
+
+    @override
+    def plan(self) -> dict[str, Any]:
+        shared = [self.model.tokenize(text) for text in self.readout.shared_candidates.values()]
+        covers_every_action = len(shared) == len(self.config.readout.actions)
+        rows = [row for split in self.splits.values() for row in split]
+        return examples.planned(self.config, self.model, self.splits) | {
+            "parser": parsers.source_hash(self.config.readout.parser),
+            "sites": self.sites._asdict(),
+            "direction": None if self.given is None else digest(self.given.tolist()),
+            "own_candidates": any(row.decision.candidates for row in rows),
+            "shared_candidates": shared if covers_every_action else None,
+        }
+
+    @override
+    def checkpointed(self, folder: RunFolder) -> Checkpointed:
+        return Checkpointed(self.model, folder, self.config)
+
+
+def _given_direction(
+    config: FrozenConfigDict, sites: Sites, model: Identity
+) -> tuple[Sites, Float[np.ndarray, " D"]]:
+    """The sites with the edit where `direction.path` puts it, and that file's unit vector."""
+    path, layer = config.direction.path, config.sites.inject_layer
+    if not config.channels.primary or config.channels.steered > 1:
+        raise InputError("With direction.path, name the one channel it is for in channels.primary.")
+    given = load_direction(path, config.sites.site if path.lower().endswith(".svec") else None)
+    if layer is None and len(given.vectors) == 1:
+        (layer,) = given.vectors
+    if layer not in given.vectors:
+        raise InputError(
+            f"{path} has vectors for layers {sorted(given.vectors)}. An audit edits one layer: "
+            "name it in sites.inject_layer."
+        )
+    if given.experts and given.experts != config.sites.experts:
+        raise InputError(
+            f"{path} is gated on the experts {given.experts}. Set sites.experts to them."
+        )
+    check_layer(layer, model.layers)
+    model.check_width(path, len(vector := given.vectors[layer]))
+    unit = np.asarray(directions.unit(np.sign(given.budget) * vector))
+    return Sites((given.site, sites.observe[1]), (given.site, layer)), unit
