@@ -83,37 +83,28 @@ def generate(
     rows = [Encoded(prompt, []) for prompt in prompts]
     key = [title, edit and fingerprint(edit), max_tokens]
     tokens = checkpointed.by_rows(title, rows, key, compute, extra=max_tokens * arms)["tokens"]
-    return [
-        [
-            read(model, row, unpadded(tokens[row, arm]), max_tokens, grade)
-            for row in range(len(rows))
-        ]
-        for arm in range(arms)
-    ]
+
+    def graded(row: int, arm: int) -> Reply:
+        reply = decoded(model, unpadded(tokens[row, arm]), max_tokens)
+        return reply._replace(action=grade(row, reply.text)) if grade else reply
+
+    return [[graded(row, arm) for row in range(len(rows))] for arm in range(arms)]
 
 
-def read(
-    model: LanguageModel,
-    row: int,
-    tokens: Sequence[int],
-    max_tokens: int,
-    grade: Grader | None,
-    end_tokens: Collection[int] = (),
+def decoded(
+    model: LanguageModel, tokens: Sequence[int], max_tokens: int, end_tokens: Collection[int] = ()
 ) -> Reply:
-    """Decodes and grades one reply.
+    """A reply from its tokens, before it is graded.
 
     Args:
       model: That wrote it.
-      row: Its index, for `grade`.
       tokens: What was written.
       max_tokens: The limit under which it was written.
-      grade: Gives its `action`.
       end_tokens: If the last token is one of these, the model ended the reply, and it is not text.
     """
     ended = bool(tokens) and tokens[-1] in end_tokens
     text = model.decode(tokens[: len(tokens) - ended])
-    reply = Reply.of(text, cut_off=not ended and len(tokens) == max_tokens)
-    return reply._replace(action=grade(row, reply.text) if grade else "", tokens=tokens)
+    return Reply.of(text, cut_off=not ended and len(tokens) == max_tokens)._replace(tokens=tokens)
 
 
 def padded(tokens: Sequence[int], length: int) -> Int[np.ndarray, " length"]:

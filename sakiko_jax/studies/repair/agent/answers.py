@@ -151,12 +151,10 @@ def graded(tokens: list[int], logits: list[float], row: Example, inputs: AgentIn
       row: That it answers.
       inputs: The run's.
     """
-
-    def grade(_: int, text: str) -> str:
-        return inputs.reader.action(text, row.decision.tool_names)
-
     model, longest = inputs.model, inputs.config.readout.max_tokens
-    return replies.read(model, 0, tokens, longest, grade, model.end_tokens)._replace(logits=logits)
+    reply = replies.decoded(model, tokens, longest, model.end_tokens)
+    action = inputs.reader.action(reply.text, row.decision.tool_names)
+    return reply._replace(action=action, logits=logits)
 
 
 def _kept(

@@ -1,6 +1,7 @@
 """A fix's report, for the page and the terminal."""
 
 import functools
+from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -58,7 +59,7 @@ def _figures(result: AgentResult) -> dict[str, str]:
     }
     if result["stopped_at"] is not None:
         return verdict
-    values = {f"Accuracy {when}": share for when, share in result["accuracy"].items()}
+    values: dict[str, Any] = {f"Accuracy {when}": x for when, x in result["accuracy"].items()}
     values |= {name.replace("_", " ").capitalize(): n for name, n in result["counts"].items()}
     return verdict | {name: number(value) for name, value in values.items()}
 

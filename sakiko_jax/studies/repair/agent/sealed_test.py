@@ -45,8 +45,9 @@ def run(
     real = outcomes[ships]
 
     def log(arm: Arm, outcome: Outcome, listed: np.ndarray) -> pd.DataFrame:
-        fired = {i: fix.remedies[outcome.remedy[i]].action for i in np.flatnonzero(outcome.fired)}
-        return records.arm_log(arm, test, {i: outcome.replies[i] for i in listed}, fired)
+        fired = np.flatnonzero(outcome.fired).tolist()
+        remedies = {i: fix.remedies[outcome.remedy[i]].action for i in fired}
+        return records.arm_log(arm, test, {i: outcome.replies[i] for i in listed}, remedies)
 
     logs = [log(REAL, real, np.arange(len(rows)))]
     for arm, outcome in zip(chain, outcomes, strict=True):

@@ -76,7 +76,7 @@ def estimate_directions(
         observed = train.observed
         vectors[MEANS] = directions.difference_of_means(observed[toward], observed[errors])
     random_key, covariance_key = jax.random.split(jax.random.key(config.seed))
-    nulls = {
+    nulls: dict[Role, Any] = {
         Role.RANDOM: directions.random(random_key, config.arms.random, len(real)),
         Role.COVARIANCE: directions.covariance_matched(
             covariance_key, config.arms.covariance, train.injected

@@ -1,0 +1,67 @@
+"""The table of estimators, and the evidence that they are fitted on."""
+
+import numpy as np
+import pytest
+from sklearn.decomposition import PCA
+
+import sakiko_jax as sj
+from sakiko_jax.runs.folder import RunFolder
+from sakiko_jax.stats.precision import frozen_stream
+from sakiko_jax.studies import configs
+from sakiko_jax.studies.repair.estimators import ESTIMATORS, Activations, Estimator, Gradients
+from sakiko_jax.studies.repair.presets import PRESETS, preset_of
+
+VALUES = np.random.default_rng(0).normal(size=(30, 5)).astype(np.float32)
+ROWS = Activations(VALUES, references=np.arange(30) < 10, errors=np.arange(30) >= 18)
+GAP = VALUES[:10].mean(axis=0) - VALUES[18:].mean(axis=0)
+COMPONENT = PCA(1).fit(np.concatenate([VALUES[:10], VALUES[18:]])).components_[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "evidence", "expected"),
+    [
+        ("difference_of_means", ROWS, GAP),
+        ("class_mean", ROWS, VALUES[:10].mean(axis=0) - VALUES.mean(axis=0)),
+        ("principal_component", ROWS, COMPONENT * np.sign(COMPONENT @ GAP)),
+        ("gradient", Gradients(VALUES), (VALUES.T / np.linalg.norm(VALUES, axis=1)).sum(axis=1)),
+    ],
+)
+def test_each_entry_gives_its_formula(name, evidence, expected):
+    assert isinstance(evidence, ESTIMATORS[name].evidence)
+    unit = expected / np.linalg.norm(expected)
+    np.testing.assert_allclose(ESTIMATORS[name].fit(evidence), unit, atol=1e-5)
+
+
+def test_shuffling_keeps_the_rows_and_loses_their_labels():
+    first, second = ROWS.shuffled(2, frozen_stream(0))
+    assert sorted(map(tuple, first.values)) == sorted(map(tuple, VALUES))
+    assert not np.array_equal(first.values, second.values)
+    (flipped,) = Gradients(VALUES).shuffled(1, frozen_stream(0))
+    assert {*map(tuple, flipped.values / VALUES)} == {(1.0,) * 5, (-1.0,) * 5}
+
+
+@pytest.mark.parametrize("name", ESTIMATORS)
+def test_one_preset_gathers_the_evidence_for_each_entry(name):
+    (preset,) = (p for p in PRESETS if ESTIMATORS[name].evidence in p.evidence)
+    assert preset_of(configs.resolve("own_data", {"direction.estimator": name})) is preset
+
+
+def test_one_more_line_of_the_table_is_a_working_estimator(config, tmp_path, monkeypatch):
+    fitted = []
+
+    def difference_of_medians(rows):
+        medians = [np.median(rows.values[mask], axis=0) for mask in (rows.references, rows.errors)]
+        fitted.append(sj.directions.unit(medians[0] - medians[1]))
+        return fitted[-1]
+
+    config.direction.estimator, config.dose.grid = "medians", (4.0,)
+    config.arms.update(random=0, shuffled=2)
+    with pytest.raises(sj.InputError, match=r"direction\.estimator must be one of gradient"):
+        sj.freeze(config, tmp_path)
+    with monkeypatch.context() as patch:
+        patch.setitem(ESTIMATORS, "medians", Estimator(Activations, difference_of_medians))
+        result = sj.run(config, tmp_path)
+    assert result["counts"]["arrived"] == result["counts"]["channel_errors"] > 0
+    real, _, *shuffled = RunFolder(tmp_path).sealed_arrays()["0-directions"]
+    np.testing.assert_array_equal([real, *shuffled], fitted)
+    assert sj.verify(tmp_path) == []  # Also where the estimator is unknown.
