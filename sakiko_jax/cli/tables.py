@@ -23,7 +23,7 @@ def _adjudicate_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("after", nargs="?", help="the predictions after, to join on an id")
     parser.add_argument("--channel", metavar="GOLD:SOURCE", help="without it: all, as exploratory")
     parser.add_argument(
-        "--licence", choices=("paper", "strict", "certified"), help="which binds (paper)"
+        "--licence", metavar="NAME", help="which binds: paper (default), strict, certified"
     )
     parser.add_argument("--plan", metavar="DIR", help="take the terms from this frozen plan")
     parser.add_argument("--by", metavar="COLUMN", help="rates and drift per day or release")

@@ -9,8 +9,8 @@ import os
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
+from sakiko_jax.chat.actions import UNPARSED
 from sakiko_jax.chat.messages import Message
-from sakiko_jax.chat.parsers import UNPARSED
 from sakiko_jax.data import decisions
 from sakiko_jax.data.decisions import Decision
 from sakiko_jax.data.text import located_lines

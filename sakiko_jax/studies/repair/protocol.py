@@ -7,6 +7,7 @@ from ml_collections import FrozenConfigDict
 
 from sakiko_jax.errors import InputError
 from sakiko_jax.runs.folder import RunFolder
+from sakiko_jax.stats.licence import LICENCES
 from sakiko_jax.studies import DryRun, Prepared, Report, Study, configs
 from sakiko_jax.studies.repair.config import check, default_config
 from sakiko_jax.studies.repair.paper import crossfit
@@ -41,7 +42,8 @@ def _prepare(config: FrozenConfigDict, model: Any) -> Prepared:
 
 def _plan_for_logs(config: FrozenConfigDict) -> Prepared:
     """Terms that are frozen before a log exists, for `adjudicate` to apply."""
-    whole_change = config.licence.binding == "certified" and not config.channels.primary
+    licence = LICENCES[config.licence.binding]
+    whole_change = licence.judges_whole_change and not config.channels.primary
     if ":" not in config.channels.primary and not whole_change:
         raise InputError("Name the channel with --config.channels.primary=GOLD:SOURCE.")
     terms = {key: configs.planned(config)[key] for key in ("study", "seed", "channels", "licence")}

@@ -8,6 +8,7 @@ from sakiko_jax.engine.compilation import enable_cache
 from sakiko_jax.errors import InputError
 from sakiko_jax.runs import files, store
 from sakiko_jax.runs.folder import RunFolder
+from sakiko_jax.stats.licence import LICENCES
 from sakiko_jax.studies import configs
 from sakiko_jax.studies.checkpointing import prompts_and_candidates
 from sakiko_jax.studies.repair.config import check
@@ -115,10 +116,11 @@ def _rows_needed(
     scenario = stats.Scenario(
         **_ASSUMED, channel_share=share, correct_share=float(both.correct.mean())
     )
-    certified = config.licence.binding == "certified"  # It has no fewest errors or least gain.
-    in_test: dict[str, Any] = {} if certified else {"verdict": share and rules.min_errors / share}
-    # A cross-fit is never admitted, and the planner simulates only a minimum gain of zero.
-    if not config.data.folds and (certified or not rules.min_gain):
+    licence = LICENCES[config.licence.binding]
+    in_test: dict[str, Any] = {}
+    if licence.reads("min_errors"):
+        in_test["verdict"] = share and rules.min_errors / share
+    if licence.can_plan(rules) and not config.data.folds:  # A cross-fit is never admitted.
         in_test["admit"] = share and stats.rows_needed(scenario, config.licence.binding, rules)
     tested = 1 if config.data.folds else config.data.splits[2]
     in_all = {key: math.ceil(n / tested) if n else None for key, n in in_test.items()}

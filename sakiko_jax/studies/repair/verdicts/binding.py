@@ -14,6 +14,7 @@ from sakiko_jax.errors import InputError
 from sakiko_jax.runs import files
 from sakiko_jax.runs.folder import RunFolder
 from sakiko_jax.stats import Rules
+from sakiko_jax.stats.licence import LICENCES
 from sakiko_jax.studies.repair.presets import preset_of
 from sakiko_jax.studies.repair.verdicts.terms import rules_of
 
@@ -24,7 +25,7 @@ class Binding:
 
     Attributes:
       folder: That holds the plan.
-      channel: As "GOLD:SOURCE". None for the whole change, which only the certified licence judges.
+      channel: As "GOLD:SOURCE". None for the whole change, under a licence that judges that.
       licence: The name of the one that gives the verdict.
       rules: Its thresholds.
       exploratory: Whether the plan's own development rules out an ADMIT.
@@ -71,7 +72,7 @@ def bind(workdir: str | os.PathLike, channel: str | None, licence: str | None) -
         planned = "{gold}:{source}".format(**choices["channels"][0])
         exploratory = choices["exploratory"] or bool(choices["stopped_at"])
     binds = config["licence"]["binding"]
-    if not planned and binds != "certified":
+    if not planned and not LICENCES[binds].judges_whole_change:
         raise InputError(f"The plan in {workdir} names no channel. Set channels.primary.")
     for what, given, fixed in (("channel", channel, planned), ("licence", licence, binds)):
         if given not in (None, fixed):

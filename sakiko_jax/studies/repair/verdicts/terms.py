@@ -74,11 +74,6 @@ def licence_keys() -> dict[str, Any]:
     return {"binding": "paper", **thresholds}
 
 
-def trains(config: Mapping[str, Any]) -> bool:
-    """Whether a config, or a plan's copy of one, fits a gated fix by training."""
-    return config.get("direction", {}).get("estimator") == "trained"
-
-
 def rules_of(config: Mapping[str, Any]) -> Rules:
     """The thresholds in a config, or in a plan's copy of one."""
     thresholds = {key: value for key, value in config["licence"].items() if key != "binding"}
