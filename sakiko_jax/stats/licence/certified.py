@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 import numpy as np
-from typing_extensions import override
 
 from sakiko_jax.stats import certified
 from sakiko_jax.stats.licence.evidence import Evidence, SimulatedTests
@@ -19,7 +18,6 @@ if TYPE_CHECKING:
 class _Certified(Licence):
     """It has a rule of its own in place of criteria, to tell too little evidence from bad news."""
 
-    @override
     def rule(self, evidence: Evidence, exploratory: bool) -> Ruling:
         return certified.ruling(
             evidence.units,
@@ -29,7 +27,6 @@ class _Certified(Licence):
             rules=evidence.rules,
         )
 
-    @override
     def admits(self, tests: SimulatedTests) -> Bool[np.ndarray, " tests"]:
         return certified.all_pass(tests.counts, tests.rules)
 

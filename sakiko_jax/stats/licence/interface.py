@@ -13,7 +13,6 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 import numpy as np
-from typing_extensions import override
 
 from sakiko_jax.stats.licence.evidence import Evidence, SimulatedTests
 from sakiko_jax.stats.licence.statistics import Statistic
@@ -90,8 +89,8 @@ class Comparison(Criterion):
     threshold: float | str
     evaluable: Callable[[Evidence], bool] = lambda evidence: True
 
-    @override
     def evaluate(self, evidence: Evidence) -> Condition | None:
+        """Measures and compares. None if the statistic needs groups, and the test has none."""
         if self.statistic.needs_groups and evidence.groups is None:
             return None
         observed, threshold = self.statistic.measure(evidence), self._threshold(evidence.rules)
@@ -99,8 +98,8 @@ class Comparison(Criterion):
         needs = f"{self.relation} {threshold:g}"
         return Condition(self.name, passed if self.evaluable(evidence) else None, observed, needs)
 
-    @override
     def simulate(self, tests: SimulatedTests) -> Bool[np.ndarray, " tests"] | bool:
+        """Compares in each simulated test. A statistic with no `margin` is taken to pass."""
         if self.statistic.margin is None:
             return True
         margin = self.statistic.margin(tests, self._threshold(tests.rules))
@@ -120,12 +119,12 @@ class Check(Criterion):
 
     passed: Callable[[Evidence], bool | None]
 
-    @override
     def evaluate(self, evidence: Evidence) -> Condition:
+        """Whether the run passed."""
         return Condition(self.name, self.passed(evidence))
 
-    @override
     def simulate(self, tests: SimulatedTests) -> bool:
+        """True, since a simulated run has no faults."""
         return True
 
 
