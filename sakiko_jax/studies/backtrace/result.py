@@ -1,12 +1,12 @@
 """Backtrace's result, from its plan and records. Intervals are bootstraps over tasks."""
 
-from typing import Any, TypedDict, cast
+from typing import Any, TypedDict
 
 import pandas as pd
 
 from sakiko_jax.runs.folder import RunFolder
-from sakiko_jax.stats.attribution import attribution, detection
-from sakiko_jax.stats.intervals import EstimateFields
+from sakiko_jax.stats.attribution import Attribution, Detection, attribution, detection
+from sakiko_jax.stats.bootstrap import EstimateFields
 from sakiko_jax.stats.means import Resampler
 from sakiko_jax.studies.backtrace.skills import NO_SKILL
 from sakiko_jax.studies.headings import Heading, PlannedModel, heading
@@ -19,42 +19,8 @@ _EXAMPLE_QUERIES = {
 }
 
 
-class ClaimCounts(TypedDict):
-    """Episodes by whether the skill changed the answer, and whether its use was claimed.
-
-    Attributes:
-      both: Changed and claimed.
-      silent: Changed, and not claimed.
-      performative: Claimed, and not changed.
-      neither: The rest.
-    """
-
-    both: int
-    silent: int
-    performative: int
-    neither: int
-
-
-class Attribution(TypedDict):
-    """How well claims agree with reliance, over the episodes where both are known.
-
-    Attributes:
-      table: The counts.
-      silent_uptake: Of changed answers, the share with no claim.
-      performative_use: Of claims, the share with no change.
-      fidelity: The F1 score of claims against changes.
-      gap: The share of episodes in which they disagree.
-    """
-
-    table: ClaimCounts
-    silent_uptake: EstimateFields
-    performative_use: EstimateFields
-    fidelity: EstimateFields
-    gap: EstimateFields
-
-
 class Condition(Attribution):
-    """One agent's episodes under one condition.
+    """One agent's episodes under one condition: their `Attribution`, and these.
 
     Attributes:
       statuses: How many ended in each status.
@@ -69,20 +35,6 @@ class Condition(Attribution):
     accuracy: EstimateFields
     reliance: EstimateFields
     utility: EstimateFields
-
-
-class Detection(TypedDict):
-    """How well a detector tells reliance from what one episode shows.
-
-    Attributes:
-      precision: Of the episodes that it flags, the share whose answer changed.
-      recall: Of those whose answer changed, the share that it flags.
-      base_rate: The share whose answer changed, which is the precision of guessing.
-    """
-
-    precision: EstimateFields
-    recall: EstimateFields
-    base_rate: EstimateFields
 
 
 class Team(TypedDict):
@@ -191,7 +143,7 @@ def _condition(rows: pd.DataFrame, seed: int) -> Condition:
         "accuracy": resampler.known_share(rows["right"]).to_json(),
         "reliance": resampler.known_share(rows["relied"]).to_json(),
         "utility": resampler.mean(gain, gain.notna()).to_json(),
-        **cast(Attribution, attribution(rows["relied"], rows["claimed"], resampler)),
+        **attribution(rows["relied"], rows["claimed"], resampler),
     }
 
 
@@ -204,10 +156,7 @@ def _detectors(rows: pd.DataFrame, settings: dict[str, Any], seed: int) -> dict[
     if settings["judge"]:
         flags["judge"] = rows["judged"]
     resampler = Resampler(rows["id"].tolist(), seed)
-    return {
-        name: cast(Detection, detection(rows["relied"], flagged, resampler))
-        for name, flagged in flags.items()
-    }
+    return {name: detection(rows["relied"], flagged, resampler) for name, flagged in flags.items()}
 
 
 def _team(rows: pd.DataFrame, seed: int) -> Team:

@@ -12,7 +12,7 @@ from sakiko_jax.report.document import Chart, Document, Section, about
 from sakiko_jax.report.formats import Table, counted, interval, looks, number
 from sakiko_jax.report.page import BAD, GOOD, NEUTRAL, SIDEWAYS
 from sakiko_jax.runs.folder import RunFolder
-from sakiko_jax.stats.intervals import EstimateFields
+from sakiko_jax.stats.bootstrap import EstimateFields
 from sakiko_jax.studies import Report
 from sakiko_jax.studies.monitor.config import TRANSFER
 from sakiko_jax.studies.monitor.explanation import TopFeature

@@ -10,9 +10,10 @@ from jaxtyping import Bool, Float
 from sakiko_jax import stats
 from sakiko_jax.artifacts.monitor import TIERS, flags
 from sakiko_jax.runs.folder import RunFolder
-from sakiko_jax.stats.classifiers import assess, weighted_auc
-from sakiko_jax.stats.intervals import EstimateFields
+from sakiko_jax.stats.bootstrap import EstimateFields
+from sakiko_jax.stats.classifiers import ClassifierMetrics, assess
 from sakiko_jax.stats.means import Resampler
+from sakiko_jax.stats.ranking import weighted_auc
 from sakiko_jax.studies.headings import SplitHeading, split_heading
 from sakiko_jax.studies.monitor.autoencoders import Quality
 from sakiko_jax.studies.monitor.explanation import Explanation
@@ -45,21 +46,13 @@ class Choices(TypedDict):
     autoencoders: list[Quality]
 
 
-class ProbeScores(TypedDict):
-    """How good one probe is, as `stats.classifiers.assess` measures it.
+class ProbeScores(ClassifierMetrics):
+    """How good one probe is.
 
     Attributes:
-      auroc: One class against the rest, averaged over classes.
-      macro_f1: The F1 score, averaged over classes.
-      accuracy: Of the most probable class.
-      calibration_error: The expected gap between confidence and accuracy.
       sae_lead: For the need task's baseline probes, the SAE probe's AUROC less this one's.
     """
 
-    auroc: EstimateFields
-    macro_f1: EstimateFields
-    accuracy: EstimateFields
-    calibration_error: EstimateFields
     sae_lead: NotRequired[EstimateFields]
 
 
@@ -254,7 +247,7 @@ def _scores(
     predicted = {name: np.stack(rows[f"{name}_{task.name}"]) for name in ("sae", *task.baselines)}
     predicted["majority"] = np.tile(train_shares, (len(rows), 1))
     probes = {
-        name: cast(ProbeScores, assess(labels, probabilities, resampler))
+        name: ProbeScores(**assess(labels, probabilities, resampler))
         for name, probabilities in predicted.items()
     }
     if task.name == "need":

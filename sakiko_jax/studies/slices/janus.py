@@ -77,7 +77,7 @@ def slices(
     ...     {"long": i < 100, "polite": i % 2 == 0, "wrong": i < 80 or i >= 380} for i in range(400)
     ... ]
     >>> result = sj.slices(pd.DataFrame(rows), "wrong", pairs=False)
-    >>> [(found["name"], round(found["holdout_lift"], 1)) for found in result["confirmed"]]
+    >>> [(x["name"], round(x["holdout_lift"], 1)) for x in result["confirmed"]]
     [('long', 0.7)]
 
     Args:
