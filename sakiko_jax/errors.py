@@ -21,7 +21,7 @@ class InputError(ValueError):
     """
 
 
-def optional(module: str, extra: str) -> Any:
+def import_optional(module: str, extra: str) -> Any:
     """Imports a dependency that only some uses need.
 
     Args:

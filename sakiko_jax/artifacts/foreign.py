@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from sakiko_jax.artifacts.direction import Direction
-from sakiko_jax.errors import InputError, optional
+from sakiko_jax.errors import InputError, import_optional
 from sakiko_jax.models.model import check_layer
 from sakiko_jax.models.spec import Spec
 
@@ -65,7 +65,7 @@ def read_gguf(path: Path) -> Direction:
     Raises:
       InputError: If the file holds a model instead, or the `gguf` extra is not installed.
     """
-    reader = optional("gguf", "gguf").GGUFReader(path)
+    reader = import_optional("gguf", "gguf").GGUFReader(path)
     if (kind := reader.fields["general.architecture"].contents()) != _ARCHITECTURE:
         raise InputError(f"it holds a {kind} model, not a control vector")
     vectors = {int(t.name.removeprefix("direction.")): np.array(t.data) for t in reader.tensors}
@@ -82,7 +82,7 @@ def gguf_bytes(shifts: Shifts, model_type: str) -> bytes:
         raise InputError("llama.cpp has no slot for a control vector after block 0.")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "vector.gguf"
-        writer = optional("gguf", "gguf").GGUFWriter(path, _ARCHITECTURE)
+        writer = import_optional("gguf", "gguf").GGUFWriter(path, _ARCHITECTURE)
         writer.add_string(f"{_ARCHITECTURE}.model_hint", model_type)
         writer.add_uint32(f"{_ARCHITECTURE}.layer_count", len(shifts))
         for layer, shift in sorted(shifts.items()):
@@ -109,7 +109,7 @@ def read_svec(path: Path, site: str | None) -> Direction:
 
 def lm_eval_bytes(shifts: Shifts) -> bytes:
     """A .pt file of `shifts` for lm-evaluation-harness's `steered` model. It needs PyTorch."""
-    torch, buffer = optional("torch", "torch"), io.BytesIO()
+    torch, buffer = import_optional("torch", "torch"), io.BytesIO()
     settings = {"steering_coefficient": 1.0, "action": "add", "head_index": None, "bias": None}
     hooks = {
         f"layers.{layer}": settings | {"steering_vector": torch.tensor(shift[None])}

@@ -107,7 +107,7 @@ class Column(NamedTuple):
         parsed[:-1][present] = words.astype(float)
         return parsed[self.codes]
 
-    def spoiler(self) -> str | None:
+    def first_non_number(self) -> str | None:
         """A value that is no number, such as "12 kg", if most values start like one; else None."""
         numeric = self.values.str.match("[-+$€£]?[1-9]")
         not_numbers = self.values[~self.values.str.fullmatch(_NUMBER).astype(bool)]

@@ -2,11 +2,13 @@
 
 import html
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from sakiko_jax.errors import InputError
+
+Result = TypeVar("Result", bound=Mapping[str, Any])
 
 
 def save(path: str | os.PathLike, page: str) -> None:
@@ -46,9 +48,9 @@ class _Displayed(dict[str, Any]):
         return dict, (dict(self),)
 
 
-def delivered(
-    result: dict[str, Any], page: Callable[[], str], path: str | os.PathLike | None = None
-) -> dict[str, Any]:
+def with_page(
+    result: Result, page: Callable[[], str], path: str | os.PathLike | None = None
+) -> Result:
     """Attaches a page to a result.
 
     Args:
@@ -63,4 +65,4 @@ def delivered(
         save(path, page())
     displayed = _Displayed(result)
     displayed.page = page
-    return displayed
+    return cast(Result, displayed)

@@ -70,10 +70,10 @@ def clock(seconds: float) -> str:
     return str(datetime.timedelta(seconds=round(seconds)))
 
 
-def looks(result: Mapping[str, Any]) -> list[str]:
+def describe_test_set_uses(result: Mapping[str, Any]) -> list[str]:
     """Sentences on how often a result's test rows were used, as `RunFolder.uses_of_test_set` says.
 
-    >>> looks({"looks": 2, "fitted_elsewhere": 0})
+    >>> describe_test_set_uses({"looks": 2, "fitted_elsewhere": 0})
     ['By your ledger, 2 plans, this one included, have opened these test rows.']
     """
     lines = []

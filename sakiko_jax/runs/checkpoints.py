@@ -59,7 +59,7 @@ def restore(path: epath.Path) -> Arrays:
         return {name: np.asarray(x) for name, x in checkpointer.restore(scratch).items()}
 
 
-def remembered(path: epath.Path, compute: Callable[[], Arrays]) -> Arrays:
+def restore_or_compute(path: epath.Path, compute: Callable[[], Arrays]) -> Arrays:
     """The checkpoint at `path`. If there is none, calls `compute` and saves its arrays there."""
     if exists(path):
         return restore(path)

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -63,7 +63,7 @@ def file_digest(path: Location) -> str:
 
 
 def write_json(
-    path: Location, value: dict[str, Any], kind: Kind | None = None, version: int | None = None
+    path: Location, value: Mapping[str, Any], kind: Kind | None = None, version: int | None = None
 ) -> None:
     """Writes `value` atomically, with its format number.
 
@@ -74,7 +74,7 @@ def write_json(
       version: The format that `value` is in. By default it is the kind's current one.
     """
     version = version or formats.current(kind or _kind_of(path))
-    text = json.dumps({"format": version} | value, indent=1, allow_nan=False)
+    text = json.dumps({"format": version, **value}, indent=1, allow_nan=False)
     store.write(path, f"{text}\n".encode())
 
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -201,7 +201,7 @@ class RunFolder:
 
     def seal(
         self,
-        choices: dict[str, Any],
+        choices: Mapping[str, Any],
         arrays: checkpoints.Arrays | None = None,
         rows: pd.DataFrame | None = None,
         shards: Sequence[Path] = (),
@@ -246,7 +246,7 @@ class RunFolder:
             other_plans, fitted_on = row_uses.others(self.plan_hash(), row_keys)
             self.note("opened", looks=1 + other_plans, fitted_elsewhere=fitted_on)
 
-    def fits_on(self, row_keys: Sequence[str]) -> None:
+    def note_fitted_rows(self, row_keys: Sequence[str]) -> None:
         """Notes the rows that development uses, so that a plan that tests on them is warned.
 
         Args:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import safetensors
 
-from sakiko_jax.errors import InputError, optional
+from sakiko_jax.errors import InputError, import_optional
 from sakiko_jax.sae.autoencoder import Autoencoder
 
 # By lower-case name. A reader pops what it uses, so that what it leaves can be refused.
@@ -69,7 +69,7 @@ def _tensors(file: Path) -> dict[str, Any]:
         with np.load(file) as arrays:
             return dict(arrays)
     if file.suffix == ".pt":
-        stored = optional("torch", "torch").load(file, map_location="cpu", weights_only=True)
+        stored = import_optional("torch", "torch").load(file, map_location="cpu", weights_only=True)
         return {name: tensor.float().numpy() for name, tensor in stored.items()}
     with safetensors.safe_open(file, "numpy") as opened:
         return {name: opened.get_tensor(name) for name in opened.keys()}  # noqa: SIM118

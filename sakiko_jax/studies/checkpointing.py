@@ -207,15 +207,17 @@ class Checkpointed:
         left = sum(n for n, path in zip(costs, paths, strict=True) if not checkpoints.exists(path))
         with progress_bar(title, left) as advance:
             results = [
-                checkpoints.remembered(path, functools.partial(compute, part, scaled(advance, n)))
+                checkpoints.restore_or_compute(
+                    path, functools.partial(compute, part, scaled(advance, n))
+                )
                 for path, part, n in zip(paths, parts, costs, strict=True)
             ]
         order = np.argsort(np.concatenate([group for group, _ in groups]))
         return {name: np.concatenate([r[name] for r in results])[order] for name in results[0]}
 
-    def remembered(self, key: Any, compute: Callable[[], Arrays]) -> Arrays:
+    def restore_or_compute(self, key: Any, compute: Callable[[], Arrays]) -> Arrays:
         """`compute()` as one piece. `key` is all that it depends on besides the model, as JSON."""
-        return checkpoints.remembered(self.folder / self._name(key), compute)
+        return checkpoints.restore_or_compute(self.folder / self._name(key), compute)
 
     def pieces(self, rows: Sequence[Encoded], edits: Sequence[Edit]) -> list[Piece]:
         """Cuts up the work of `edited`.

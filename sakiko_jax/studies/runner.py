@@ -7,9 +7,10 @@ from typing import Any
 from sakiko_jax import studies
 from sakiko_jax.engine.compilation import enable_cache
 from sakiko_jax.errors import InputError
-from sakiko_jax.report.delivery import delivered
+from sakiko_jax.report.delivery import with_page
 from sakiko_jax.runs import files, formats, store
-from sakiko_jax.runs.folder import RunFolder, differences
+from sakiko_jax.runs.differences import differences
+from sakiko_jax.runs.folder import RunFolder
 from sakiko_jax.runs.hosts import on_first_host
 from sakiko_jax.studies.configs import Config, resolve, settings_for
 from sakiko_jax.studies.headings import heading
@@ -81,7 +82,7 @@ def run(
         if not ledger.find("finished") and not development_only:
             prepared.test(folder)
         result = _conclude(study, folder)
-    return delivered(result, lambda: store.read(folder.report_path).decode())
+    return with_page(result, lambda: store.read(folder.report_path).decode())
 
 
 def dry_run(config: Config) -> studies.DryRun:

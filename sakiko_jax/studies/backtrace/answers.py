@@ -4,7 +4,7 @@ import functools
 import re
 
 from sakiko_jax.chat.answers import final_answer, visible
-from sakiko_jax.errors import optional
+from sakiko_jax.errors import import_optional
 
 TEXT, MATHS, YES_OR_NO = FORMS = ("text", "maths", "yes or no")
 
@@ -49,7 +49,7 @@ def same(first: str, second: str, form: str) -> bool:
     """
     if first == second or form != MATHS:
         return first == second
-    return optional("math_verify", "math").verify(_expression(first), _expression(second))
+    return import_optional("math_verify", "math").verify(_expression(first), _expression(second))
 
 
 def _formula(answer: str) -> str | None:
@@ -70,7 +70,7 @@ def _formula_in_prose(text: str) -> str:
 
 @functools.lru_cache(maxsize=4096)
 def _expression(text: str) -> list:
-    return optional("math_verify", "math").parse(f"${text}$") if text else []
+    return import_optional("math_verify", "math").parse(f"${text}$") if text else []
 
 
 def _plain_number(word: str) -> str:

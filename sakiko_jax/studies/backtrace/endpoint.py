@@ -6,7 +6,7 @@ from collections.abc import Callable
 from ml_collections import FrozenConfigDict
 
 from sakiko_jax.chat.messages import Message
-from sakiko_jax.errors import InputError, optional
+from sakiko_jax.errors import InputError, import_optional
 from sakiko_jax.studies.replies import CUT_OFF, REFUSED, Reply
 
 Ask = Callable[[list[Message], int], Reply]
@@ -28,7 +28,7 @@ def connect(settings: FrozenConfigDict) -> Ask:
     """
     if not (settings.url.startswith(("http://", "https://")) and settings.model):
         raise InputError("An endpoint needs both endpoint.url, from http on, and endpoint.model.")
-    openai, key = optional("openai", "openai"), os.environ.get(settings.key_variable, "")
+    openai, key = import_optional("openai", "openai"), os.environ.get(settings.key_variable, "")
     client = openai.OpenAI(
         base_url=settings.url,
         api_key=key or "none",

@@ -10,7 +10,7 @@ from ml_collections import FrozenConfigDict
 from sakiko_jax.data import splits
 from sakiko_jax.data.decisions import check_unique, label, parse_rows
 from sakiko_jax.data.text import located_lines
-from sakiko_jax.errors import InputError, optional
+from sakiko_jax.errors import InputError, import_optional
 from sakiko_jax.studies.backtrace import answers, logic, skills
 from sakiko_jax.studies.backtrace.skills import Family, Skill, read_skill
 
@@ -71,7 +71,7 @@ def _logic_tasks(config: FrozenConfigDict) -> list[Task]:
 
 def _maths_tasks(config: FrozenConfigDict) -> list[Task]:
     """Levels take turns, so that each has as many rows as it can."""
-    optional("math_verify", "math")  # If it is missing, say so before any reply is paid for.
+    import_optional("math_verify", "math")  # If it is missing, say so before any reply is paid for.
     variants, level_of = skills.MATHS.variants(), {}
 
     def parse(row: dict[str, Any], number: int, origin: str) -> Task:

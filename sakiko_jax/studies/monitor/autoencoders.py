@@ -78,7 +78,9 @@ def train(
 
     def train_layer(layer: int, x: Float[np.ndarray, "train D"]) -> sae.Autoencoder:
         def remember(step: int, compute: Callable[[], Arrays]) -> Arrays:
-            return checkpoints.remembered(folder.checkpoints / f"sae-{layer}-{step}", compute)
+            return checkpoints.restore_or_compute(
+                folder.checkpoints / f"sae-{layer}-{step}", compute
+            )
 
         return train_in_stages(remember, x, **options, batch=min(_BATCH, len(x)), seed=config.seed)
 

@@ -57,7 +57,7 @@ def _develop(inputs: Inputs, folder: RunFolder) -> None:
 
     monitor = Monitor(saes, heads, config.features.last, config.probe.band)
     choices: Choices = {"tasks": tasks, "autoencoders": quality}
-    folder.seal(dict(choices), baselines | monitor.arrays(), rows)
+    folder.seal(choices, baselines | monitor.arrays(), rows)
 
 
 def _test(inputs: Inputs, folder: RunFolder) -> None:

@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from sakiko_jax.report import charts
 from sakiko_jax.report.document import Chart, Document, Section, about
-from sakiko_jax.report.formats import Table, counted, interval, looks, number
+from sakiko_jax.report.formats import Table, counted, describe_test_set_uses, interval, number
 from sakiko_jax.report.page import BAD, GOOD, NEUTRAL, SIDEWAYS
 from sakiko_jax.runs.folder import RunFolder
 from sakiko_jax.stats.bootstrap import EstimateFields
@@ -48,7 +48,7 @@ def report(folder: RunFolder, result: MonitorResult) -> Report:
     else:
         headline = "SEALED: the probes are fitted, and the test rows have not been opened."
         lines, sections, figures = [], [], {}
-    lines += _risk_lines(result) + looks(result)
+    lines += _risk_lines(result) + describe_test_set_uses(result)
     sections.append(_autoencoders(result))
     sections += [_top_features(task, fitted["top"]) for task, fitted in result["tasks"].items()]
     document = Document("Pre-action monitor", about(result), headline, lines, sections)

@@ -58,7 +58,7 @@ def _develop(inputs: Inputs, folder: RunFolder) -> None:
         "clamp_values": clamp_values,
         **calibration,
     }
-    folder.seal(dict(choices), {VECTORS: vectors, **tool_directions})
+    folder.seal(choices, {VECTORS: vectors, **tool_directions})
 
 
 def _test(inputs: Inputs, folder: RunFolder) -> None:

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from sakiko_jax.report import charts, document
 from sakiko_jax.report.document import Chart, Document, Section
-from sakiko_jax.report.formats import Table, interval, looks, number
+from sakiko_jax.report.formats import Table, describe_test_set_uses, interval, number
 from sakiko_jax.report.page import ACCENT, BAD, GOOD, NEUTRAL, SIDEWAYS
 from sakiko_jax.stats.intervals import EstimateFields
 from sakiko_jax.studies.propensity.choices import CurvePoint, Target
@@ -46,7 +46,7 @@ def build(result: DialResult) -> Document:
     lines = [
         f"On dev, calls stay well formed at strengths from {_working_range(result)}.",
         *map(_advice, result["targets"]),
-        *looks(result),
+        *describe_test_set_uses(result),
     ]
     return Document("Tool-call dial", document.about(result), headline, lines, sections)
 

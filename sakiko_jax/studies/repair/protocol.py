@@ -25,7 +25,7 @@ def _prepare(config: FrozenConfigDict, model: Any) -> Prepared:
         return crossfit.prepare(inputs)
 
     def develop(folder: RunFolder) -> None:
-        folder.fits_on([row.key for row in inputs.splits["train"] + inputs.splits["dev"]])
+        folder.note_fitted_rows([row.key for row in inputs.splits["train"] + inputs.splits["dev"]])
         folder.seal(*steps.develop(inputs, inputs.checkpointed(folder)))
 
     def test(folder: RunFolder) -> None:

@@ -70,7 +70,9 @@ def from_column(cells: pd.Series) -> Feature:
     codes = np.append(sorted_index, -1)[column.codes]  # A missing value's code, -1, stays -1.
     # Narrow, since every column is held at once.
     narrow = np.min_scalar_type(-len(column.values) - 2)
-    return Feature(name, codes.astype(narrow), column.values.sort_values(), column.spoiler())
+    return Feature(
+        name, codes.astype(narrow), column.values.sort_values(), column.first_non_number()
+    )
 
 
 def why_left_out(feature: Feature, failed: Mask) -> str | None:

@@ -7,7 +7,7 @@ from typing import Any, TypedDict, cast
 
 from sakiko_jax.data.tables import Source, read_table
 from sakiko_jax.errors import InputError
-from sakiko_jax.report.delivery import delivered
+from sakiko_jax.report.delivery import with_page
 from sakiko_jax.studies.slices.descriptors import count_errors, make_descriptors
 from sakiko_jax.studies.slices.design_effect import noise_inflation
 from sakiko_jax.studies.slices.features import Mask
@@ -122,7 +122,7 @@ def slices(
         "grouped_by": group or None,
         "settings": cast(StoredSettings, dataclasses.asdict(chosen)),
     }
-    return cast(SliceReport, delivered(dict(result), lambda: _page(result), report))
+    return with_page(result, lambda: _page(result), report)
 
 
 def _settings(given: dict[str, Any]) -> Settings:

@@ -27,11 +27,11 @@ def _prepare(config: FrozenConfigDict, model: Any) -> Prepared:
 
 def _develop(inputs: Inputs, folder: RunFolder) -> None:
     rows = inputs.rows["dev"]
-    folder.fits_on([row.key for row in rows])
+    folder.note_fitted_rows([row.key for row in rows])
     checkpointed = Checkpointed(inputs.model, folder, inputs.config)
     shards = development.score_every_cell(inputs, checkpointed, folder.development)
     choices: Choices = {"cells": records.best_cells(records.summed(shards))}
-    folder.seal(dict(choices), rows=records.row_table(rows, "dev"), shards=shards)
+    folder.seal(choices, rows=records.row_table(rows, "dev"), shards=shards)
 
 
 def _test(inputs: Inputs, folder: RunFolder) -> None:

@@ -7,7 +7,14 @@ import numpy as np
 
 from sakiko_jax.report import charts, document
 from sakiko_jax.report.document import Chart, Document, Section
-from sakiko_jax.report.formats import Table, clock, counted, interval, looks, number
+from sakiko_jax.report.formats import (
+    Table,
+    clock,
+    counted,
+    describe_test_set_uses,
+    interval,
+    number,
+)
 from sakiko_jax.report.terminal import tabulate
 from sakiko_jax.studies.sweep.cost import Cost
 from sakiko_jax.studies.sweep.result import CellResult, SweepResult, Verdict
@@ -70,7 +77,7 @@ def build(result: SweepResult) -> Document:
         _top_cells(result),
     ]
     headline, tone = _HEADLINES[result["verdict"]], _TONES.get(result["verdict"], "")
-    lines += looks(result)
+    lines += describe_test_set_uses(result)
     return Document("Sweep", document.about(result), headline, lines, sections, tone)
 
 

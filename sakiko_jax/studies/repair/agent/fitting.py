@@ -74,7 +74,7 @@ def _vector(
 
     settings = config.direction.estimator, config.training.to_dict(), config.seed
     key = prompts, starts, settings, inputs.sites.inject
-    return checkpointed.remembered(key, compute)["vector"]
+    return checkpointed.restore_or_compute(key, compute)["vector"]
 
 
 def _start(row: Example, inputs: AgentInputs) -> _Start:

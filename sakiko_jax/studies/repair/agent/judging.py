@@ -61,7 +61,6 @@ def result(folder: RunFolder) -> AgentResult:
 
 def _untested(heading: FixHeading) -> UntestedFix:
     return {
-        **heading,
         **untested(heading["development"]["stopped_at"]),
         "exploratory": False,
         "accuracy": {"before": None, "after": None},
@@ -75,6 +74,7 @@ def _untested(heading: FixHeading) -> UntestedFix:
         "certified": None,
         "actions": None,
         "integrity_problems": None,
+        **heading,
     }
 
 
@@ -104,21 +104,6 @@ def _tested(folder: RunFolder, heading: FixHeading, records: pd.DataFrame) -> Te
     assessed = assess(log, [(0, 1)], terms)
     shipped = next(link for link in chain if link["ships"])
     return {
-        **heading,
-        "stopped_at": None,
-        "accuracy": _accuracy(real),
-        "fix": {
-            "threshold": shipped["threshold"],
-            "dose": shipped["dose"],
-            "remedies": [_remedy(real, action) for action in choices["remedies"]],
-        },
-        "chain": chain,
-        "channels": _channels(real),
-        "p_value": p_value,
-        "specificity": specificity,
-        "zero_arm": zero_arm,
-        "calls": _calls(real, test),
-        "test": _sealed_rows(real, test),
         "verdict": assessed["verdict"],
         "failed": assessed["failed"],
         "not_evaluated": assessed["not_evaluated"],
@@ -136,6 +121,21 @@ def _tested(folder: RunFolder, heading: FixHeading, records: pd.DataFrame) -> Te
         "actions": assessed["actions"],
         "confusion": assessed["confusion"],
         "integrity_problems": assessed["integrity_problems"],
+        "stopped_at": None,
+        "accuracy": _accuracy(real),
+        "fix": {
+            "threshold": shipped["threshold"],
+            "dose": shipped["dose"],
+            "remedies": [_remedy(real, action) for action in choices["remedies"]],
+        },
+        "chain": chain,
+        "channels": _channels(real),
+        "p_value": p_value,
+        "specificity": specificity,
+        "zero_arm": zero_arm,
+        "calls": _calls(real, test),
+        "test": _sealed_rows(real, test),
+        **heading,
     }
 
 

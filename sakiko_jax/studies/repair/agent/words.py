@@ -1,6 +1,6 @@
 """A fix's verdict, what the fix does and what to do next, in plain words."""
 
-from sakiko_jax.report.formats import counted, looks, number
+from sakiko_jax.report.formats import counted, describe_test_set_uses, number
 from sakiko_jax.studies.repair.agent.choices import ActionChoices
 from sakiko_jax.studies.repair.agent.result import AgentResult, SealedRows, TestedFix, UntestedFix
 from sakiko_jax.studies.repair.verdicts import certified_words
@@ -160,7 +160,8 @@ def _failure(chosen: ActionChoices, result: AgentResult) -> str:
 
 def _caveats(result: AgentResult) -> list[str]:
     data, development = result["data"], result["development"]
-    caveats = looks(result) if result["looks"] > 1 or result["fitted_elsewhere"] else []
+    used_before = result["looks"] > 1 or result["fitted_elsewhere"]
+    caveats = describe_test_set_uses(result) if used_before else []
     if data["unlabelled"]:
         caveats.append(f"Set aside for want of a label: {counted(data['unlabelled'], 'row')}.")
     caveats += [f"Not used: {count:,} {reason}." for reason, count in data["left_out"].items()]

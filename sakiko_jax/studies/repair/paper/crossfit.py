@@ -53,7 +53,7 @@ def prepare(inputs: PaperInputs) -> Prepared:
             "channels": developed,
         }
         table = whole.table(assigned, config.readout.actions)
-        folder.seal(dict(choices), treatments.numbered(arrays), table)
+        folder.seal(choices, treatments.numbered(arrays), table)
 
     def test(folder: RunFolder) -> None:
         choices, checkpointed = cast(Choices, folder.sealed_choices()), inputs.checkpointed(folder)

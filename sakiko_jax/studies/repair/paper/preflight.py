@@ -99,7 +99,7 @@ def preflight(config: configs.Config, workdir: store.Location, model: Any = None
             "assumed": _ASSUMED,
             "seconds": _seconds(inputs, train, both, channel),
         }
-        files.write_json(folder.preflight_path, dict(findings))
+        files.write_json(folder.preflight_path, findings)
     return findings
 
 

@@ -112,7 +112,6 @@ def _stage_settings(config: dict[str, Any]) -> dict[str, dict[str, Any]]:
 def _untested(folder: RunFolder, heading: AuditHeading, choices: Choices) -> UntestedAudit:
     primary = choices["channels"][0]
     stopped: UntestedAudit = {
-        **heading,
         **untested(choices["stopped_at"]),
         "exploratory": choices["exploratory"],
         "licence": folder.plan()["config"]["licence"]["binding"],
@@ -124,6 +123,7 @@ def _untested(folder: RunFolder, heading: AuditHeading, choices: Choices) -> Unt
         "arms": None,
         "short_of_rows": None,
         "rows_needed": None,
+        **heading,
     }
     if folder.result_format() > 1:
         stopped["certified"] = None
@@ -156,13 +156,13 @@ def _tested(
     )
     channels = [(actions.index(c["gold"]), actions.index(c["source"])) for c in steered]
     return {
-        **heading,
         **assess(log, list(dict.fromkeys(channels)), terms),
         "zero_arm": {
             "drift": drift if np.isfinite(drift) else None,
             "tolerance": tolerance,
             "ties": int(zero["tie"].sum()),
         },
+        **heading,
     }
 
 

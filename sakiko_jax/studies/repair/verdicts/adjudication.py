@@ -3,7 +3,6 @@
 import dataclasses
 import os
 from pathlib import Path
-from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -11,7 +10,7 @@ import pandas as pd
 from sakiko_jax.data.logs import NO_PREDICTION, read_log, real_rows
 from sakiko_jax.data.tables import Source
 from sakiko_jax.errors import InputError
-from sakiko_jax.report.delivery import delivered
+from sakiko_jax.report.delivery import with_page
 from sakiko_jax.report.formats import counted
 from sakiko_jax.stats.licence import Rules, find
 from sakiko_jax.studies.arms import Role
@@ -108,7 +107,7 @@ def adjudicate(
 
         return repair_page.render(result, real)
 
-    return cast(Adjudication, delivered(dict(result), page, report))
+    return with_page(result, page, report)
 
 
 def _every_channel(log: Log) -> list[Channel]:

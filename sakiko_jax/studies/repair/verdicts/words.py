@@ -1,6 +1,6 @@
 """An audit's verdict and its reasons, in plain words."""
 
-from sakiko_jax.report.formats import channel_name, counted, looks, number
+from sakiko_jax.report.formats import channel_name, counted, describe_test_set_uses, number
 from sakiko_jax.stats.licence import LICENCES
 from sakiko_jax.stats.licence.interface import Criterion
 from sakiko_jax.studies.repair.verdicts import certified_words, stop_words
@@ -110,7 +110,7 @@ def caveats(result: AnyResult) -> list[str]:
         lines.append(
             f"Bound to the plan {result['plan'][:12]}, which has judged {counted(logs, 'log')}."
         )
-    lines += looks(result)
+    lines += describe_test_set_uses(result)
     if len(result.get("actions") or ()) == 2:
         lines.append(
             "With two actions, no error can go to another wrong one: that count is always 0."
