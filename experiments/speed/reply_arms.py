@@ -18,8 +18,8 @@ import transformers
 import workloads
 
 import sakiko_jax as sj
-from sakiko_jax.backends.ported import DEFAULT_MODEL
 from sakiko_jax.chat.templates import ChatTemplate, call_opener
+from sakiko_jax.studies.models import DEFAULT_MODEL
 
 ARMS, LAYER, NORM = 65, 20, 8.0
 CHECKED_ARMS, CHECKED_ROWS = (0, 32, 64), 3  # PyTorch takes a whole pass for each candidate.

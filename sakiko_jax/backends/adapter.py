@@ -44,12 +44,34 @@ def adapt(
       width: Of the activations there.
       name: For reports.
       max_length: The most tokens that a prompt and its reply may have.
+
+    Returns:
+      An `Auditable`, to give to `run` as its model.
+
+    Examples:
+      A model of one layer, whose next token is its last unless an edit says otherwise.
+
+      >>> import jax.numpy as jnp
+      >>> import sakiko_jax as sj
+      >>> from sakiko_jax.interventions import apply
+      >>> def forward(embedding, tokens, edit):
+      ...     h = apply(edit, embedding[tokens], "resid_post", 0)
+      ...     return h @ embedding.T
+      >>> adapted = sj.adapt(forward, jnp.eye(32), model.tokenizer, layers=1, width=32)
+      >>> adapted.generate([[3, 4]], None, max_tokens=2)
+      [[4, 4]]
+      >>> edit = sj.Edit("add", "resid_post", 0, jnp.eye(32)[9], 2.0)
+      >>> adapted.generate([[3, 4]], edit, max_tokens=2)
+      [[9, 9]]
     """
     return Adapter(forward, params, tokenizer, layers, width, name, max_length)
 
 
 class Adapter:
-    """One row at a time, padded on the right. It shares no prefixes and keeps no cache."""
+    """An `Auditable` around a forward function. Build one with `adapt`, which has its arguments.
+
+    It runs one row at a time, padded on the right. It shares no prefixes and keeps no cache.
+    """
 
     def __init__(
         self,
@@ -76,56 +98,107 @@ class Adapter:
         floats = [x for x in arrays if jnp.issubdtype(jnp.result_type(x), jnp.floating)]
         self.dtype = jnp.result_type(max(floats, key=np.size, default=0.0)).name
         self._vocab = program.out_info.shape[-1]
-        self._reached: set[Point] = set()
+        self._checked_points: set[Point] = set()
 
     def score(self, prompts: Prompts, candidates: Candidates, edit: Edits) -> np.ndarray:
+        """Each candidate's mean log-probability per token.
+
+        Args:
+          prompts: Token ids for each row.
+          candidates: K lists of token ids for each row.
+          edit: None, or edits that all have an arm axis.
+
+        Returns:
+          `[rows, K]` with no edit, and `[arms, rows, K]` with one.
+
+        Raises:
+          InputError: If the forward function never calls `apply` at an edit's point.
+        """
+
         def scored(tokens: np.ndarray, mask: np.ndarray) -> Array:
             if not edit:
                 return _scores(self._forward, self._params, None, tokens, mask)
             at_once = np.clip(_LOGIT_BYTES // (4 * tokens.size * self._vocab), 1, _ARMS_AT_ONCE)
             return _by_arm(self._forward, int(at_once), self._params, edit, tokens, mask)
 
-        self._check_reached(edit, prompts[0])
+        self._check_points(edit, prompts[0])
         return np.stack(
             [scored(*self._row(*pair)) for pair in zip(prompts, candidates, strict=True)], -2
         )
 
-    def _check_reached(self, edit: Edits, prompt: Sequence[int]) -> None:
+    def _check_points(self, edit: Edits, prompt: Sequence[int]) -> None:
         """An edit at a point that the model lacks would silently do nothing."""
-        if points := sorted({(one.site, one.layer) for one in as_edits(edit)} - self._reached):
+        if points := sorted(
+            {(each.site, each.layer) for each in as_edits(edit)} - self._checked_points
+        ):
             self.capture([prompt], points, 1)
 
     def gradient(
         self, prompts: Prompts, candidates: Candidates, weights: Any, site: str, layer: int
     ) -> np.ndarray:
+        """Each row's gradient of its weighted scores, in a vector added at every position.
+
+        Args:
+          prompts: Token ids for each row.
+          candidates: K lists of token ids for each row.
+          weights: Of the candidates' scores, `[rows, K]`.
+          site: Where in the block the vector is added.
+          layer: Which block.
+
+        Returns:
+          `[rows, D]`.
+        """
         edit = Edit("add", site, layer, jnp.zeros(self.width))
-        return np.stack(
-            [
-                _pull(self._forward, self._params, edit, own, *self._row(prompt, options))
-                for prompt, options, own in zip(prompts, candidates, weights, strict=True)
-            ]
-        )
+        of_row = functools.partial(_gradient, self._forward, self._params, edit)
+        rows = zip(prompts, candidates, weights, strict=True)
+        return np.stack([of_row(w, *self._row(prompt, options)) for prompt, options, w in rows])
 
     def capture(self, prompts: Prompts, points: Sequence[Point], last: int) -> Captures:
-        found: dict[Point, list] = {point: [] for point in points}
+        """Unedited activations at the end of each prompt.
+
+        Args:
+          prompts: Token ids for each row.
+          points: Each is a site and a layer.
+          last: How many of each prompt's final tokens to average.
+
+        Returns:
+          `[rows, D]` for each point.
+
+        Raises:
+          InputError: If the forward function never calls `apply` at a point.
+        """
+        by_point: dict[Point, list] = {point: [] for point in points}
         for prompt in prompts:
             tokens = self._padded([prompt])
-            place = np.arange(tokens.shape[1])
-            tail = (place < len(prompt)) & (place >= len(prompt) - last)
+            position = np.arange(tokens.shape[1])
+            tail = (position < len(prompt)) & (position >= len(prompt) - last)
             taps = [
-                Edit(_tap, *point, np.zeros(self.width, np.float32), 0.0, tail) for point in found
+                Edit(_tap, *point, np.zeros(self.width, np.float32), 0.0, tail)
+                for point in by_point
             ]
-            for point, tap in zip(
-                found, _tapped(self._forward, self._params, taps, tokens, tail), strict=True
-            ):
+            tapped = _tapped(self._forward, self._params, taps, tokens, tail)
+            for point, tap in zip(by_point, tapped, strict=True):
                 if not tap.strength:
                     raise InputError(f"The forward function never calls `apply` at {point}.")
-                found[point].append(tap.direction / tap.strength)
-        self._reached.update(points)
-        return {point: np.stack(values) for point, values in found.items()}
+                by_point[point].append(tap.direction / tap.strength)
+        self._checked_points.update(points)
+        return {point: np.stack(values) for point, values in by_point.items()}
 
     def generate(self, prompts: Prompts, edit: Edit | None, max_tokens: int) -> list:
-        self._check_reached(edit, prompts[0])
+        """Greedy replies, with no end token. Each token costs a whole forward pass.
+
+        Args:
+          prompts: Token ids for each row.
+          edit: None, or an edit with or without an arm axis.
+          max_tokens: Where a reply is cut off.
+
+        Returns:
+          Token ids by row; with an arm axis, by arm and then by row.
+
+        Raises:
+          InputError: If the forward function never calls `apply` at the edit's point.
+        """
+        self._check_points(edit, prompts[0])
         if edit and np.ndim(edit.strength):
             arms = (jax.tree.map(lambda x, i=i: x[i], edit) for i in range(len(edit.strength)))
             return [self.generate(prompts, arm, max_tokens) for arm in arms]
@@ -135,7 +208,8 @@ class Adapter:
         reply: list[int] = []
         while len(reply) < max_tokens:
             tokens, at = self._padded([prompt + reply]), len(prompt) + len(reply) - 1
-            if (token := int(_best(self._forward, self._params, edit, tokens, at))) == self._end:
+            token = int(_next_token(self._forward, self._params, edit, tokens, at))
+            if token == self._end:
                 break
             reply.append(token)
         return reply
@@ -143,8 +217,9 @@ class Adapter:
     def _row(self, prompt: Sequence[int], options: Prompts) -> tuple[np.ndarray, np.ndarray]:
         """Each candidate's sequence, and which of its tokens are scored."""
         tokens = self._padded([[*prompt, *option] for option in options])
-        place = np.arange(tokens.shape[1]) - len(prompt)
-        return tokens, (place >= 0) & (place < np.array([[len(option)] for option in options]))
+        position = np.arange(tokens.shape[1]) - len(prompt)
+        lengths = np.array([[len(option)] for option in options])
+        return tokens, (position >= 0) & (position < lengths)
 
     def _padded(self, sequences: Prompts) -> Int[np.ndarray, "B T"]:
         length = min(power_of_two(max(map(len, sequences))), self.max_length)
@@ -176,11 +251,11 @@ def _by_arm(
     forward: Forward, at_once: int, params: Any, edit: Edits, *row: Array
 ) -> Float[Array, "arms K"]:
     size = min(at_once, len(jax.tree.leaves(edit)[0]))
-    return jax.lax.map(lambda one: _scores(forward, params, one, *row), edit, batch_size=size)
+    return jax.lax.map(lambda arm: _scores(forward, params, arm, *row), edit, batch_size=size)
 
 
 @_compiled
-def _pull(
+def _gradient(
     forward: Forward, params: Any, edit: Edit, weights: ArrayLike, *row: Array
 ) -> Float[Array, " D"]:
     def weighted(shift: Float[Array, " D"]) -> Float[Array, ""]:
@@ -191,7 +266,9 @@ def _pull(
 
 
 @_compiled
-def _best(forward: Forward, params: Any, edit: Edits, tokens: Array, at: int) -> Int[Array, ""]:
+def _next_token(
+    forward: Forward, params: Any, edit: Edits, tokens: Array, at: int
+) -> Int[Array, ""]:
     return forward(params, tokens, edit)[0, at].argmax()
 
 
@@ -203,10 +280,11 @@ def _tap(h: Float[Array, "... D"], direction: Array, strength: Array) -> Float[A
     return h
 
 
-def _tap_backwards(h: Float[Array, "... D"], pull: Float[Array, "... D"]) -> tuple[Array, ...]:
-    met = (pull != 0).any(axis=-1, keepdims=True)  # `apply` passes none to other layers or tokens.
-    total = jnp.where(met, h.astype(jnp.float32), 0).reshape(-1, h.shape[-1]).sum(axis=0)
-    return pull, total, met.sum(dtype=jnp.float32)
+def _tap_backwards(h: Float[Array, "... D"], cotangent: Float[Array, "... D"]) -> tuple[Array, ...]:
+    # `apply` passes no cotangent to other layers or tokens.
+    is_tapped = (cotangent != 0).any(axis=-1, keepdims=True)
+    total = jnp.where(is_tapped, h.astype(jnp.float32), 0).reshape(-1, h.shape[-1]).sum(axis=0)
+    return cotangent, total, is_tapped.sum(dtype=jnp.float32)
 
 
 _tap.defvjp(lambda h, *_: (h, h), _tap_backwards)
@@ -222,5 +300,5 @@ def _tapped(
             logits * jax.random.normal(jax.random.key(0), logits.shape), where=tail[:, None]
         )
 
-    pulls = jax.grad(reaches_every_tap, allow_int=True)(taps)
-    return [dataclasses.replace(pull, positions="all") for pull in pulls]
+    gradients = jax.grad(reaches_every_tap, allow_int=True)(taps)
+    return [dataclasses.replace(gradient, positions="all") for gradient in gradients]

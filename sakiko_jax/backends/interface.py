@@ -129,7 +129,18 @@ class LanguageModel(abc.ABC):
         last: int,
         progress: Progress,
     ) -> tuple[Float[np.ndarray, "rows K"], Captures]:
-        """Unedited scores, and what `capture` gives, from one pass where the model allows it."""
+        """Unedited scores, and what `capture` gives, from one pass where the model allows it.
+
+        Args:
+          prompts: One for each row.
+          candidates: K replies for each row.
+          points: Each is a site and a layer. There may be none.
+          last: How many of each prompt's final tokens to average.
+          progress: As in the class.
+
+        Returns:
+          The candidates' mean log-probabilities `[rows, K]`, and `[rows, D]` for each point.
+        """
 
     @abc.abstractmethod
     def capture(self, prompts: Prompts, points: Sequence[Point], last: int) -> Captures:

@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 from jaxtyping import ArrayLike, Float
+from typing_extensions import override
 
 from sakiko_jax.backends.interface import Identity, LanguageModel
 from sakiko_jax.backends.ported import PortedModel
@@ -134,6 +135,7 @@ class OwnModel(LanguageModel):
         self._model = model
 
     @property
+    @override
     def identity(self) -> Identity:
         model = self._model
         return Identity(
@@ -149,26 +151,33 @@ class OwnModel(LanguageModel):
         )
 
     @property
+    @override
     def wave_tokens(self) -> int:
         return 8192
 
+    @override
     def rendering(self) -> dict[str, str]:
         return {}
 
+    @override
     def encode(self, messages: Sequence[Message], tools: Sequence[Tool]) -> list[int]:
         return [int(token) for token in self._model.encode(messages, tools)]
 
+    @override
     def tokenize(self, text: str) -> list[int]:
         return [int(token) for token in self._method("tokenize")(text)]
 
+    @override
     def decode(self, ids: Sequence[int]) -> str:
         return self._method("decode")(ids)
 
+    @override
     def call_text(self, name: str, arguments: Any) -> str:
         if not hasattr(self._model, "call_text"):
             raise InputError("the model has no `call_text`, so give that reply in the config")
         return self._model.call_text(name, arguments)
 
+    @override
     def score_each(
         self, prompts: Prompts, candidates: Candidates, edits: Sequence[Edits], progress: Progress
     ) -> Iterator[tuple[int, Float[np.ndarray, "arms rows K"]]]:
@@ -178,6 +187,7 @@ class OwnModel(LanguageModel):
             yield index, _with_shape("score", scores, shape)
             progress(1 / len(edits))
 
+    @override
     def score_and_capture(
         self,
         prompts: Prompts,
@@ -192,10 +202,12 @@ class OwnModel(LanguageModel):
         progress(1)
         return scores, captures
 
+    @override
     def capture(self, prompts: Prompts, points: Sequence[Point], last: int) -> Captures:
         captures, shape = self._method("capture")(prompts, points, last), self._per_row(prompts)
         return {point: _with_shape("capture", captures[point], shape) for point in points}
 
+    @override
     def gradient(
         self,
         prompts: Prompts,
@@ -209,6 +221,7 @@ class OwnModel(LanguageModel):
         progress(1)
         return _with_shape("gradient", gradients, self._per_row(prompts))
 
+    @override
     def generate(
         self, prompts: Prompts, edit: Edit | None, max_tokens: int, progress: Progress
     ) -> list[list[list[int]]]:

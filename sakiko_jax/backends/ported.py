@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 from jaxtyping import Float
+from typing_extensions import override
 
 from sakiko_jax.backends.interface import Forecast, Identity, LanguageModel
 from sakiko_jax.chat.messages import Message, Tool
@@ -84,6 +85,7 @@ class PortedModel(LanguageModel):
         return cls(model.name, Path(model.folder), model.spec, model.dtype, batching, given=model)
 
     @functools.cached_property
+    @override
     def identity(self) -> Identity:
         # A path is no part of a plan; the revision then holds a hash of the files.
         name = "local folder" if Path(self.name).expanduser().is_dir() else self.name
@@ -104,6 +106,7 @@ class PortedModel(LanguageModel):
         )
 
     @property
+    @override
     def wave_tokens(self) -> int:
         return self._sizes.tree * self._mesh.shape[DATA]
 
@@ -115,29 +118,36 @@ class PortedModel(LanguageModel):
     @property
     def end_of_turn(self) -> list[int]:
         """The one token with which the model ends its turn, or none if that is unknown."""
-        own = self._template.tokenizer.eos_token_id
-        return [own] if own in self.end_tokens else self.end_tokens[-1:]
+        eos = self._template.tokenizer.eos_token_id
+        return [eos] if eos in self.end_tokens else self.end_tokens[-1:]
 
+    @override
     def rendering(self) -> dict[str, str]:
         return self._template.describe()
 
+    @override
     def encode(self, messages: Sequence[Message], tools: Sequence[Tool]) -> list[int]:
         return self._template.encode(messages, tools)
 
+    @override
     def tokenize(self, text: str) -> list[int]:
         return self._template.tokenize(text)
 
+    @override
     def decode(self, ids: Sequence[int]) -> str:
         return self._template.decode(ids)
 
+    @override
     def call_text(self, name: str, arguments: Any) -> str:
         return self._template.call_text(name, arguments)
 
+    @override
     def score_each(
         self, prompts: Prompts, candidates: Candidates, edits: Sequence[Edits], progress: Progress
     ) -> Iterator[tuple[int, Float[np.ndarray, "arms rows K"]]]:
         return self._run(scoring.score_each, prompts, candidates, edits, progress=progress)
 
+    @override
     def score_and_capture(
         self,
         prompts: Prompts,
@@ -149,9 +159,11 @@ class PortedModel(LanguageModel):
         arguments = prompts, candidates, points, last
         return self._run(scoring.score_and_capture, *arguments, progress=progress)
 
+    @override
     def capture(self, prompts: Prompts, points: Sequence[Point], last: int) -> Captures:
         return self._run(scoring.capture, prompts, points, last)
 
+    @override
     def gradient(
         self,
         prompts: Prompts,
@@ -163,6 +175,7 @@ class PortedModel(LanguageModel):
         arguments = prompts, candidates, weights, *point
         return self._run(gradients.gradient, *arguments, progress=progress)
 
+    @override
     def generate(
         self, prompts: Prompts, edit: Edit | None, max_tokens: int, progress: Progress
     ) -> list[list[list[int]]]:
@@ -174,13 +187,33 @@ class PortedModel(LanguageModel):
     def prefill(
         self, prompts: Prompts, point: Point, progress: Progress
     ) -> Iterator[prefill.Prefilled]:
-        """Reads prompts once, for any number of replies. See `engine.prefill.prefill`."""
+        """Reads prompts once, for any number of replies.
+
+        Args:
+          prompts: One for each row.
+          point: The site and layer at which each prompt's last token is captured.
+          progress: As in `LanguageModel`.
+
+        Returns:
+          Parts that between them hold each prompt once. Each lasts until the next is asked for.
+        """
         return self._run(prefill.prefill, prompts, point, progress=progress)
 
     def train(self, prompts: Prompts, targets: Prompts, edit: Edit, **options: Any) -> Edit:
-        """The edit with its arrays fitted to make `targets` likely. `options` are `sj.train`'s."""
+        """Fits an edit so that the model writes each target after its prompt, as `sj.train` does.
+
+        Args:
+          prompts: One for each row.
+          targets: For each row, the token ids that should follow.
+          edit: Where to start from, with no arm axis.
+          **options: Those of `sj.train`, but for `batching`.
+
+        Returns:
+          The edit with its fitted arrays.
+        """
         return self._run(training.train, prompts, targets, edit, **options)
 
+    @override
     def forecast(
         self, prompts: Prompts, candidates: Candidates, arms: Mapping[int, float]
     ) -> Forecast:

@@ -16,51 +16,70 @@ from sakiko_jax.models.spec import BlockSpec, Spec
 
 
 class Tally(NamedTuple):
-    """The size of some rows, once their prefixes are shared."""
+    """The size of some rows, once their prefixes are shared.
+
+    Attributes:
+      nodes: In all trees.
+      pairs: Of a node and one that it may read.
+      predictors: Nodes whose logits are needed.
+      capacity: Of the largest tree.
+    """
 
     nodes: int
-    pairs: int  # Of a node and one that it attends to.
-    reads: int  # Nodes whose logits are needed.
-    capacity: int  # Of the largest tree.
+    pairs: int
+    predictors: int
+    capacity: int
 
 
 def tally(spec: Spec, sizes: Sizes, prompts: Prompts, candidates: Candidates) -> Tally:
-    found = [
-        (
-            len(pack.tree.depth),
-            int((pack.tree.depth + 1).sum()),
-            len(np.unique(np.concatenate(pack.predictors()))),
-            pack.capacity,
+    """Builds the trees that `score` would, and counts what is in them.
+
+    Args:
+      spec: The model's architecture.
+      sizes: How large a tree should be.
+      prompts: Token ids for each row.
+      candidates: K lists of token ids for each row.
+    """
+    by_tree = [
+        Tally(
+            nodes=len(packed.tree.depth),
+            pairs=int((packed.tree.depth + 1).sum()),
+            predictors=len(np.unique(np.concatenate(packed.predictors()))),
+            capacity=packed.capacity,
         )
-        for (pack,) in packing.packs(request.check_rows(spec, prompts, candidates), spec, sizes, 1)
+        for (packed,) in packing.pack(request.check_rows(spec, prompts, candidates), spec, sizes, 1)
     ]
-    nodes, pairs, reads, capacities = zip(*found, strict=True)
-    return Tally(sum(nodes), sum(pairs), sum(reads), max(capacities))
+    nodes, pairs, predictors, capacities = zip(*by_tree, strict=True)
+    return Tally(sum(nodes), sum(pairs), sum(predictors), max(capacities))
 
 
 def flops(spec: Spec, size: Tally, first: int = 0, stop: int | None = None) -> float:
-    """Of one arm from layer `first` through the head, or else up to the layer `stop`.
+    """The floating-point operations of one arm. Padding, and keys that are masked, do not count.
 
-    Only useful work counts: no padding, and no attention to keys that are masked.
+    Args:
+      spec: The model's architecture.
+      size: From `tally`.
+      first: The first layer to count.
+      stop: The first layer not to count. By default all the rest count, and so does the head.
     """
     total = 0.0
-    for index, block in list(enumerate(spec.blocks))[first:stop]:
-        outputs = size.reads if index == len(spec.blocks) - 1 else size.nodes
-        pairs = min(size.pairs, size.nodes * (block.window or size.pairs)) * outputs / size.nodes
-        total += 2 * (size.nodes * block.keys_values_width * block.width + outputs * _rest(block))
-        total += 4 * pairs * block.heads * block.head_dim
-    return total + 2 * size.reads * spec.vocab * spec.width * (stop is None)
+    for layer, block in list(enumerate(spec.blocks))[first:stop]:
+        outputs = size.predictors if layer == len(spec.blocks) - 1 else size.nodes
+        state_weights = block.mixer.state_width * block.width
+        total += 2 * (size.nodes * state_weights + outputs * _output_weights(block))
+        total += block.mixer.mixing_flops(size.nodes, size.pairs) * outputs / size.nodes
+    return total + 2 * size.predictors * spec.vocab * spec.width * (stop is None)
 
 
-def _rest(block: BlockSpec) -> int:
-    """Weights that a token is multiplied by, beyond those for its keys and values."""
+def _output_weights(block: BlockSpec) -> int:
+    """Weights that a token is multiplied by, beyond those for its state."""
     experts = block.experts.per_token if block.experts else 1
-    return block.width * (2 * block.heads * block.head_dim + 3 * experts * block.mlp_width)
+    return block.width * (2 * block.mixer.output_width + 3 * experts * block.mlp_width)
 
 
 @functools.cache
 def matmul_rate(dtype: np.dtype) -> float:
-    """FLOPs a second on one device: the best of a few large products."""
+    """FLOPs a second on one device in this `dtype`: the best of a few large products."""
     n = 1024 if jax.default_backend() == "cpu" else 8192
     x = jax.random.normal(jax.random.key(0), (n, n), jnp.float32).astype(dtype)
     product, times = jax.jit(functools.partial(matmul, "td,fd->tf")), []

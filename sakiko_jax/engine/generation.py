@@ -5,13 +5,14 @@ from collections.abc import Collection, Iterator, Sequence
 import numpy as np
 
 from sakiko_jax.engine import request, scheduling
-from sakiko_jax.engine.attention import KeysValues
 from sakiko_jax.engine.batching import Batching
+from sakiko_jax.engine.packing import PackedTree
 from sakiko_jax.engine.request import Arms, Prompts
 from sakiko_jax.engine.scoring import Progress
 from sakiko_jax.engine.wave import Wave, waves
 from sakiko_jax.errors import InputError
 from sakiko_jax.interventions import Edits
+from sakiko_jax.models.mixers.interface import State
 from sakiko_jax.models.model import Model
 
 
@@ -28,7 +29,7 @@ def generate(
     batching: Batching = Batching(),
     progress: Progress | None = None,
 ) -> list:
-    """Each row's reply as token ids or, if the edit has an arm axis, a list of those per arm.
+    """Writes a reply to each prompt, with or without an edit.
 
     Args:
       model: From `load`.
@@ -36,51 +37,71 @@ def generate(
       edit: An `Edit`, or several. Positions "all" and "reply" go on applying while decoding. With
         "reply", all arms share one pass over the prompt.
       max_tokens: The longest reply.
-      temperature: Zero is greedy.
+      temperature: Zero is greedy. Otherwise tokens are drawn from `softmax(logits / temperature)`.
       seed: A row's noise depends on this and on its index alone, so arms differ only by the edit.
       stop: Tokens that end a reply, which includes them. By default the model's end tokens.
       indices: Each row's index for the noise, when the rows are part of a larger set.
       batching: Sizes that trade memory for speed.
-      progress: Called with each finished share of the work.
+      progress: Called with each finished share of the work; the shares sum to one.
+
+    Returns:
+      Each row's reply as a list of token ids or, if the edit has an arm axis, that for each arm.
+
+    Raises:
+      InputError: If an argument is malformed, a prompt has no room for `max_tokens` more, or
+        float16 overflows.
+
+    Examples:
+      >>> import sakiko_jax as sj
+      >>> sj.generate(model, [[3, 4, 5], [3, 6]], max_tokens=2)
+      [[2, 1], [2, 2]]
     """
     rows, arms = request.check(model.spec, prompts, None, edit)
     if max_tokens < 1:
         raise InputError(f"max_tokens must be at least 1, not {max_tokens}.")
+    limits = model.spec.short_length, model.spec.max_length
     for i, row in enumerate(rows):
-        if why := no_room(
-            len(row.prompt), max_tokens, model.spec.short_length, model.spec.max_length
-        ):
+        if why := no_room(len(row.prompt), max_tokens, *limits):
             raise InputError(f"Row {i} {why}. Lower max_tokens.")
     if not temperature >= 0:
         raise InputError(f"The temperature must be 0 or more, not {temperature}.")
-    ends = model.end_tokens if stop is None else stop
-    if not isinstance(ends, Collection) or not all(isinstance(t, int | np.integer) for t in ends):
-        raise InputError(f"`stop` must be a list of token ids, not {stop!r}.")
-    places = np.arange(len(prompts)) if indices is None else np.asarray(indices)
-    if places.shape != (len(prompts),):
-        raise InputError(f"There are {places.size} indices for {len(prompts)} prompts.")
-    stops = set(map(int, ends))
+    stop_tokens = _stop_tokens(model.end_tokens if stop is None else stop)
+    noise_indices = np.arange(len(prompts)) if indices is None else np.asarray(indices)
+    if noise_indices.shape != (len(prompts),):
+        raise InputError(f"There are {noise_indices.size} indices for {len(prompts)} prompts.")
 
-    def job(place: int, chunk: Sequence[int]) -> scheduling.Job:
-        edited, noise = rows[place].edited[:, -2:], (seed, places[place])
-        return scheduling.Job(place, chunk, lambda reply: reply[-1] in stops, edited, noise)
+    def job(row_index: int, arms_of_job: Sequence[int]) -> scheduling.Job:
+        return scheduling.Job(
+            row_index,
+            arms_of_job,
+            is_done=lambda tokens: tokens[-1] in stop_tokens,
+            edited=rows[row_index].edited[:, -2:],
+            seed=(seed, noise_indices[row_index]),
+        )
 
     replies: list[list] = [[[] for _ in prompts] for _ in range(arms.count)]
     for wave in waves(model, rows, batching, arms.count if arms.edits else 0):
-        slots = min(max(len(pack.rows) for pack in wave.packs), wave.sizes.rows(max_tokens))
-        for chunk, cache in _prefill(wave, arms, model.layers * slots * max_tokens):
-            jobs = [job(place, wave.filled(chunk).tolist()) for place in wave.places]
-            finished = scheduling.decode(wave, cache, arms, jobs, max_tokens, float(temperature))
-            for done, written in finished:
-                for arm, reply in zip(chunk, written, strict=False):
-                    replies[arm][done.place] = reply.tokens
+        slots = min(max(len(packed.rows) for packed in wave.trees), wave.sizes.slots(max_tokens))
+        for chunk, states in _prefill(wave, arms, model.layers * slots * max_tokens):
+            jobs = [job(index, wave.fill_devices(chunk).tolist()) for index in wave.row_indices]
+            finished = scheduling.decode(wave, states, arms, jobs, max_tokens, float(temperature))
+            for done, by_arm in finished:
+                for arm, reply in zip(chunk, by_arm, strict=False):
+                    replies[arm][done.row_index] = reply.tokens
                 if progress:
                     progress(len(chunk) / arms.count / len(prompts))
     return replies if arms.has_axis else replies[0]
 
 
 def no_room(length: int, max_tokens: int, short_length: int, max_length: int) -> str | None:
-    """Why a prompt of this length cannot have such a reply, if it cannot."""
+    """Why a prompt has no room for its reply, as the end of a sentence; None if it has.
+
+    Args:
+      length: Of the prompt.
+      max_tokens: The longest reply.
+      short_length: `Spec.short_length`. A sequence cannot cross it while it is being decoded.
+      max_length: The model's limit.
+    """
     limit = short_length if length <= short_length else max_length
     if length + max_tokens - 1 <= limit:
         return None
@@ -88,17 +109,25 @@ def no_room(length: int, max_tokens: int, short_length: int, max_length: int) ->
     return f"has {length} tokens, and {max_tokens} more would take the model past {limit}, {why}"
 
 
-def _prefill(wave: Wave, arms: Arms, in_replies: int) -> Iterator[tuple[range, list[KeysValues]]]:
-    """For each chunk of arms, every layer's keys and values."""
-    layers, shared, below = wave.model.layers, wave.embed(), []
-    split = layers if arms.reply_only else arms.lowest
-    for index, work in enumerate(wave.works(lambda pack: pack.tails(1))[:split]):
-        shared, _, keys_values = wave.through(index, shared, work, keep=True)
-        below.append(keys_values)
-    works = wave.works(lambda pack: pack.tails(1), arms.count)
-    for chunk in wave.chunks(arms.count, (layers - split) * wave.capacity + in_replies):
-        h, cache = shared, list(below)
-        for index in range(split, layers):
-            h, _, keys_values = wave.through(index, h, works[index], (arms, chunk), keep=True)
-            cache.append(keys_values)
-        yield chunk, cache
+def _stop_tokens(stop: Collection[int]) -> set[int]:
+    if not isinstance(stop, Collection) or not all(isinstance(t, int | np.integer) for t in stop):
+        raise InputError(f"`stop` must be a list of token ids, not {stop!r}.")
+    return set(map(int, stop))
+
+
+def _prefill(wave: Wave, arms: Arms, reply_states: int) -> Iterator[tuple[range, dict[int, State]]]:
+    """For each chunk of arms, every layer's state over the prompts.
+
+    `reply_states` counts the states that an arm will cache while decoding, over all layers.
+    """
+    layers = range(wave.model.layers)
+    split = len(layers) if arms.reply_only else arms.lowest
+    below, above = layers[:split], layers[split:]
+    shared = wave.forward(wave.schedule(PackedTree.prompt_ends), below, keep_states=below)
+    schedule = wave.schedule(PackedTree.prompt_ends, arms.count)
+    for chunk in wave.arm_chunks(arms.count, len(above) * wave.capacity + reply_states):
+        edited = wave.forward(
+            schedule, above, shared.output, edited=(arms, chunk), keep_states=above
+        )
+        yield chunk, shared.states | edited.states
+        del edited  # Before the next chunk's states are made.

@@ -1,18 +1,20 @@
 """Each row's gradient with respect to an added vector."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from jaxtyping import ArrayLike, Float
 
-from sakiko_jax.engine import head, layer, request
+from sakiko_jax.engine import head, request, tree_layer
 from sakiko_jax.engine.batching import Batching, Sizes
-from sakiko_jax.engine.packing import Listed, Pack
+from sakiko_jax.engine.packing import Blocked, PackedTree, Targets
 from sakiko_jax.engine.programs import fetch
-from sakiko_jax.engine.request import Candidates, Prompts, Row
-from sakiko_jax.engine.scoring import Point, Progress
+from sakiko_jax.engine.request import Candidates, Point, Prompts, Row
+from sakiko_jax.engine.scoring import Progress
 from sakiko_jax.engine.suffixes import CachedWave
-from sakiko_jax.engine.wave import Streams, Wave, check_overflow, waves
+from sakiko_jax.engine.walk import Streams, walk
+from sakiko_jax.engine.wave import ForwardPass, Wave, check_overflow, waves
 from sakiko_jax.errors import InputError
 from sakiko_jax.interventions import Edit, check_site
 from sakiko_jax.models.model import Model, check_layer
@@ -30,18 +32,49 @@ def gradient(
     batching: Batching = Batching(),
     progress: Progress | None = None,
 ) -> Float[np.ndarray, "rows D"]:
-    """For each row, d(sum over k of `weights[row, k] * score`) / d(a vector added at the site).
+    """The direction in which an added vector would most raise each row's weighted scores.
 
-    The vector is added at every position or, with `positions="reply"`, from the last prompt token
-    on. Nothing then goes backwards through the prompt. `weights` may also be `[K]`, the same for
-    all rows.
+        gradient[row] = d/dv of sum over k of weights[row, k] * score(v)[row, k], at v = 0
+
+    Here `score(v)` is `score` with the vector v added at the site.
+
+    Args:
+      model: From `load`.
+      prompts: A list of token ids for each row.
+      candidates: K lists of token ids for each row.
+      weights: Of the candidates' scores: `[rows, K]`, or `[K]` for all rows.
+      site: Where in the block the vector is added, such as "mlp_out".
+      layer: Which block.
+      positions: "all" adds it at every token. "reply" adds it from the last prompt token on, and
+        is cheaper, because nothing then goes backwards through the prompt.
+      batching: Sizes that trade memory for speed.
+      progress: Called with each finished share of the work; the shares sum to one.
+
+    Returns:
+      `[rows, D]` in float32, where D is the site's width.
+
+    Raises:
+      InputError: If an argument is malformed or does not fit the model, or float16 overflows.
+
+    Examples:
+      A step along the gradient favours the first candidate over the second.
+
+      >>> import sakiko_jax as sj
+      >>> rows = [[3, 4, 5]], [[[7], [8]]]
+      >>> (direction,) = sj.gradient(model, *rows, [1, -1], "mlp_out", 1)
+      >>> edit = sj.Edit("add", "mlp_out", 1, direction, [0.0, 0.1, 0.2])
+      >>> margins = sj.score(model, *rows, edit)[:, 0] @ [1, -1]
+      >>> bool(margins[0] < margins[1] < margins[2])
+      True
     """
     check_site(site)
     check_layer(layer, model.layers)
     if not isinstance(positions, str) or positions not in ("all", "reply"):
         raise InputError(f'A gradient takes the positions "all" or "reply", not {positions!r}.')
     width = model.spec.blocks[layer].width_at(site)
-    edits = [Edit("add", site, layer, np.zeros(width), 1.0, "reply")] * (positions == "reply")
+    edits = (
+        [Edit("add", site, layer, np.zeros(width), 1.0, "reply")] if positions == "reply" else []
+    )
     rows = request.check_rows(model.spec, prompts, candidates, edits)
     shape = len(prompts), len(candidates[0])
     if np.shape(weights) not in (shape, shape[1:]):
@@ -49,83 +82,87 @@ def gradient(
     table = np.broadcast_to(np.asarray(weights, np.float32), shape)
     gradients = np.zeros((len(prompts), width), np.float32)
     if edits:
-        found = _in_replies(model, rows, table, edits, batching)
+        by_row = _over_suffixes(model, rows, table, edits, batching)
     else:
-        found = _everywhere(model, rows, table, (site, layer), batching)
-    for place, own in found:
-        gradients[place] = own
+        by_row = _over_trees(model, rows, table, (site, layer), batching)
+    for row_index, row_gradient in by_row:
+        gradients[row_index] = row_gradient
         if progress:
             progress(1 / len(prompts))
     return check_overflow(gradients, model)
 
 
-def _in_replies(
+def _over_suffixes(
     model: Model,
     rows: list[Row],
     weights: Float[np.ndarray, "rows K"],
     edits: list[Edit],
     batching: Batching,
 ) -> Iterator[tuple[int, Float[np.ndarray, " D"]]]:
+    """Each row's index and its gradient in the direction of the one edit, which adds zero."""
     arms = request.check_arms(model.spec, edits, may_add_zero=True)
     for wave in waves(model, rows, batching):
-        for batch, h, prefixes in CachedWave(wave, [arms.lowest]).batches(arms.lowest):
-            members = [row for own in batch.rows for row in own]
-            shares = {r.place: np.repeat(weights[r.place] / r.lengths, r.lengths) for r in members}
-            _, ((by_row, _),) = batch.gradients(h, prefixes, arms, shares)
-            yield from zip(shares, by_row, strict=True)
+        for batch in CachedWave(wave, [arms.lowest]).batches(arms.lowest):
+            per_token = {
+                row.row_index: _per_token(weights[row.row_index], row.lengths)
+                for of_tree in batch.rows
+                for row in of_tree
+            }
+            _, (gradients,) = batch.value_and_gradients(arms, per_token)
+            yield from zip(per_token, gradients.direction, strict=True)
 
 
-def _everywhere(
+def _over_trees(
     model: Model,
     rows: list[Row],
     weights: Float[np.ndarray, "rows K"],
     point: Point,
     batching: Batching,
 ) -> Iterator[tuple[int, Float[np.ndarray, " D"]]]:
-    # A row goes backwards alone and would leave big blocks half empty, and every layer above the
-    # site keeps its input for the whole tree.
+    """Each row's index and its gradient. Rows share the forward pass, and go backwards alone."""
+    # One row would leave big blocks half empty, and every layer above the site keeps its input for
+    # the whole tree.
     sizes = Sizes(batching, model.spec, model.dtype, model.mesh)
     smaller = Batching(max(1, sizes.largest_block // 2), max(1, sizes.tree // 4))
+    site, layer = point
     for wave in waves(model, rows, smaller):
-        streams = _streams(wave, point[1])
-        for row in range(max(len(pack.rows) for pack in wave.packs)):
-            by_tree = fetch(_pull_back(wave, row, weights, streams)[point[0]])
-            for pack, own in zip(wave.packs, by_tree, strict=False):
-                if row < len(pack.rows):
-                    yield pack.places[row], own[0]
+        schedule = wave.schedule(PackedTree.predictors)
+        forward = wave.forward(schedule, keep_inputs=range(layer, model.layers))
+        for row in range(max(len(packed.rows) for packed in wave.trees)):
+            by_tree = fetch(_backward(wave, forward, row, weights)[site])
+            for packed, by_arm in zip(wave.trees, by_tree, strict=False):
+                if row < len(packed.rows):
+                    yield packed.row_indices[row], by_arm[0]
 
 
-def _streams(wave: Wave, lowest: int) -> dict[int, Streams]:
-    """The input of each layer from `lowest` up, and of the head. All rows share this pass."""
-    h, streams = wave.embed(), {}
-    for index, work in enumerate(wave.works(Pack.predictors)):
-        if index >= lowest:
-            streams[index] = h
-        h = wave.through(index, h, work).h
-    return streams | {wave.model.layers: h}
-
-
-def _pull_back(
-    wave: Wave, turn: int, weights: Float[np.ndarray, "rows K"], streams: dict[int, Streams]
+def _backward(
+    wave: Wave, forward: ForwardPass, row: int, weights: Float[np.ndarray, "rows K"]
 ) -> dict[str, Float[ArrayLike, "trees 1 D"]]:
-    """The gradient at each site of the lowest layer, through one row's nodes in each tree."""
+    """The gradient at each site of the lowest layer kept, through one row's nodes in each tree."""
     model, size = wave.model, wave.sizes.block(wave.capacity)
 
-    def row(pack: Pack) -> int:
-        return min(turn, len(pack.rows) - 1)
+    def row_in(packed: PackedTree) -> int:
+        return min(row, len(packed.rows) - 1)  # A tree with too few rows repeats its last.
 
-    def per_token(pack: Pack) -> Listed:
-        lengths = [len(candidate) for candidate in pack.candidates(row(pack))]
-        return pack.listed(np.repeat(weights[pack.places[row(pack)]] / lengths, lengths), size, 0)
+    def weighted_targets(packed: PackedTree) -> tuple[Targets, Blocked]:
+        lengths = [len(candidate) for candidate in packed.candidates(row_in(packed))]
+        per_token = _per_token(weights[packed.row_indices[row_in(packed)]], lengths)
+        return packed.targets(size, row_in(packed)), packed.blocked(per_token, size, 0)
 
-    scored = wave.each(lambda pack: (pack.targets(size, row(pack)), per_token(pack)))
-    _, d_h = head.backward(
-        wave.layout, model.spec, model.params["ends"], streams[model.layers], *scored
-    )
-    own = wave.blocks(lambda pack: pack.paths[row(pack)])
-    outputs = wave.blocks(lambda pack: pack.predictors(row(pack)))
-    for index in reversed(range(min(streams), model.layers)):
-        work = layer.Work(wave.nodes, own, outputs)
-        d_h, at_sites = layer.backward(wave.layout, *model.block(index), streams[index], work, d_h)
-        outputs = own
-    return at_sites
+    embedder, to_score = (model.spec, model.params["embedder"]), wave.per_tree(weighted_targets)
+    of_row = wave.node_blocks(lambda packed: packed.paths[row_in(packed)])
+    predictors = wave.node_blocks(lambda packed: packed.predictors(row_in(packed)))
+    lowest, top = min(forward.inputs), model.layers - 1
+
+    def run_backwards(layer: int, d_stream: Streams) -> tuple[Streams, dict]:
+        work = tree_layer.Work(wave.nodes, of_row, predictors if layer == top else of_row)
+        spec, params = model.block(layer)
+        return tree_layer.backward(wave.layout, spec, params, forward.inputs[layer], work, d_stream)
+
+    _, d_output = head.backward(wave.layout, *embedder, forward.output, *to_score)
+    return walk(run_backwards, d_output, reversed(forward.inputs)).kept[lowest]
+
+
+def _per_token(weights: Float[np.ndarray, " K"], lengths: Any) -> Float[np.ndarray, " tokens"]:
+    """Spreads each candidate's weight over its tokens, since its score is their mean."""
+    return np.repeat(weights / lengths, lengths)

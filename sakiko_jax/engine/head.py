@@ -1,4 +1,7 @@
-"""The embedding and the output head over a packed tree. Logits exist for one block at a time."""
+"""The embedding and the output head over a packed tree. Logits exist for one block at a time.
+
+Axis letters: C a tree's capacity, B blocks, T tokens in a block, R rows, V vocabulary.
+"""
 
 import functools
 
@@ -6,52 +9,117 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from sakiko_jax.engine.layer import Stream, Streams, take
-from sakiko_jax.engine.packing import Listed, Nodes, Targets
-from sakiko_jax.engine.programs import kernel, over_arms
-from sakiko_jax.models.decoder import Ends
+from sakiko_jax.engine.packing import Blocked, Targets
+from sakiko_jax.engine.programs import mesh_program, over_arms
+from sakiko_jax.engine.tree_layer import Stream, Streams, take
+from sakiko_jax.models.decoder import Embedder
+from sakiko_jax.models.mixers.contexts import Nodes
 from sakiko_jax.models.spec import Spec
 
 
-@kernel()
+@mesh_program()
 def embed(spec: Spec, params: dict, nodes: Nodes) -> Streams:
-    return Ends(spec).bind({"params": params}).embed(nodes.tokens)[None]
+    """The first layer's input.
+
+    Args:
+      spec: The model's architecture.
+      params: The embedder's weights.
+      nodes: The tree.
+
+    Returns:
+      `[1, C, stream]`, one arm that stands for all.
+    """
+    return Embedder(spec).bind({"params": params}).embed(nodes.tokens)[None]
 
 
-@kernel(by_arm="values")
-def pool(values: Streams, tails: Int[Array, "R last"]) -> Float[Array, "arms R D"]:
-    return over_arms(lambda x: take(x, tails).sum(axis=1), values)
+@mesh_program(by_arm="activations")
+def sum_over(
+    activations: Float[Array, "arms C D"], nodes: Int[Array, "R last"]
+) -> Float[Array, "arms R D"]:
+    """For each row, the sum of the `activations` at its `nodes`."""
+    return over_arms(lambda x: take(x, nodes).sum(axis=1), activations)
 
 
-@kernel(by_arm="h")
+@mesh_program(by_arm="stream")
 def log_probabilities(
-    spec: Spec, params: dict, h: Streams, read: Listed, targets: Targets
+    spec: Spec, params: dict, stream: Streams, predictors: Blocked, targets: Targets
 ) -> Float[Array, "arms B*T"]:
-    """Of each target. `read` holds the nodes that predict them, each once."""
-    arms, (nodes, used) = len(h), targets.node
+    """The log-probability of each target token.
+
+    Args:
+      spec: The model's architecture.
+      params: The embedder's weights.
+      stream: The last layer's output, `[arms, C, stream]`.
+      predictors: The nodes that predict a target, each once. Only they get a full softmax.
+      targets: The tokens, and the node that predicts each.
+
+    Returns:
+      `[arms, B*T]`, in the order of the targets and padded as they are.
+    """
+    arms, (nodes, used) = len(stream), targets.node
 
     def of_all_arms(index: Int[Array, " T"]) -> Float[Array, "arms*T stream"]:
-        """Under `vmap`, a CPU would transpose the whole head."""
-        return jax.vmap(take, (0, None))(h, index).reshape(-1, h.shape[-1])
+        """Arms become rows of one matmul. Under `vmap`, a CPU would transpose the whole head."""
+        return jax.vmap(take, (0, None))(stream, index).reshape(-1, stream.shape[-1])
 
-    def normalise(b: Array, log_totals: Float[Array, "C arms"]) -> Float[Array, "C arms"]:
-        logits = Ends(spec).bind({"params": params}).logits(of_all_arms(read.values[b]))
+    def normalise(block: Array, log_totals: Float[Array, "C arms"]) -> Float[Array, "C arms"]:
+        embedder = Embedder(spec).bind({"params": params})
+        logits = embedder.logits(of_all_arms(predictors.values[block]))
         fresh = _log_total(logits).reshape(arms, -1).T
-        return log_totals.at[read.values[b]].set(fresh, mode="drop")
+        return log_totals.at[predictors.values[block]].set(fresh, mode="drop")
 
-    log_totals = jax.lax.fori_loop(0, read.used, normalise, jnp.zeros((h.shape[1], arms)))
+    log_totals = jax.lax.fori_loop(
+        0, predictors.used, normalise, jnp.zeros((stream.shape[1], arms))
+    )
 
-    def pick(b: Array, picked: Float[Array, "arms B T"]) -> Float[Array, "arms B T"]:
+    def pick(block: Array, picked: Float[Array, "arms B T"]) -> Float[Array, "arms B T"]:
         # Tied to the step, or a CPU widens the whole head before the loop, to read a few rows.
-        weights, b = jax.lax.optimization_barrier((params, b))
-        ends, tokens = Ends(spec).bind({"params": weights}), jnp.tile(targets.token.values[b], arms)
-        logit = ends.logit_of(of_all_arms(nodes[b]), tokens).reshape(arms, -1)
-        return picked.at[:, b].set(logit - take(log_totals, nodes[b]).T)
+        weights, block = jax.lax.optimization_barrier((params, block))
+        embedder = Embedder(spec).bind({"params": weights})
+        tokens = jnp.tile(targets.token.values[block], arms)
+        logit = embedder.logit_of(of_all_arms(nodes[block]), tokens).reshape(arms, -1)
+        return picked.at[:, block].set(logit - take(log_totals, nodes[block]).T)
 
     return jax.lax.fori_loop(0, used, pick, jnp.zeros((arms, *nodes.shape))).reshape(arms, -1)
 
 
+@mesh_program(by_arm="stream")
+def backward(
+    spec: Spec, params: dict, stream: Streams, targets: Targets, weights: Blocked
+) -> tuple[Float[Array, " arms"], Streams]:
+    """The weighted sum of the targets' log-probabilities, and its gradient.
+
+    Args:
+      spec: The model's architecture.
+      params: The embedder's weights.
+      stream: The last layer's output, `[arms, C, stream]`.
+      targets: The tokens, and the node that predicts each.
+      weights: One for each target, and zero for padding.
+
+    Returns:
+      The sum, `[arms]`, and its gradient in the stream, `[arms, C, stream]`.
+    """
+    embedder, (nodes, used) = Embedder(spec).bind({"params": params}), targets.node
+
+    def objective(x: Float[Array, "T stream"], block: Array) -> Float[Array, ""]:
+        log_total = _log_total(embedder.logits(x))
+        weight, tokens = weights.values[block], targets.token.values[block]
+        return jnp.sum(weight * (embedder.logit_of(x, tokens) - log_total))
+
+    def one_arm(stream: Stream) -> tuple[Float[Array, ""], Stream]:
+        def step(block: Array, sums: tuple) -> tuple:
+            total, d_stream = sums
+            value, d_x = jax.value_and_grad(objective)(take(stream, nodes[block]), block)
+            return total + value, d_stream.at[nodes[block]].add(d_x, mode="drop")
+
+        return jax.lax.fori_loop(0, used, step, (jnp.zeros(()), jnp.zeros_like(stream)))
+
+    return over_arms(one_arm, stream)
+
+
 def _log_total(logits: Float[Array, "T V"]) -> Float[Array, " T"]:
+    """The log of the softmax's denominator."""
+
     def by_matmul(logits: Float[Array, "T V"]) -> Float[Array, " T"]:
         """A CPU fuses a plain sum with its exponentials, and is then several times slower."""
         peak = jax.lax.stop_gradient(logits.max(axis=-1))
@@ -60,24 +128,3 @@ def _log_total(logits: Float[Array, "T V"]) -> Float[Array, " T"]:
 
     plain = functools.partial(jax.nn.logsumexp, axis=-1)
     return jax.lax.platform_dependent(logits, cpu=by_matmul, default=plain)
-
-
-@kernel(by_arm="h")
-def backward(
-    spec: Spec, params: dict, h: Streams, targets: Targets, weights: Listed
-) -> tuple[Float[Array, " arms"], Streams]:
-    """The weighted sum of the targets' log-probabilities, and its gradient in `h`."""
-    ends, (nodes, used) = Ends(spec).bind({"params": params}), targets.node
-
-    def objective(x: Float[Array, "T D"], b: Array) -> Float[Array, ""]:
-        log_total = _log_total(ends.logits(x))
-        return jnp.sum(weights.values[b] * (ends.logit_of(x, targets.token.values[b]) - log_total))
-
-    def one_arm(h: Stream) -> tuple[Float[Array, ""], Stream]:
-        def step(b: Array, sums: tuple) -> tuple:
-            value, d_x = jax.value_and_grad(objective)(take(h, nodes[b]), b)
-            return sums[0] + value, sums[1].at[nodes[b]].add(d_x, mode="drop")
-
-        return jax.lax.fori_loop(0, used, step, (jnp.zeros(()), jnp.zeros_like(h)))
-
-    return over_arms(one_arm, h)

@@ -5,6 +5,9 @@ import platform
 
 
 def return_freed_memory() -> None:
-    """glibc keeps freed arrays of under 32 MB in its heaps. Our caches are gigabytes of those."""
+    """Gives freed memory back to the system. It does nothing without glibc.
+
+    glibc keeps freed arrays of under 32 MB in its heaps, and the caches are gigabytes of those.
+    """
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)

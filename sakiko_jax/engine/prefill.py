@@ -3,15 +3,15 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import Float
 
 from sakiko_jax.engine import request, scheduling
 from sakiko_jax.engine.batching import Batching
-from sakiko_jax.engine.request import Prompts
+from sakiko_jax.engine.packing import PackedTree
+from sakiko_jax.engine.request import Point, Prompts
 from sakiko_jax.engine.scheduling import Reply
-from sakiko_jax.engine.scoring import Point, Progress, scaled
+from sakiko_jax.engine.scoring import Progress, scaled
 from sakiko_jax.engine.wave import Wave, waves
 from sakiko_jax.interventions import Edit
 from sakiko_jax.models.model import Model
@@ -21,7 +21,7 @@ class Order(NamedTuple):
     """One greedy reply to write.
 
     Attributes:
-      place: Of its prompt, among those given to `prefill`.
+      place: The index of its prompt, among those given to `prefill`.
       vector: Added from the last prompt token on. None leaves the model unedited.
       is_enough: Whether to stop after these tokens, before the model's own end token.
     """
@@ -32,57 +32,84 @@ class Order(NamedTuple):
 
 
 class Prefilled:
-    """As many prompts as the devices hold at once, with every layer's keys and values.
+    """As many prompts as the devices hold at once, with every layer's state. From `prefill`.
 
     Attributes:
-      places: Which prompts these are.
+      places: The indices of these prompts, among those given to `prefill`.
       activations: Of each one's last token at the point, `[places, D]`.
     """
 
     def __init__(self, wave: Wave, point: Point, progress: Progress) -> None:
-        self._wave, self.places, self._cache = wave, wave.places, []
-        h = wave.embed()
-        for index, work in enumerate(wave.works(lambda pack: pack.tails(1))):
-            taps = point[:1] * (index == point[1])
-            h, tapped, keys_values = wave.through(index, h, work, taps=taps, keep=True)
-            self._cache.append(keys_values)
-            if taps:
-                self.activations = wave.pooled(tapped[point[0]], 1).astype(np.float32)
-            jax.block_until_ready(h)
-            progress(1 / wave.model.layers)
+        layers, (site, layer) = wave.model.layers, point
+        unedited = wave.forward(
+            wave.schedule(PackedTree.prompt_ends),
+            keep_states=range(layers),
+            capture=[(site, layer)],
+            on_layer=lambda: progress(1 / layers),
+        )
+        self._wave, self._states, self.places = wave, unedited.states, wave.row_indices
+        self.activations = unedited.captures[site, layer].astype(np.float32)
 
     def write(
         self, orders: Sequence[Order], point: Point, max_tokens: int, progress: Progress
     ) -> list[Reply]:
-        """The reply to each order, with its end token if it reached one."""
-        model = self._wave.model
-        nothing = np.zeros(model.spec.blocks[point[1]].width_at(point[0]), np.float32)
-        vectors = np.stack([nothing if o.vector is None else o.vector for o in orders])
-        edit = Edit("add", *point, vectors, positions="reply")
-        arms, ends = request.check_arms(model.spec, [edit], may_add_zero=True), model.end_tokens
+        """Writes greedy replies to these prompts, each with its own added vector.
+
+        Args:
+          orders: At least one. Several may name the same prompt.
+          point: The site and layer at which their vectors are added.
+          max_tokens: The longest reply.
+          progress: Called with each finished share of the orders.
+
+        Returns:
+          The reply to each order, with its end token if it reached one.
+        """
+        model, (site, layer) = self._wave.model, point
+        zero = np.zeros(model.spec.blocks[layer].width_at(site), np.float32)
+        vectors = np.stack([zero if order.vector is None else order.vector for order in orders])
+        edit = Edit("add", site, layer, vectors, positions="reply")
+        arms = request.check_arms(model.spec, [edit], may_add_zero=True)
+        end_tokens = model.end_tokens
 
         def job(arm: int, order: Order) -> scheduling.Job:
             def is_done(tokens: list[int]) -> bool:
-                return tokens[-1] in ends or bool(order.is_enough and order.is_enough(tokens))
+                if tokens[-1] in end_tokens:
+                    return True
+                return bool(order.is_enough and order.is_enough(tokens))
 
-            return scheduling.Job(order.place, [arm], is_done, [[order.vector is not None] * 2])
+            edited = np.full((1, 2), order.vector is not None)
+            return scheduling.Job(order.place, [arm], is_done, edited)
 
         jobs, replies = [job(*pair) for pair in enumerate(orders)], {}
-        for done, (reply,) in scheduling.decode(self._wave, self._cache, arms, jobs, max_tokens):
+        for done, (reply,) in scheduling.decode(self._wave, self._states, arms, jobs, max_tokens):
             replies[done.arms[0]] = reply
             progress(1 / len(orders))
         return [replies[arm] for arm in range(len(orders))]
 
     def release(self) -> None:
-        """Frees the keys and values, which would otherwise outlive the next prompts' prefill."""
-        self._cache.clear()
+        """Frees the states, which would otherwise outlive the next prompts' prefill."""
+        self._states.clear()
 
 
 def prefill(
     model: Model, prompts: Prompts, point: Point, batching: Batching, progress: Progress
 ) -> Iterator[Prefilled]:
-    """Runs the unedited model over the prompts, some at a time. Each part lasts until the next."""
+    """Runs the unedited model over the prompts, some at a time, and keeps their states.
+
+    Args:
+      model: From `load`.
+      prompts: A list of token ids for each row.
+      point: The site and layer at which each prompt's last token is captured.
+      batching: Sizes that trade memory for speed.
+      progress: Called with each finished share of the work; the shares sum to one.
+
+    Yields:
+      Parts that between them hold each prompt once. Each lasts until the next is asked for.
+
+    Raises:
+      InputError: If a prompt is malformed.
+    """
     for wave in waves(model, request.check_rows(model.spec, prompts, None), batching):
-        part = Prefilled(wave, point, scaled(progress, len(wave.places) / len(prompts)))
+        part = Prefilled(wave, point, scaled(progress, len(wave.row_indices) / len(prompts)))
         yield part
         part.release()

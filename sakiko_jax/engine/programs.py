@@ -1,4 +1,4 @@
-"""Runs a function of one tree on every device of the mesh.
+"""Compiles a function of one tree into a program that runs on every device of the mesh.
 
 Each device gets a tree and some arms of its own, and loops as long as its tree needs. Only the
 model axis is left to the compiler, so nothing crosses between trees or arms.
@@ -20,39 +20,51 @@ from sakiko_jax.models.mesh import ARMS, DATA, MODEL
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
-    """Arrays have a first axis of trees. Those that may differ by arm have a second, of arms.
+    """How trees and arms are spread over a mesh.
 
-    A device that holds one arm's worth of an array uses it for all of its arms.
+    Arrays have a first axis of trees. Those that may differ by arm have a second, of arms. A device
+    that holds one arm's worth of an array uses it for all of its arms.
+
+    Attributes:
+      mesh: Over (arms, data, model).
+      has_arms: If not, the devices along the arms axis take trees too.
     """
 
     mesh: Mesh
-    has_arms: bool  # If not, the devices along the arms axis take trees too.
+    has_arms: bool
 
     @property
     def arms(self) -> int:
+        """Over how many devices one tree's arms are spread."""
         return self.mesh.shape[ARMS] if self.has_arms else 1
 
     @property
     def trees(self) -> int:
+        """How many trees the mesh works on at once."""
         return self.mesh.shape[ARMS] * self.mesh.shape[DATA] // self.arms
 
     @property
     def by_tree(self) -> PartitionSpec:
+        """The sharding of an array `[trees, ...]`."""
         return PartitionSpec(DATA if self.has_arms else (ARMS, DATA))
 
     @property
     def by_arm(self) -> PartitionSpec:
+        """The sharding of an array `[trees, arms, ...]`."""
         return PartitionSpec(DATA, ARMS) if self.has_arms else self.by_tree
 
-    def place(self, values: Any, axes: PartitionSpec) -> Any:
-        """From arrays that every host holds whole."""
+    def put(self, values: Any, axes: PartitionSpec) -> Any:
+        """Shards a pytree of NumPy `values`, which every host holds whole, along `axes`."""
         sharding = NamedSharding(self.mesh, axes)
         return jax.tree.map(
             lambda x: jax.make_array_from_callback(x.shape, sharding, x.__getitem__), values
         )
 
-    def stacked(self, by_tree: list[Any]) -> Any:
-        """One value for each tree, on that tree's devices. Spare devices repeat the last."""
+    def put_trees(self, by_tree: list[Any]) -> Any:
+        """Stacks one pytree for each tree onto that tree's devices. Spare devices repeat the last.
+
+        An array that is shorter than another tree's is padded with zeros.
+        """
 
         def stack(*arrays: np.ndarray) -> np.ndarray:
             whole = np.zeros((len(arrays), *max(a.shape for a in arrays)), arrays[0].dtype)
@@ -62,53 +74,61 @@ class Layout:
             return whole
 
         repeated = by_tree + by_tree[-1:] * (self.trees - len(by_tree))
-        return self.place(jax.tree.map(stack, *repeated), self.by_tree)
+        return self.put(jax.tree.map(stack, *repeated), self.by_tree)
 
 
 def fetch(values: Any) -> Any:
-    """To NumPy, whole on every host."""
+    """A pytree of device arrays as NumPy arrays, whole on every host."""
     if jax.process_count() == 1:
         return jax.device_get(values)
     return jax.tree.map(np.asarray, multihost_utils.process_allgather(values, tiled=True))
 
 
 def over_arms(function: Callable[..., Any], *by_arm: Any) -> Any:
-    """`vmap`, except that what depends only on arguments of one arm is computed once."""
-    single = [all(len(x) == 1 for x in jax.tree.leaves(argument)) for argument in by_arm]
-    arguments = [_first(a) if one else a for a, one in zip(by_arm, single, strict=True)]
-    if all(single):
-        return _as_only(function(*arguments))
-    return jax.vmap(function, [None if one else 0 for one in single])(*arguments)
+    """`jax.vmap(function)(*by_arm)`, except that an argument may have one arm for all.
+
+    What depends only on such arguments is computed once.
+    """
+    is_shared = [all(len(x) == 1 for x in jax.tree.leaves(argument)) for argument in by_arm]
+    pairs = zip(by_arm, is_shared, strict=True)
+    arguments = [_drop_axis(argument) if shared else argument for argument, shared in pairs]
+    if all(is_shared):
+        return _add_axis(function(*arguments))
+    return jax.vmap(function, [None if shared else 0 for shared in is_shared])(*arguments)
 
 
-class Kernel:
-    """A compiled function that takes a `Layout` and then its own arguments. Results are by arm."""
+class MeshProgram:
+    """A function of one tree under `jit` and `shard_map`. Make one with `mesh_program`.
 
-    _WHOLE = ("params",)  # The same on every device, but for the model axis.
+    It is called with a `Layout` and then the function's own arguments, whose arrays have one more
+    axis in front, of trees. So do its results, which are all by arm.
+    """
 
     def __init__(
         self, function: Callable[..., Any], by_arm: str, static: str, donated: str
     ) -> None:
         self._function, self._signature = function, inspect.signature(function)
-        self._groups = [static.split(), self._WHOLE, by_arm.split(), donated.split()]
-        self._program = jax.jit(self._spread, static_argnums=(0, 1), donate_argnums=4)
+        self._groups = [static.split(), ["params"], by_arm.split(), donated.split()]
+        self._jitted = jax.jit(self._on_mesh, static_argnums=(0, 1), donate_argnums=4)
 
     def __call__(self, layout: Layout, *args: Any, **kwargs: Any) -> Any:
-        return self._program(layout, *self._sorted(args, kwargs))
+        return self._jitted(layout, *self._grouped(args, kwargs))
 
     def lower(self, layout: Layout, *args: Any, **kwargs: Any) -> jax.stages.Lowered:
-        return self._program.lower(layout, *self._sorted(args, kwargs))
+        """Lowers the call for this `layout` without running it, as `jit(...).lower` does."""
+        return self._jitted.lower(layout, *self._grouped(args, kwargs))
 
-    def _sorted(self, args: tuple, kwargs: dict[str, Any]) -> tuple:
-        given = self._signature.bind(*args, **kwargs).arguments
-        static, *others = ({n: given.pop(n) for n in names if n in given} for names in self._groups)
-        return tuple(static.items()), *others, given
+    def _grouped(self, args: tuple, kwargs: dict[str, Any]) -> tuple:
+        """The arguments that are static, the weights, by arm, donated, and by tree."""
+        rest = self._signature.bind(*args, **kwargs).arguments
+        static, *others = ({n: rest.pop(n) for n in names if n in rest} for names in self._groups)
+        return tuple(static.items()), *others, rest
 
-    def _spread(self, layout: Layout, static: tuple, *groups: dict) -> Any:
-        def on_one_device(whole: dict, *own: dict) -> Any:
-            local = {name: _first(value) for group in own for name, value in group.items()}
+    def _on_mesh(self, layout: Layout, static: tuple, *groups: dict) -> Any:
+        def on_one_device(weights: dict, *sharded: dict) -> Any:
+            local = {name: _drop_axis(value) for group in sharded for name, value in group.items()}
             with jax.named_scope(self._function.__name__):
-                return _as_only(self._function(**dict(static), **whole, **local))
+                return _add_axis(self._function(**dict(static), **weights, **local))
 
         return jax.shard_map(
             on_one_device,
@@ -120,14 +140,25 @@ class Kernel:
         )(*groups)
 
 
-def kernel(by_arm: str = "", static: str = "spec", donated: str = "") -> Callable[..., Kernel]:
-    """Each names some arguments; donated ones are by arm. The others are by tree."""
-    return functools.partial(Kernel, by_arm=by_arm, static=static, donated=donated)
+def mesh_program(
+    by_arm: str = "", static: str = "spec", donated: str = ""
+) -> Callable[..., MeshProgram]:
+    """A decorator that makes a `MeshProgram`.
+
+    Each option lists names of the function's arguments, between spaces. An argument called `params`
+    holds weights, which all trees share. Any other that is not listed is by tree.
+
+    Args:
+      by_arm: Those that have an axis of arms.
+      static: Those that are static under `jit`.
+      donated: Those that have an axis of arms, and whose buffers the result may reuse.
+    """
+    return functools.partial(MeshProgram, by_arm=by_arm, static=static, donated=donated)
 
 
-def _first(values: Any) -> Any:
+def _drop_axis(values: Any) -> Any:
     return jax.tree.map(lambda x: x[0], values)
 
 
-def _as_only(values: Any) -> Any:
+def _add_axis(values: Any) -> Any:
     return jax.tree.map(lambda x: x[None], values)

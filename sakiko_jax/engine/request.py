@@ -14,32 +14,64 @@ from sakiko_jax.models.model import check_edit
 from sakiko_jax.models.spec import Spec
 
 Prompts = Sequence[Sequence[int]]
+"""Token ids for each row."""
+
 Candidates = Sequence[Sequence[Sequence[int]]]
+"""For each row, the token ids of each of its K possible replies."""
+
+Point = tuple[str, int]
+"""A site and a layer."""
 
 MAX_EDITS = 1024
 
 
 class Row(NamedTuple):
+    """One prompt and its candidate replies, checked.
+
+    Attributes:
+      prompt: Token ids.
+      candidates: Token ids for each; none when nothing is scored.
+      edited: Whether each edit touches each prompt token. The last column stands for the reply.
+    """
+
     prompt: Ids
     candidates: list[Ids]
-    edited: Bool[np.ndarray, "edits prompt+1"]  # The last column stands for the whole reply.
+    edited: Bool[np.ndarray, "edits prompt+1"]
 
 
 @dataclasses.dataclass(frozen=True)
 class Arms:
-    edits: tuple[Edit, ...]  # Each with a direction [arms, D] and a strength [arms].
+    """A call's edits, checked, and all with one axis of arms.
+
+    Attributes:
+      edits: Each has a direction `[arms, D]` and a strength `[arms]`. The rows hold their masks.
+      count: How many arms.
+      has_axis: Whether the caller's edits had an arm axis, which the result then has too.
+      reply_only: Whether all edits start at the last prompt token, so that arms share the prompt.
+    """
+
+    edits: tuple[Edit, ...]
     count: int
-    has_axis: bool  # Whether the caller's edits had an arm axis.
-    reply_only: bool  # Whether all edits start at the last prompt token, so arms share the prompt.
+    has_axis: bool
+    reply_only: bool
 
     @property
     def lowest(self) -> int:
+        """The lowest layer that is edited. All arms share the layers below it."""
         return min(edit.layer for edit in self.edits)
 
     def at(self, layer: int, arms: Int[np.ndarray, "..."]) -> tuple[list[int], tuple[Edit, ...]]:
-        """Which edits act on this layer, and those edits for some of the arms."""
+        """The edits of one layer.
+
+        Args:
+          layer: Which.
+          arms: Indices of arms, in any shape. The edits' arrays take it for their first axes.
+
+        Returns:
+          Their indices in `edits`, and the edits themselves. Those all name layer 0, so that the
+          same edit at another layer compiles nothing new.
+        """
         which = [i for i, edit in enumerate(self.edits) if edit.layer == layer]
-        # Renumbered, so that an edit at another layer compiles nothing new.
         return which, tuple(
             dataclasses.replace(e, layer=0, direction=e.direction[arms], strength=e.strength[arms])
             for e in (self.edits[i] for i in which)
@@ -49,6 +81,17 @@ class Arms:
 def check(
     spec: Spec, prompts: Prompts, candidates: Candidates | None, edit: Edits
 ) -> tuple[list[Row], Arms]:
+    """`check_rows` and `check_arms` together.
+
+    Args:
+      spec: The model's architecture.
+      prompts: Token ids for each row.
+      candidates: K lists of token ids for each row, or None.
+      edit: None, an `Edit`, or several.
+
+    Raises:
+      InputError: As those two do.
+    """
     arms = check_arms(spec, as_edits(edit))
     return check_rows(spec, prompts, candidates, as_edits(edit)), arms
 
@@ -56,13 +99,24 @@ def check(
 def check_rows(
     spec: Spec, prompts: Prompts, candidates: Candidates | None, edits: Sequence[Edit] = ()
 ) -> list[Row]:
+    """Checks the rows of a call, and works out which tokens each edit touches.
+
+    Args:
+      spec: The model's architecture.
+      prompts: Token ids for each row.
+      candidates: K lists of token ids for each row, or None.
+      edits: Only their positions are read.
+
+    Raises:
+      InputError: Naming the row, if tokens or a mask are empty, malformed or too long.
+    """
     if not len(prompts):
         raise InputError("There are no prompts.")
     if candidates is not None:
         _check_table(candidates, len(prompts))
-    for one in edits:
-        if not isinstance(one.positions, str) and len(one.positions) != len(prompts):
-            raise InputError(f"There are {len(one.positions)} masks for {len(prompts)} prompts.")
+    for edit in edits:
+        if not isinstance(edit.positions, str) and len(edit.positions) != len(prompts):
+            raise InputError(f"There are {len(edit.positions)} masks for {len(prompts)} prompts.")
     return [
         _row(spec, i, prompt, [] if candidates is None else candidates[i], edits)
         for i, prompt in enumerate(prompts)
@@ -85,7 +139,7 @@ def _row(spec: Spec, i: int, prompt: Sequence[int], options: Prompts, edits: Seq
     replies = [_ids(o, spec.vocab, f"Candidate {k} of row {i}") for k, o in enumerate(options)]
     if (length := len(ids) + max(map(len, replies), default=0)) > spec.max_length:
         raise InputError(f"Row {i} has {length} tokens; the model's limit is {spec.max_length}.")
-    edited = np.array([_edited(edit, i, len(ids)) for edit in edits], bool)
+    edited = np.array([_edited_tokens(edit, i, len(ids)) for edit in edits], bool)
     return Row(ids, replies, edited.reshape(len(edits), len(ids) + 1))
 
 
@@ -100,11 +154,11 @@ def _ids(tokens: Sequence[int], vocab: int, what: str) -> Ids:
     return ids.astype(np.int64)
 
 
-def _edited(edit: Edit, row: int, length: int) -> Bool[np.ndarray, " prompt+1"]:
+def _edited_tokens(edit: Edit, row: int, length: int) -> Bool[np.ndarray, " prompt+1"]:
     if isinstance(edit.positions, str):
-        place = np.arange(length + 1)
+        position = np.arange(length + 1)
         # The last prompt token predicts the reply's first, so "reply" starts there.
-        rules = {"all": place >= 0, "prompt": place < length, "reply": place >= length - 1}
+        rules = {"all": position >= 0, "prompt": position < length, "reply": position >= length - 1}
         return rules[edit.positions]
     mask = np.asarray(edit.positions[row])
     if mask.shape != (length,) or not np.isin(mask, (0, 1)).all():
@@ -115,11 +169,23 @@ def _edited(edit: Edit, row: int, length: int) -> Bool[np.ndarray, " prompt+1"]:
 
 
 def check_arms(spec: Spec, edits: Sequence[Edit], may_add_zero: bool = False) -> Arms:
+    """Checks the edits of a call, and broadcasts them to one axis of arms.
+
+    Args:
+      spec: The model's architecture.
+      edits: Perhaps none.
+      may_add_zero: Whether the op "add" may have a direction of zero.
+
+    Raises:
+      InputError: If an edit does not fit the model or is not finite, or arm axes differ in length.
+    """
     if len(edits) > MAX_EDITS:
         raise InputError(f"One call takes at most {MAX_EDITS} edits, not {len(edits)}.")
-    for one in edits:
-        check_edit(one, spec)
-    pairs = [_numbers(edit, spec.blocks[edit.layer].width_at(edit.site)) for edit in edits]
+    for edit in edits:
+        check_edit(edit, spec)
+    pairs = [
+        _direction_and_strength(edit, spec.blocks[edit.layer].width_at(edit.site)) for edit in edits
+    ]
     for edit, (direction, _) in zip(edits, pairs, strict=True):
         if not (direction.any(axis=-1).all() or (may_add_zero and edit.op == "add")):
             raise InputError(
@@ -145,7 +211,7 @@ def check_arms(spec: Spec, edits: Sequence[Edit], may_add_zero: bool = False) ->
     return Arms(tuple(zipped), arms or 1, arms is not None, reply_only)
 
 
-def _numbers(edit: Edit, width: int) -> tuple[np.ndarray, np.ndarray]:
+def _direction_and_strength(edit: Edit, width: int) -> tuple[np.ndarray, np.ndarray]:
     direction = np.asarray(edit.direction, np.float32)
     strength = np.asarray(edit.strength, np.float32)
     if direction.ndim not in (1, 2) or direction.shape[-1] != width:

@@ -7,24 +7,31 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jaxtyping import ArrayLike, Bool
 
 from sakiko_jax.engine import decoding
-from sakiko_jax.engine.attention import KeysValues
-from sakiko_jax.engine.batching import padded_rows
+from sakiko_jax.engine.batching import padded_slots
 from sakiko_jax.engine.memory import return_freed_memory
-from sakiko_jax.engine.packing import Pack
-from sakiko_jax.engine.programs import Kernel, fetch
+from sakiko_jax.engine.packing import PackedTree
+from sakiko_jax.engine.programs import MeshProgram, fetch
 from sakiko_jax.engine.request import Arms
+from sakiko_jax.engine.walk import Streams, walk
 from sakiko_jax.engine.wave import Wave, check_overflow
+from sakiko_jax.models.mixers.interface import State
 
 _LEAST_SLOTS = 4  # With fewer than this, a step costs only the reading of the weights.
-_BLOCK_SLOTS = 16  # Neighbours in the queue share most of their prompts' keys.
+_BLOCK_SLOTS = 16  # Neighbours in the queue share most of their prompts' nodes.
 # Most replies are short, so their caches start at this many tokens and grow only when one must.
 _FIRST_ROOM, _GROWTH = 96, 4
 
 
 class Reply(NamedTuple):
-    """What the model wrote, and the logit with which it chose each token."""
+    """What the model wrote.
+
+    Attributes:
+      tokens: Their ids, with the end token if it reached one.
+      logits: The logit with which it chose each, including any sampling noise.
+    """
 
     tokens: list[int]
     logits: list[float]
@@ -35,148 +42,183 @@ class Job:
     """One row's replies under some arms, which share a slot.
 
     Attributes:
-      place: Of the row, in the request.
+      row_index: Where the row stands in the request.
       arms: Which arms of the edits. All jobs of a queue have equally many.
       is_done: Whether a reply that has these tokens so far should stop.
       edited: For each edit, whether it acts on the last prompt token, and on the reply.
       seed: The run's seed and the row's index, from which the sampling noise follows.
     """
 
-    place: int
+    row_index: int
     arms: Sequence[int]
     is_done: Callable[[list[int]], bool]
-    edited: Any
+    edited: Bool[ArrayLike, "edits 2"]
     seed: tuple[int, int] = (0, 0)
-
-
-class _Writing:
-    """A job in its slot."""
-
-    def __init__(self, job: Job, pack: Pack, row: int) -> None:
-        self.job, self.step, self.prompt = job, 0, pack.prompt_nodes(row)
-        self.tokens = np.full(len(job.arms), pack.rows[row].prompt[-1], np.int32)
-        self.replies = [Reply([], []) for _ in job.arms]
-        self.open = set(range(len(job.arms)))
 
 
 def decode(
     wave: Wave,
-    cache: list[KeysValues],
+    prompt_states: dict[int, State],
     arms: Arms,
     jobs: Sequence[Job],
     max_tokens: int,
     temperature: float = 0.0,
 ) -> Iterator[tuple[Job, list[Reply]]]:
-    """Each job with its reply under each of its arms, as it finishes.
+    """Writes the replies of some jobs.
 
-    `cache` has every layer's keys and values for the wave's trees.
+    Args:
+      wave: Holds the jobs' prompts.
+      prompt_states: Every layer's state over the wave's trees.
+      arms: The edits, of which each job names some arms.
+      jobs: At least one.
+      max_tokens: The longest reply.
+      temperature: Zero is greedy.
+
+    Yields:
+      Each job with its reply under each of its arms, as it finishes.
     """
     return_freed_memory()
-    batch = _Batch(wave, cache, arms, jobs, max_tokens)
+    batch = _Batch(wave, prompt_states, arms, jobs, max_tokens)
     while batch.refill():
         tokens, logits = batch.step(temperature)
         for tree, slots in enumerate(batch.slots):
-            for slot, writing in enumerate(slots):
-                if not (writing and writing.open):
+            for slot, active in enumerate(slots):
+                if not (active and active.unfinished):
                     continue
-                writing.tokens, writing.step = tokens[tree, :, slot], writing.step + 1
-                for arm in sorted(writing.open):
-                    reply = writing.replies[arm]
-                    reply.tokens.append(int(writing.tokens[arm]))
+                active.tokens, active.step = tokens[tree, :, slot], active.step + 1
+                for arm in sorted(active.unfinished):
+                    reply = active.replies[arm]
+                    reply.tokens.append(int(active.tokens[arm]))
                     reply.logits.append(float(check_overflow(logits[tree, arm, slot], wave.model)))
-                    if writing.step == max_tokens or writing.job.is_done(reply.tokens):
-                        writing.open.remove(arm)
-                if not writing.open:
-                    yield writing.job, writing.replies
+                    if active.step == max_tokens or active.job.is_done(reply.tokens):
+                        active.unfinished.remove(arm)
+                if not active.unfinished:
+                    yield active.job, active.replies
+
+
+class _ActiveJob:
+    """A job and how far it has come. `tokens` has the one that each arm reads next."""
+
+    def __init__(self, job: Job, packed: PackedTree, row: int) -> None:
+        self.job, self.step, self.prompt_nodes = job, 0, packed.prompt_nodes(row)
+        self.tokens = np.full(len(job.arms), packed.rows[row].prompt[-1], np.int32)
+        self.replies = [Reply([], []) for _ in job.arms]
+        self.unfinished = set(range(len(job.arms)))
 
 
 class _Batch:
     """The slots of every tree of a wave, and their caches on the devices."""
 
     def __init__(
-        self, wave: Wave, cache: list[KeysValues], arms: Arms, jobs: Sequence[Job], max_tokens: int
+        self,
+        wave: Wave,
+        prompt_states: dict[int, State],
+        arms: Arms,
+        jobs: Sequence[Job],
+        max_tokens: int,
     ) -> None:
-        self._wave, self._prompts, self._arms, self._max_tokens = wave, cache, arms, max_tokens
-        self._queues = []
-        for pack in wave.packs:
-            rows = {place: row for row, place in enumerate(pack.places)}
-            own = sorted((job for job in jobs if job.place in rows), key=lambda j: rows[j.place])
-            self._queues.append(collections.deque(_Writing(j, pack, rows[j.place]) for j in own))
-        self._idle = next(queue[0] for queue in self._queues if queue)  # For its arrays' shapes.
-        size = padded_rows(min(max(map(len, self._queues)), wave.sizes.rows(max_tokens)))
-        self.slots: list[list[_Writing | None]] = [[None] * size for _ in wave.packs]
-        self._replies: list[decoding.ReplyCache] = []
+        self._wave, self._arms, self._max_tokens = wave, arms, max_tokens
+        self._prompt_states = [prompt_states[layer] for layer in range(wave.model.layers)]
+        self._queues = [_queue(packed, jobs) for packed in wave.trees]
+        self._example = next(queue[0] for queue in self._queues if queue)  # For its arrays' shapes.
+        size = padded_slots(min(max(map(len, self._queues)), wave.sizes.slots(max_tokens)))
+        self.slots: list[list[_ActiveJob | None]] = [[None] * size for _ in wave.trees]
+        self._caches: list[decoding.ReplyCache] = []
         self._room = min(_FIRST_ROOM, max_tokens)
 
     def refill(self) -> bool:
         """Gives free slots to waiting jobs, or else drops them. False when all work is done."""
         changed = False
         for slots, queue in zip(self.slots, self._queues, strict=True):
-            for slot, writing in enumerate(slots):
-                if not (writing and writing.open) and (writing or queue):
+            for slot, active in enumerate(slots):
+                if not (active and active.unfinished) and (active or queue):
                     slots[slot], changed = queue.popleft() if queue else None, True
         if not (busy := max(sum(map(bool, slots)) for slots in self.slots)):
             return False
-        if self._replies and (size := padded_rows(max(busy, _LEAST_SLOTS))) < len(self.slots[0]):
+        if self._caches and (size := padded_slots(max(busy, _LEAST_SLOTS))) < len(self.slots[0]):
             self._shrink(size)
         if changed:
-            self._lay_out()
+            self._put_slots()
         return True
 
     def step(self, temperature: float) -> tuple[np.ndarray, np.ndarray]:
         """The next tokens and their logits, `[trees, arms, slots]`."""
         model, layout = self._wave.model, self._wave.layout
-        ends = model.spec, model.params["ends"]
-        tokens = layout.place(self._table(lambda w: w.tokens).swapaxes(1, 2), layout.by_arm)
-        if not self._replies:
-            self._replies = decoding.empty_caches(layout, tokens, self._prompts, self._room)
-        if self._table(lambda w: w.step).max() == self._room:
+        embedder = model.spec, model.params["embedder"]
+        tokens = layout.put(self._table(lambda a: a.tokens).swapaxes(1, 2), layout.by_arm)
+        if not self._caches:
+            self._caches = decoding.empty_caches(layout, tokens, self._prompt_states, self._room)
+        if self._table(lambda a: a.step).max() == self._room:
             self._room = min(_GROWTH * self._room, self._max_tokens)
-            self._resize(decoding.lengthened, self._room)
-        edited = self._table(lambda w: np.asarray(w.job.edited, bool)[:, min(w.step, 1)])
-        steps, *masks = layout.place(
-            [self._table(lambda w: np.int32(w.step)), *np.moveaxis(edited, -1, 0)], layout.by_tree
+            self._resize(decoding.lengthen, self._room)
+        edited = self._table(lambda a: np.asarray(a.job.edited, bool)[:, min(a.step, 1)])
+        steps, *masks = layout.put(
+            [self._table(lambda a: np.int32(a.step)), *np.moveaxis(edited, -1, 0)], layout.by_tree
         )
-        h = decoding.embed(layout, *ends, tokens)
-        for index, (which, edits) in enumerate(self._edits):
-            state = h, self._prompts[index], self._replies[index], self._wave.nodes, self._placed
-            h, self._replies[index] = decoding.through_layer(
-                layout, *model.block(index), *state, steps, edits, tuple(masks[i] for i in which)
-            )
-        return fetch(decoding.choose(layout, *ends, h, self._seeds, steps, temperature))
 
-    def _table(self, value: Callable[[_Writing], Any]) -> np.ndarray:
+        def run_layer(layer: int, stream: Streams) -> tuple[Streams, None]:
+            which, edits = self._edits[layer]
+            stream, self._caches[layer] = decoding.forward(
+                layout,
+                *model.block(layer),
+                stream,
+                self._prompt_states[layer],
+                self._caches[layer],
+                self._wave.nodes,
+                self._slots_in_trees,
+                steps,
+                edits,
+                tuple(masks[i] for i in which),
+            )
+            return stream, None
+
+        trace = walk(run_layer, decoding.embed(layout, *embedder, tokens), range(model.layers))
+        return fetch(
+            decoding.choose(layout, *embedder, trace.output, self._seeds, steps, temperature)
+        )
+
+    def _table(self, value: Callable[[_ActiveJob], Any]) -> np.ndarray:
         """By tree and slot, with zeros for free slots. Spare devices repeat the last tree."""
-        zero = np.zeros_like(value(self._idle))
-        rows = [[value(w) if w else zero for w in slots] for slots in self.slots]
+        zero = np.zeros_like(value(self._example))
+        rows = [[value(active) if active else zero for active in slots] for slots in self.slots]
         return np.array(rows + rows[-1:] * (self._wave.layout.trees - len(rows)))
 
     def _shrink(self, size: int) -> None:
-        kept = [np.argsort([not w for w in slots], kind="stable")[:size] for slots in self.slots]
-        self.slots = [[slots[i] for i in own] for slots, own in zip(self.slots, kept, strict=True)]
-        placed = self._wave.layout.stacked([own.astype(np.int32) for own in kept])
-        self._resize(decoding.keep_slots, placed)
+        """Keeps `size` slots of each tree, the busy ones first."""
+        kept = [np.argsort([not a for a in slots], kind="stable")[:size] for slots in self.slots]
+        pairs = zip(self.slots, kept, strict=True)
+        self.slots = [[slots[i] for i in indices] for slots, indices in pairs]
+        on_devices = self._wave.layout.put_trees([indices.astype(np.int32) for indices in kept])
+        self._resize(decoding.keep_slots, on_devices)
 
-    def _resize(self, change: Kernel, argument: Any) -> None:
+    def _resize(self, change: MeshProgram, argument: Any) -> None:
         """A layer at a time, so that the old caches and the new never all exist together."""
-        for index, cache in enumerate(self._replies):
-            self._replies[index] = jax.block_until_ready(change(self._wave.layout, cache, argument))
+        for layer, cache in enumerate(self._caches):
+            self._caches[layer] = jax.block_until_ready(change(self._wave.layout, cache, argument))
         return_freed_memory()
 
-    def _lay_out(self) -> None:
+    def _put_slots(self) -> None:
+        """Tells the devices each slot's prompt, seed and arms."""
         wave, layout = self._wave, self._wave.layout
-        self._placed = layout.stacked([*map(_in_tree, wave.packs, self.slots)])
-        seeds = self._table(lambda w: np.array(w.job.seed).astype(np.uint32))
-        self._seeds = layout.place(seeds, layout.by_tree)
-        chosen = self._table(lambda w: np.array(w.job.arms)).swapaxes(1, 2)
-        by_layer = (self._arms.at(index, chosen) for index in range(wave.model.layers))
-        self._edits = [(which, layout.place(edits, layout.by_arm)) for which, edits in by_layer]
+        self._slots_in_trees = layout.put_trees([*map(_locate_slots, wave.trees, self.slots)])
+        seeds = self._table(lambda a: np.array(a.job.seed).astype(np.uint32))
+        self._seeds = layout.put(seeds, layout.by_tree)
+        chosen = self._table(lambda a: np.array(a.job.arms)).swapaxes(1, 2)
+        by_layer = (self._arms.at(layer, chosen) for layer in range(wave.model.layers))
+        self._edits = [(which, layout.put(edits, layout.by_arm)) for which, edits in by_layer]
 
 
-def _in_tree(pack: Pack, slots: list[_Writing | None]) -> decoding.Slots:
-    ends = np.array([np.append(-1, w.prompt)[-2:] if w else (-1, 0) for w in slots], np.int32)
-    blocks = ends[:, 0].reshape(-1, min(len(slots), _BLOCK_SLOTS))
-    seen = [np.unique(block[block >= 0]) for block in blocks]
-    listed = [pack.keys_seen_by(nodes) for nodes in seen]
-    keys, chunks = (np.stack(column) for column in zip(*listed, strict=True))
-    return decoding.Slots(ends[:, 1], ends[:, 0], keys, chunks)
+def _queue(packed: PackedTree, jobs: Sequence[Job]) -> collections.deque[_ActiveJob]:
+    """The jobs whose prompts are in this tree, in the tree's order of rows."""
+    row_of = {index: row for row, index in enumerate(packed.row_indices)}
+    in_tree = sorted((j for j in jobs if j.row_index in row_of), key=lambda j: row_of[j.row_index])
+    return collections.deque(_ActiveJob(job, packed, row_of[job.row_index]) for job in in_tree)
+
+
+def _locate_slots(packed: PackedTree, slots: list[_ActiveJob | None]) -> decoding.Slots:
+    last_two = [np.append(-1, active.prompt_nodes)[-2:] if active else (-1, 0) for active in slots]
+    before_last, last = np.array(last_two, np.int32).T
+    blocks = before_last.reshape(-1, min(len(slots), _BLOCK_SLOTS))
+    by_block = [packed.ancestors(np.unique(block[block >= 0])) for block in blocks]
+    ancestors, chunks = (np.stack(column) for column in zip(*by_block, strict=True))
+    return decoding.Slots(last, before_last, ancestors, chunks)

@@ -1,140 +1,134 @@
 """One decoder layer over suffixes, forwards and backwards.
 
 A row's suffix is its tokens from the first edited one on. What comes before, its prefix, is the
-same under every edit, so the prefix's keys and values are given and not computed. Axis letters:
-R rows, T tokens of a suffix, P tokens of a prefix, G query heads per key head.
+same under every edit, so the prefix's state is given and not computed.
+Axis letters: R rows, T tokens of a suffix, P tokens of a prefix, C a tree's capacity.
 """
 
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from sakiko_jax.engine.attention import KeysValues
-from sakiko_jax.engine.layer import row_hook, take
-from sakiko_jax.engine.programs import kernel, over_arms
+from sakiko_jax.engine.hooks import row_hook
+from sakiko_jax.engine.programs import mesh_program, over_arms
+from sakiko_jax.engine.tree_layer import take
 from sakiko_jax.interventions import Edit
-from sakiko_jax.models.decoder import MASKED, Block
-from sakiko_jax.models.layers import matmul, soft_cap
+from sakiko_jax.models.decoder import Block
+from sakiko_jax.models.mixers.contexts import Spans
+from sakiko_jax.models.mixers.interface import State
 from sakiko_jax.models.rope import Positions
 from sakiko_jax.models.spec import BlockSpec
 
 Stream = Float[Array, "R*T stream"]
 Streams = Float[Array, "arms R*T stream"]
-Prefixes = tuple[Float[Array, "R P K H"], Float[Array, "R P K H"]]
-Masks = tuple[Bool[Array, "R T"], ...]
 
 
-class Span(NamedTuple):
-    """Some nodes of a tree for each row. Padding has an `end` of zero, so nothing sees it."""
+class Work(NamedTuple):
+    """Where a batch's tokens lie, and which of them a layer edits.
 
-    node: Int[Any, "R length"]
-    end: Int[Any, "R length"]
-    depth: Int[Any, "R length"]
+    Attributes:
+      spans: Each row's prefix and suffix.
+      masks: For each of the layer's edits, the suffix tokens that it touches.
+    """
 
-
-class Spans(NamedTuple):
-    prefix: Span
-    suffix: Span
-    long: Bool[Any, "R T"]  # Whether each token of the suffix uses LongRoPE's long table.
+    spans: Spans
+    masks: tuple[Bool[Array, "R T"], ...]
 
 
-@kernel(by_arm="values")
+@mesh_program(by_arm="values")
 def gather(values: Any, nodes: Int[Array, "..."]) -> Any:
-    """Of arrays `[arms, C, ...]`, these nodes."""
+    """From `values`, a pytree of arrays `[arms, C, ...]`, the entries of these `nodes`."""
     return jax.tree.map(lambda x: jax.vmap(take, (0, None))(x, nodes), values)
 
 
-@kernel(by_arm="h prefixes edits")
+@mesh_program(by_arm="stream prefix_state edits")
 def forward(
     spec: BlockSpec,
     params: dict,
-    h: Streams,
-    prefixes: Prefixes,
-    spans: Spans,
+    stream: Streams,
+    prefix_state: State,
     edits: tuple[Edit, ...],
-    masks: Masks,
+    work: Work,
 ) -> Streams:
-    """The layer's output. `edits` all name layer 0, and have an arm for each row."""
+    """Runs the layer on a batch of suffixes.
 
-    def one_arm(h: Stream, prefixes: Prefixes, edits: tuple[Edit, ...]) -> Stream:
-        return _layer(spec, params, h, prefixes, spans, edits, masks)
+    Args:
+      spec: The layer's architecture.
+      params: Its weights.
+      stream: Its input, `[arms, R*T, stream]`.
+      prefix_state: Its state over the prefixes, `[1, R, P, heads, size]`.
+      edits: Those of this layer, from `Arms.at`, with axes `[arms, R]`.
+      work: Where the tokens lie, and which are edited.
 
-    return over_arms(one_arm, h, prefixes, edits)
+    Returns:
+      Its output, `[arms, R*T, stream]`.
+    """
+
+    def one_arm(stream: Stream, prefix_state: State, edits: tuple[Edit, ...]) -> Stream:
+        return _output(spec, params, stream, prefix_state, edits, work)
+
+    return over_arms(one_arm, stream, prefix_state, edits)
 
 
-@kernel(by_arm="h prefixes edits d_out", static="spec lowest")
+@mesh_program(by_arm="stream prefix_state edits d_output", static="spec is_lowest")
 def backward(
     spec: BlockSpec,
     params: dict,
-    h: Streams,
-    prefixes: Prefixes,
-    spans: Spans,
+    stream: Streams,
+    prefix_state: State,
     edits: tuple[Edit, ...],
-    masks: Masks,
-    d_out: Streams,
-    lowest: bool,
+    work: Work,
+    d_output: Streams,
+    is_lowest: bool,
 ) -> tuple[Streams | None, tuple[Edit, ...]]:
-    """Pulls `d_out` back to each row's edits and, unless no edit lies lower, to the input."""
+    """The vector-Jacobian product of `forward`, which it computes again.
 
-    def one_arm(h: Stream, prefixes: Prefixes, edits: tuple[Edit, ...], d_out: Stream) -> tuple:
-        _, pull = jax.vjp(lambda x, e: _layer(spec, params, x, prefixes, spans, e, masks), h, edits)
-        d_h, d_edits = pull(d_out)
-        return None if lowest else d_h, d_edits
+    Args:
+      spec: As in `forward`.
+      params: As in `forward`.
+      stream: As in `forward`.
+      prefix_state: As in `forward`.
+      edits: As in `forward`.
+      work: As in `forward`.
+      d_output: The cotangent of the output, `[arms, R*T, stream]`.
+      is_lowest: Whether no edit lies lower, so that the input needs no cotangent.
 
-    return over_arms(one_arm, h, prefixes, edits, d_out)
+    Returns:
+      The input's cotangent or None, and edits whose arrays hold each row's gradients.
+    """
+
+    def one_arm(
+        stream: Stream, prefix_state: State, edits: tuple[Edit, ...], d_output: Stream
+    ) -> tuple:
+        def output(stream: Stream, edits: tuple[Edit, ...]) -> Stream:
+            return _output(spec, params, stream, prefix_state, edits, work)
+
+        _, vjp = jax.vjp(output, stream, edits)
+        d_stream, d_edits = vjp(d_output)
+        return None if is_lowest else d_stream, d_edits
+
+    return over_arms(one_arm, stream, prefix_state, edits, d_output)
 
 
-def _layer(
+def _output(
     spec: BlockSpec,
     params: dict,
-    h: Stream,
-    prefixes: Prefixes,
-    spans: Spans,
+    stream: Stream,
+    prefix_state: State,
     edits: tuple[Edit, ...],
-    masks: Masks,
+    work: Work,
 ) -> Stream:
-    block, hook = Block(spec).bind({"params": params}), row_hook(edits, masks)
-    positions = Positions(spans.suffix.depth.ravel(), spans.long.ravel())
-    keys, values = (
-        x.reshape(*spans.long.shape, *x.shape[1:]).astype(prefixes[0].dtype)
-        for x in block.keys_values(h, positions, hook)
+    layer, hook = Block(spec).bind({"params": params}), row_hook(edits, work.masks)
+    spans, dtype = work.spans, prefix_state[0].dtype
+    positions = Positions(spans.suffix.depth.ravel(), spans.is_long.ravel())
+    suffix_state = tuple(
+        array.reshape(*spans.is_long.shape, *array.shape[1:]).astype(dtype)
+        for array in layer.state(stream, positions, hook)
     )
-
-    def attend(queries: Float[Array, "R*T N H"], sinks: Array) -> Float[Array, "R*T N H"]:
-        grouped = queries.reshape(*keys.shape[:3], -1, spec.head_dim).astype(keys.dtype)
-        parts = [(spans.prefix, prefixes), (spans.suffix, (keys, values))]
-        return _attention(spec, grouped, spans.suffix, parts, sinks).reshape(queries.shape)
-
-    return block(h, positions, hook, attend)
-
-
-def _attention(
-    spec: BlockSpec,
-    queries: Float[Array, "R T K G H"],
-    asking: Span,
-    parts: list[tuple[Span, KeysValues]],
-    sinks: Float[Array, " N"],
-) -> Float[Array, "R T K G H"]:
-    """One softmax over all parts. They stay apart, since arms share the prefix's keys alone."""
-
-    def logits_for(span: Span, keys: Float[Array, "R S K H"]) -> Float[Array, "R K T G S"]:
-        node, depth = (x[:, None, :, None, None] for x in (asking.node, asking.depth))
-        key = Span(*(x[:, None, None, None] for x in span))
-        seen = (key.node <= node) & (node < key.end)
-        if spec.window:
-            seen &= depth - key.depth < spec.window
-        logits = soft_cap(matmul("rtkgh,rskh->rktgs", queries, keys), spec.attention_cap)
-        return jnp.where(seen, logits, MASKED)
-
-    logits = [logits_for(span, keys) for span, (keys, _) in parts]
-    peak = sink = sinks.reshape(spec.kv_heads, 1, -1, 1)
-    for part in logits:
-        peak = jax.lax.stop_gradient(jnp.maximum(peak, part.max(axis=-1, keepdims=True)))
-    total, mixed = jnp.exp(sink - peak), jnp.zeros(())
-    for part, (_, (_, values)) in zip(logits, parts, strict=True):
-        weights = jnp.exp(part - peak)
-        total += weights.sum(axis=-1, keepdims=True)
-        mixed += matmul("rktgs,rskh->rktgh", weights.astype(values.dtype), values)
-    return (mixed / total).swapaxes(1, 2)
+    return layer(
+        stream,
+        positions,
+        hook,
+        lambda q: spec.mixer.mix_suffix(q, prefix_state, suffix_state, spans),
+    )

@@ -14,22 +14,24 @@ from sakiko_jax.engine.batching import Batching, Sizes
 from sakiko_jax.engine.programs import Layout, fetch
 from sakiko_jax.engine.request import Arms, Prompts, Row
 from sakiko_jax.engine.scoring import Progress, scaled
-from sakiko_jax.engine.suffixes import Batch, CachedWave, Shape, Suffix
+from sakiko_jax.engine.suffix_batch import CutRow, Shape, SuffixBatch
+from sakiko_jax.engine.suffixes import CachedWave
 from sakiko_jax.engine.wave import waves
 from sakiko_jax.errors import InputError
 from sakiko_jax.interventions import Edit, Edits, as_edits
+from sakiko_jax.models.mixers.interface import State
 from sakiko_jax.models.model import Model
 
 _RATE = 0.04  # Adam's first steps, as a share of the residual stream's root mean square.
 _PREFILL_SHARE = 0.5  # Of the work, for the progress bar.
 
 
-class _Cached(NamedTuple):
+class _CachedRow(NamedTuple):
     """A row's unedited pass, kept on the host so that device memory is that of one batch."""
 
-    row: Suffix
-    h: Float[np.ndarray, "T stream"]
-    keys_values: dict[int, Any]  # By layer, for the row's whole tree, which other rows share.
+    cut: CutRow
+    stream: Float[np.ndarray, "T stream"]  # The suffix's input to the lowest edited layer.
+    states: dict[int, State]  # By layer, for the row's whole tree, which other rows share.
 
 
 def train(
@@ -74,6 +76,18 @@ def train(
 
     Raises:
       InputError: If an argument is malformed, or the loss stops being finite.
+
+    Examples:
+      Fit a vector, from zero, that makes the model answer with token 7.
+
+      >>> import numpy as np
+      >>> import optax
+      >>> import sakiko_jax as sj
+      >>> prompts = [[3, 4, 5], [3, 6]]
+      >>> start = sj.Edit("add", "resid_post", 3, np.zeros(model.width), positions="reply")
+      >>> fitted = sj.train(model, prompts, [[7], [7]], start, optimizer=optax.adam(0.5))
+      >>> sj.generate(model, prompts, fitted, max_tokens=2)
+      [[7, 7], [7, 7]]
     """
     edits = as_edits(edit)
     arms = request.check_arms(model.spec, edits, may_add_zero=True)
@@ -87,33 +101,34 @@ def train(
     per_token = _token_weights(weights, targets)
     advance = progress or (lambda _: None)
     cached = _prefill(model, rows, arms.lowest, batching, scaled(advance, _PREFILL_SHARE))
-    params: Any = [_fitted_arrays(one) for one in arms.edits]
+    params: Any = [_fitted_arrays(each) for each in arms.edits]
     optimizer = optimizer or _default_optimizer(cached, arms, steps)
     state, update = optimizer.init(params), jax.jit(optimizer.update)
     sizes = Sizes(batching, model.spec, model.dtype, model.mesh)
-    shape = Shape.fitting([one.row for one in cached], sizes.key_chunk)
+    shape = Shape.fitting([row.cut for row in cached], sizes.ancestor_chunk)
     for step, chosen in enumerate(_batches(len(rows), batch_size, steps, seed)):
-        total = sum(per_token[place].sum() for place in chosen)
-        shares = {place: -per_token[place] / total for place in chosen}
-        now = dataclasses.replace(arms, edits=_with_arrays(arms.edits, params))
-        loss, gradients = _loss(model, [cached[i] for i in chosen], now, shares, shape, sizes)
+        total = sum(per_token[row_index].sum() for row_index in chosen)
+        shares = {row_index: -per_token[row_index] / total for row_index in chosen}
+        current = dataclasses.replace(arms, edits=_with_arrays(arms.edits, params))
+        batch = [cached[row_index] for row_index in chosen]
+        loss, gradients = _loss_and_gradients(model, batch, current, shares, shape, sizes)
         if not all(np.isfinite(x).all() for x in jax.tree.leaves((loss, gradients))):
             raise InputError(f"The loss is not finite at step {step + 1}. Lower the learning rate.")
-        own = [{name: g[name] for name in p} for g, p in zip(gradients, params, strict=True)]
-        updates, state = update(own, state, params)
+        of_params = [{name: g[name] for name in p} for g, p in zip(gradients, params, strict=True)]
+        updates, state = update(of_params, state, params)
         params = jax.device_get(optax.apply_updates(params, updates))
         advance((1 - _PREFILL_SHARE) / steps)
-    fitted = [dataclasses.replace(one, **arrays) for one, arrays in zip(edits, params, strict=True)]
+    fitted = [dataclasses.replace(e, **arrays) for e, arrays in zip(edits, params, strict=True)]
     return fitted[0] if isinstance(edit, Edit) else fitted
 
 
 def _token_weights(weights: Sequence[ArrayLike] | None, targets: Prompts) -> list[np.ndarray]:
     if weights is None:
         return [np.ones(len(target), np.float32) for target in targets]
-    given = [np.asarray(own, np.float32) for own in weights]
-    if [own.shape for own in given] != [(len(target),) for target in targets]:
+    given = [np.asarray(row, np.float32) for row in weights]
+    if [row.shape for row in given] != [(len(target),) for target in targets]:
         raise InputError("`weights` needs one number for each token of each target.")
-    if not all(np.isfinite(own).all() and own.min() >= 0 < own.max() for own in given):
+    if not all(np.isfinite(row).all() and row.min() >= 0 and row.max() > 0 for row in given):
         raise InputError("Weights must be finite and 0 or more, with one above 0 in each row.")
     return given
 
@@ -124,47 +139,48 @@ def _fitted_arrays(edit: Edit) -> dict[str, np.ndarray]:
 
 
 def _with_arrays(edits: Sequence[Edit], params: list[dict]) -> tuple[Edit, ...]:
-    as_one_arm = jax.tree.map(lambda x: np.asarray(x)[None], params)
-    return tuple(dataclasses.replace(e, **own) for e, own in zip(edits, as_one_arm, strict=True))
+    pairs = zip(edits, jax.tree.map(lambda x: np.asarray(x)[None], params), strict=True)
+    return tuple(dataclasses.replace(edit, **as_one_arm) for edit, as_one_arm in pairs)
 
 
 def _prefill(
     model: Model, rows: list[Row], lowest: int, batching: Batching, progress: Progress
-) -> list[_Cached]:
-    found: dict[int, _Cached] = {}
+) -> list[_CachedRow]:
+    by_index: dict[int, _CachedRow] = {}
     for wave in waves(model, rows, batching):
         cached = CachedWave(wave, [lowest])
-        h, keys_values = fetch((cached.streams[lowest], cached.keys_values))
-        for tree, (pack, suffixes) in enumerate(zip(wave.packs, cached.suffixes, strict=True)):
-            used = tree, 0, slice(len(pack.tree.depth))
-            shared = jax.tree.map(lambda x, used=used: x[used].copy(), keys_values)
-            found |= {s.place: _Cached(s, h[tree, 0, s.suffix.node], shared) for s in suffixes}
-        progress(len(wave.places) / len(rows))
-    return [found[place] for place in range(len(rows))]
+        stream, states = fetch((cached.inputs[lowest], cached.states))
+        for tree, (packed, cut_rows) in enumerate(zip(wave.trees, cached.rows, strict=True)):
+            used = tree, 0, slice(len(packed.tree.depth))
+            of_tree = jax.tree.map(lambda x, used=used: x[used].copy(), states)
+            for cut in cut_rows:
+                by_index[cut.row_index] = _CachedRow(cut, stream[tree, 0, cut.suffix.node], of_tree)
+        progress(len(wave.row_indices) / len(rows))
+    return [by_index[row_index] for row_index in range(len(rows))]
 
 
 def _default_optimizer(
-    cached: list[_Cached], arms: Arms, steps: int
+    cached: list[_CachedRow], arms: Arms, steps: int
 ) -> optax.GradientTransformation:
     # The median, since a first token's activation can be a hundred times the others'.
-    size = np.median(np.concatenate([np.sqrt(np.mean(one.h**2, axis=-1)) for one in cached]))
+    size = np.median(np.concatenate([np.sqrt(np.mean(row.stream**2, axis=-1)) for row in cached]))
     gain = max([abs(float(e.strength[0])) for e in arms.edits if e.op == "add"], default=1.0)
     return optax.adam(optax.cosine_decay_schedule(_RATE * float(size) / (gain or 1), steps, 0.1))
 
 
 def _batches(rows: int, size: int, steps: int, seed: int) -> Iterator[list[int]]:
-    stream, size = np.random.RandomState(seed), min(size, rows)
+    random, size = np.random.RandomState(seed), min(size, rows)
     waiting: list[int] = []
     for _ in range(steps):
         if len(waiting) < size:  # Rows that are still waiting come last, so no batch has one twice.
-            waiting += sorted(stream.permutation(rows).tolist(), key=set(waiting).__contains__)
+            waiting += sorted(random.permutation(rows).tolist(), key=set(waiting).__contains__)
         yield waiting[:size]
         waiting = waiting[size:]
 
 
-def _loss(
+def _loss_and_gradients(
     model: Model,
-    rows: list[_Cached],
+    rows: list[_CachedRow],
     arms: Arms,
     weights: dict[int, np.ndarray],
     shape: Shape,
@@ -180,25 +196,29 @@ def _loss(
     by_tree = [rows[start : start + shape.rows] for start in range(0, len(rows), shape.rows)]
     results = []
     for part in (by_tree[i : i + layout.trees] for i in range(0, len(by_tree), layout.trees)):
-        batch = Batch(model, layout, [[one.row for one in own] for own in part], shape)
-        h, prefixes = layout.stacked([_inputs(own, shape) for own in part])
-        value, by_edit = batch.gradients(h, prefixes, arms, weights)
-        sums = [{"direction": v.sum(axis=0), "strength": s.sum()} for v, s in by_edit]
+        stream, prefix_states = layout.put_trees([_inputs(of_tree, shape) for of_tree in part])
+        cut_rows = [[row.cut for row in of_tree] for of_tree in part]
+        batch = SuffixBatch(model, layout, cut_rows, shape, stream, prefix_states)
+        value, by_edit = batch.value_and_gradients(arms, weights)
+        sums = [
+            {"direction": g.direction.sum(axis=0), "strength": g.strength.sum()} for g in by_edit
+        ]
         results.append((value, sums))
     return jax.tree.map(lambda *terms: sum(terms), *results)
 
 
-def _inputs(rows: list[_Cached], shape: Shape) -> tuple[np.ndarray, dict[int, Any]]:
-    """One device's suffixes, and their prefixes' keys and values, each with an axis of one arm."""
-    h = np.zeros((shape.rows, shape.suffix, rows[0].h.shape[-1]), np.float32)
-    for i, one in enumerate(rows):
-        h[i, : len(one.h)] = one.h
+def _inputs(rows: list[_CachedRow], shape: Shape) -> tuple[np.ndarray, dict[int, State]]:
+    """One device's suffixes, and their prefixes' states, each with an axis of one arm."""
+    width = rows[0].stream.shape[-1]
+    stream = np.zeros((shape.rows, shape.suffix, width), np.float32)
+    for i, row in enumerate(rows):
+        stream[i, : len(row.stream)] = row.stream
 
-    def prefixes(*trees: np.ndarray) -> np.ndarray:
-        table = np.zeros((1, shape.rows, shape.prefix, *trees[0].shape[1:]), trees[0].dtype)
-        for i, (one, tree) in enumerate(zip(rows, trees, strict=True)):
-            table[0, i, : len(one.row.prefix.node)] = tree[one.row.prefix.node]
+    def gather_prefixes(*by_row: np.ndarray) -> np.ndarray:
+        table = np.zeros((1, shape.rows, shape.prefix, *by_row[0].shape[1:]), by_row[0].dtype)
+        for i, (row, of_tree) in enumerate(zip(rows, by_row, strict=True)):
+            table[0, i, : len(row.cut.prefix.node)] = of_tree[row.cut.prefix.node]
         return table
 
-    keys_values = jax.tree.map(prefixes, *(one.keys_values for one in rows))
-    return h.reshape(1, -1, h.shape[-1]), keys_values
+    prefix_states = jax.tree.map(gather_prefixes, *(row.states for row in rows))
+    return stream.reshape(1, -1, width), prefix_states

@@ -14,28 +14,43 @@ _TURN_OPENING = 6  # A template may end a prompt with a few tokens that the next
 
 @dataclasses.dataclass(frozen=True)
 class Tree:
-    """Nodes in depth-first order: node `j` sees node `i` exactly when `i <= j < end[i]`."""
+    """Sequences of symbols, with each shared prefix stored once.
+
+    Nodes are in depth-first order: `j` is `i` or descends from it exactly when `i <= j < end[i]`.
+
+    Attributes:
+      symbols: Each node's.
+      depth: Its position in its sequences.
+      end: One past the number of its last descendant.
+      paths: For each sequence, the node of each of its symbols.
+    """
 
     symbols: Int[np.ndarray, " nodes"]
     depth: Int[np.ndarray, " nodes"]
     end: Int[np.ndarray, " nodes"]
-    paths: list[Ids]  # For each sequence, the node of each of its symbols.
+    paths: list[Ids]
 
-    def seen_by(self, nodes: Ids) -> Ids:
-        """Every node that at least one of the sorted `nodes` sees."""
+    def ancestors(self, nodes: Ids) -> Ids:
+        """The sorted, non-empty `nodes` and all their ancestors, in order."""
         earlier = np.arange(nodes[-1] + 1)
-        next_seer = nodes[np.searchsorted(nodes, earlier)]
-        return earlier[next_seer < self.end[earlier]]
+        next_given = nodes[np.searchsorted(nodes, earlier)]
+        return earlier[next_given < self.end[earlier]]
 
 
 def build(sequences: Sequence[Ids]) -> Tree:
-    """Merges equal prefixes of non-empty sequences of non-negative integers."""
-    walk = list(_in_order(sequences))
-    size = sum(len(sequences[i]) - shared for i, shared in walk)
+    """Merges the equal prefixes of non-empty `sequences` of non-negative integers.
+
+    Examples:
+      >>> tree = build([np.array([5, 6, 7]), np.array([5, 8])])
+      >>> tree.symbols.tolist(), tree.end.tolist(), [path.tolist() for path in tree.paths]
+      ([5, 6, 7, 8], [4, 3, 3, 4], [[0, 1, 2], [0, 3]])
+    """
+    ordered = list(_in_order(sequences))
+    size = sum(len(sequences[i]) - shared for i, shared in ordered)
     symbols, depth, end = np.zeros((3, size), np.int64)
     paths: dict[int, Ids] = {}
     path, count = np.zeros(0, np.int64), 0
-    for i, shared in walk:
+    for i, shared in ordered:
         fresh = count + np.arange(len(sequences[i]) - shared)
         count += len(fresh)
         paths[i] = path = np.concatenate([path[:shared], fresh])
@@ -48,26 +63,30 @@ def build(sequences: Sequence[Ids]) -> Tree:
 def partition(
     prompts: Sequence[Ids], extra: Sequence[int], limit: int
 ) -> list[tuple[list[int], int]]:
-    """Groups of rows whose trees have at most `limit` nodes, each with a bound on its size.
+    """Groups rows into trees of a limited size, keeping together the rows that share most.
 
-    Rows that share most stay together. `extra` counts each row's nodes after its prompt. A group
-    may pass the limit to go on sharing a long prefix, or to keep a conversation's turns together.
+    Args:
+      prompts: Each row's symbols.
+      extra: How many nodes each row has after its prompt.
+      limit: On a tree's nodes. A group may pass it to go on sharing a long prefix, or to keep a
+        conversation's turns together.
+
+    Returns:
+      For each group, the indices of its rows and an upper bound on its number of nodes.
     """
     groups: list[tuple[list[int], int]] = []
-    before = 0
+    previous_length = 0
     for i, shared in _in_order(prompts):
-        cost, continues = (
-            len(prompts[i]) - shared + extra[i],
-            before - shared <= _TURN_OPENING < len(prompts[i]) - before,
-        )
+        cost = len(prompts[i]) - shared + extra[i]
+        is_next_turn = previous_length - shared <= _TURN_OPENING < len(prompts[i]) - previous_length
         room = max(limit, _PREFIX_SHARE * shared)
-        if groups and groups[-1][1] + cost <= room * (2 if continues else 1):
+        if groups and groups[-1][1] + cost <= room * (2 if is_next_turn else 1):
             rows, size = groups[-1]
             rows.append(i)
             groups[-1] = rows, size + cost
         else:
             groups.append(([i], cost + shared))
-        before = len(prompts[i])
+        previous_length = len(prompts[i])
     return groups
 
 

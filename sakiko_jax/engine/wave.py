@@ -1,163 +1,246 @@
-"""The trees that the mesh works on at one time, and their way up the layers."""
+"""A wave: the trees that the mesh works on at one time, and their forward pass."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Container, Iterator, Sequence
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
-from sakiko_jax.engine import attention, fused, head, layer, packing
+from sakiko_jax.engine import head, packing, tree_layer
 from sakiko_jax.engine.batching import Batching, Sizes, power_of_two
 from sakiko_jax.engine.memory import return_freed_memory
-from sakiko_jax.engine.packing import Blocks, Pack
+from sakiko_jax.engine.packing import NodeBlocks, PackedTree
 from sakiko_jax.engine.programs import Layout, fetch
-from sakiko_jax.engine.request import Arms, Row
+from sakiko_jax.engine.request import Arms, Point, Row
 from sakiko_jax.engine.tree import Ids
+from sakiko_jax.engine.tree_layer import Work
+from sakiko_jax.engine.walk import Streams, walk
 from sakiko_jax.errors import InputError
 from sakiko_jax.interventions import Edit
+from sakiko_jax.models.mixers.contexts import TreeOptions
+from sakiko_jax.models.mixers.interface import State
 from sakiko_jax.models.model import Model
-from sakiko_jax.models.spec import BlockSpec
 
-Streams = Float[Array, "trees arms C stream"]
-Parts = Callable[[Pack], Sequence[Ids]]
+SelectNodes = Callable[[PackedTree], Sequence[Ids]]
+"""Picks some nodes of a tree, as lists that may overlap."""
 
-_LEAST_READ = 8
+_LEAST_HEAD_BLOCK = 8
 
 
-def waves(model: Model, rows: Sequence[Row], batching: Batching, arms: int = 0) -> Iterator["Wave"]:
-    """`arms` is zero for a pass with no edit."""
-    sizes, (along_arms, along_data, _) = (
-        Sizes(batching, model.spec, model.dtype, model.mesh),
-        model.mesh.devices.shape,
-    )
-    if arms > 1 and along_arms == 1 < along_data:
-        # Rows that share one long prompt make few trees. Idle devices then take arms instead.
-        spare = along_data // len(packing.groups(rows, model.spec, sizes, along_data))
-        ways = max(n for n in range(1, max(1, min(spare, arms)) + 1) if along_data % n == 0)
-        model = model.regrouped(ways) if ways > 1 else model
-    layout = Layout(model.mesh, has_arms=arms > 0)
-    for packs in packing.packs(rows, model.spec, sizes, layout.trees):
-        return_freed_memory()
-        yield Wave(model, layout, sizes, packs)
+class ForwardPass(NamedTuple):
+    """What `Wave.forward` gives. Beyond the output, it holds only what was asked for.
+
+    Attributes:
+      output: Of the last layer that ran, `[trees, arms, C, stream]`.
+      inputs: By layer, in the same shape.
+      states: By layer, arrays `[trees, arms, C, heads, size]`.
+      captures: By point, `[rows, D]` on the host, in the order of `Wave.row_indices`.
+    """
+
+    output: Streams
+    inputs: dict[int, Streams]
+    states: dict[int, State]
+    captures: dict[Point, Float[np.ndarray, "rows D"]]
 
 
 class Wave:
-    def __init__(self, model: Model, layout: Layout, sizes: Sizes, packs: list[Pack]) -> None:
-        self.model, self.layout, self.sizes, self.packs = model, layout, sizes, packs
-        self.capacity = packs[0].capacity
-        self.places = [place for pack in packs for place in pack.places]
-        self._in_turn = sizes.in_turn(max(len(pack.tree.depth) for pack in packs))
-        self.nodes = self.each(lambda pack: pack.nodes)
+    """The trees that the mesh works on at one time. `waves` makes them.
 
-    def each(self, make: Callable[[Pack], Any]) -> Any:
+    Attributes:
+      model: On the layout's mesh.
+      layout: How trees and arms are spread over the devices.
+      sizes: How work is cut up.
+      trees: At most one for each of `layout.trees`.
+      capacity: Of every tree, C.
+      row_indices: Where the trees' rows stand in the request, tree after tree.
+      nodes: The trees, on the devices.
+    """
+
+    def __init__(self, model: Model, layout: Layout, sizes: Sizes, trees: list[PackedTree]) -> None:
+        self.model, self.layout, self.sizes, self.trees = model, layout, sizes, trees
+        self.capacity = trees[0].capacity
+        self.row_indices = [index for packed in trees for index in packed.row_indices]
+        self.nodes = self.per_tree(lambda packed: packed.nodes)
+        self._arms_in_turn = sizes.arms_in_turn(max(len(packed.tree.depth) for packed in trees))
+        # Under `vmap`, one head's matmul is a batch again.
+        self._mixer_options = TreeOptions(sizes.cudnn, sizes.by_head and self._arms_in_turn)
+
+    def per_tree(self, make: Callable[[PackedTree], Any]) -> Any:
         """What `make` gives for each tree, on that tree's devices. Spare devices repeat one."""
-        return self.layout.stacked([make(pack) for pack in self.packs])
+        return self.layout.put_trees([make(packed) for packed in self.trees])
 
-    def blocks(self, parts: Parts, arms: int = 1) -> Blocks:
-        size = self._block(1 if self._in_turn else arms)
-        return self.each(lambda pack: pack.blocks(parts(pack), size))
+    def node_blocks(self, select: SelectNodes, arms: int = 1) -> NodeBlocks:
+        """The nodes that `select` picks from each tree, in blocks that suit this many `arms`."""
+        size = self._block_size(1 if self._arms_in_turn else arms)
+        return self.per_tree(lambda packed: packed.node_blocks(select(packed), size))
 
-    def works(self, read: Parts, arms: int = 1, top: int | None = None) -> list[layer.Work]:
-        """For each layer up to `top`, where only the nodes in `read` need an output."""
-        every = self.blocks(lambda pack: pack.tree.paths, arms)
+    def schedule(self, needed: SelectNodes, arms: int = 1, top: int | None = None) -> list[Work]:
+        """Which nodes each layer computes: all of them, but for the outputs of the top layer.
+
+        Args:
+          needed: The nodes whose output from the top layer will be read.
+          arms: How many will run together, which sets the size of a block.
+          top: The highest layer to run. By default the model's last.
+
+        Returns:
+          The work of each layer from 0 to `top`.
+        """
+        every = self.node_blocks(lambda packed: packed.tree.paths, arms)
         below = self.model.layers - 1 if top is None else top
-        last = layer.Work(self.nodes, every, self.blocks(read, arms))
-        return [layer.Work(self.nodes, every, every)] * below + [last]
+        at_top = Work(self.nodes, every, self.node_blocks(needed, arms))
+        return [Work(self.nodes, every, every)] * below + [at_top]
 
-    def chunks(self, arms: int, cached: int = 0) -> list[range]:
-        """Runs of arms that fit in memory together."""
+    def arm_chunks(self, arms: int, cached: int = 0) -> list[range]:
+        """Runs of the `arms` that fit in memory together, if each holds `cached` tokens' states."""
         size = self.sizes.arms(self.capacity, cached) * self.layout.arms
         return [range(arms)[start : start + size] for start in range(0, arms, size)]
 
-    def filled(self, chunk: range) -> Ids:
-        """The arms of a chunk, with repeats for any devices that it would leave idle."""
+    def fill_devices(self, chunk: range) -> Ids:
+        """The arms of a `chunk`, with repeats for any devices that it would leave idle."""
         return np.resize(chunk, -(-len(chunk) // self.layout.arms) * self.layout.arms)
 
-    def edits(self, arms: Arms, index: int, chunk: range) -> tuple[list[int], tuple[Edit, ...]]:
-        """Which edits act on a layer, and those edits on the devices."""
-        which, edits = arms.at(index, np.tile(self.filled(chunk), (self.layout.trees, 1)))
-        return which, self.layout.place(edits, self.layout.by_arm)
-
-    def embed(self) -> Streams:
-        return head.embed(self.layout, self.model.spec, self.model.params["ends"], self.nodes)
-
-    def through(
+    def forward(
         self,
-        index: int,
-        h: Streams,
-        work: layer.Work,
+        schedule: Sequence[Work],
+        layers: range | None = None,
+        stream: Streams | None = None,
+        *,
         edited: tuple[Arms, range] | None = None,
-        taps: tuple[str, ...] = (),
-        keep: bool = False,
-    ) -> layer.Passed:
-        """One layer, for a chunk of arms or with no edit."""
-        which, edits = self.edits(edited[0], index, edited[1]) if edited else ([], ())
-        masks = self.each(lambda pack: tuple(pack.edited[i] for i in which))
-        spec, params = self.model.block(index)
-        options = (
-            taps,
-            keep,
-            self.sizes.keys_dtype,
-            self._attention(spec),
-            self._in_turn and h.shape[1] > self.layout.arms,
-        )
-        return layer.forward(self.layout, spec, params, h, work, edits, masks, *options)
+        keep_inputs: Container[int] = (),
+        keep_states: Container[int] = (),
+        capture: Collection[Point] = (),
+        last: int = 1,
+        on_layer: Callable[[], None] | None = None,
+    ) -> ForwardPass:
+        """Takes the trees up through some layers.
 
-    def pooled(self, values: Streams, last: int) -> Float[np.ndarray, "rows D"]:
-        """Each row's mean over its last prompt tokens."""
-        lengths = np.array([len(tail) for pack in self.packs for tail in pack.tails(last)])
-        rows = power_of_two(max(len(pack.rows) for pack in self.packs))
-        width = power_of_two(int(lengths.max()))
+        Args:
+          schedule: From `schedule`.
+          layers: Which to run. By default all that the schedule has.
+          stream: The input of the first of them. By default the embeddings.
+          edited: Some edits, and the chunk of their arms to run. By default nothing is edited.
+          keep_inputs: The layers whose input to return.
+          keep_states: The layers whose state to return.
+          capture: The points at which to read each row's activation, in the first arm.
+          last: Over how many of each prompt's final tokens a capture is averaged.
+          on_layer: Called each time that the devices have finished a layer.
 
-        def table(pack: Pack) -> np.ndarray:
-            tails = [packing.padded(tail, width, self.capacity) for tail in pack.tails(last)]
-            return np.resize(tails, (rows, width))
+        Returns:
+          The output, and what was asked for.
+        """
+        captures = {}
 
-        sums = fetch(head.pool(self.layout, values, self.each(table)))
-        found = [sums[i, 0, : len(pack.rows)] for i, pack in enumerate(self.packs)]
-        return np.concatenate(found) / lengths[:, None]
+        def run_layer(layer: int, stream: Streams) -> tuple[Streams, State | None]:
+            which, edits = self._edits(layer, *edited) if edited else ([], ())
+            masks = self.per_tree(lambda packed: tuple(packed.edited[i] for i in which))
+            settings = tree_layer.Settings(
+                state_dtype=self.sizes.state_dtype,
+                capture_sites=tuple(site for site, at in capture if at == layer),
+                keep_state=layer in keep_states,
+                mixer_options=self._mixer_options,
+                arms_in_turn=self._arms_in_turn and stream.shape[1] > self.layout.arms,
+            )
+            spec, params = self.model.block(layer)
+            result = tree_layer.forward(
+                self.layout, spec, params, stream, schedule[layer], edits, masks, settings
+            )
+            for site, activations in result.activations.items():
+                captures[site, layer] = self._mean_at_prompt_ends(activations, last)
+            if on_layer:
+                jax.block_until_ready(result.stream)
+                on_layer()
+            return result.stream, result.state
+
+        layers = range(len(schedule)) if layers is None else layers
+        trace = walk(run_layer, self._embed() if stream is None else stream, layers, keep_inputs)
+        return ForwardPass(trace.output, trace.inputs, trace.kept, captures)
 
     def scorer(self, arms: int = 1) -> Callable[[Streams], Float[np.ndarray, "arms rows K"]]:
-        """Gives each candidate's mean log-probability, from the last layer's output."""
+        """A function from the last layer's output to each candidate's mean log-probability.
 
-        def read(pack: Pack) -> Ids:
-            return np.unique(np.concatenate(pack.predictors()))
+        It lays the targets out once, in blocks that suit this many `arms`, for any number of calls.
+        """
 
-        size, most = self._block(arms), max(len(read(pack)) for pack in self.packs)
-        while size % 2 == 0 and size // 2 >= max(most, _LEAST_READ):  # Logits are costly padding.
+        def predictors(packed: PackedTree) -> Ids:
+            return np.unique(np.concatenate(packed.predictors()))
+
+        size = self._block_size(arms)
+        least = max(_LEAST_HEAD_BLOCK, *(len(predictors(packed)) for packed in self.trees))
+        while size % 2 == 0 and size // 2 >= least:  # Logits are costly padding.
             size //= 2
-        placed = self.each(lambda pack: (pack.listed(read(pack), size), pack.targets(size)))
-        ends = self.model.spec, self.model.params["ends"]
+        to_score = self.per_tree(lambda p: (p.blocked(predictors(p), size), p.targets(size)))
+        embedder = self.model.spec, self.model.params["embedder"]
 
-        def scores(h: Streams) -> Float[np.ndarray, "arms rows K"]:
-            per_token = fetch(head.log_probabilities(self.layout, *ends, h, *placed))
-            means = [_means(pack, per_token[i]) for i, pack in enumerate(self.packs)]
+        def scores(stream: Streams) -> Float[np.ndarray, "arms rows K"]:
+            per_token = fetch(head.log_probabilities(self.layout, *embedder, stream, *to_score))
+            means = [_candidate_means(packed, per_token[i]) for i, packed in enumerate(self.trees)]
             return check_overflow(np.concatenate(means, axis=1), self.model)
 
         return scores
 
-    def _attention(self, spec: BlockSpec) -> attention.Attention:
-        if self.sizes.fused(spec):
-            return fused.attend
-        # Under `vmap`, one head's matmul is a batch again.
-        return (
-            attention.attend_by_head if self._in_turn and self.sizes.by_head else attention.attend
-        )
+    def _embed(self) -> Streams:
+        return head.embed(self.layout, self.model.spec, self.model.params["embedder"], self.nodes)
 
-    def _block(self, arms: int) -> int:
+    def _edits(self, layer: int, arms: Arms, chunk: range) -> tuple[list[int], tuple[Edit, ...]]:
+        """Which edits act on a layer, and those edits on the devices."""
+        which, edits = arms.at(layer, np.tile(self.fill_devices(chunk), (self.layout.trees, 1)))
+        return which, self.layout.put(edits, self.layout.by_arm)
+
+    def _mean_at_prompt_ends(self, activations: Streams, last: int) -> Float[np.ndarray, "rows D"]:
+        lengths = np.array([len(end) for packed in self.trees for end in packed.prompt_ends(last)])
+        rows = power_of_two(max(len(packed.rows) for packed in self.trees))
+        width = power_of_two(int(lengths.max()))
+
+        def node_table(packed: PackedTree) -> np.ndarray:
+            ends = [packing.padded(end, width, self.capacity) for end in packed.prompt_ends(last)]
+            return np.resize(ends, (rows, width))
+
+        sums = fetch(head.sum_over(self.layout, activations, self.per_tree(node_table)))
+        by_tree = [sums[i, 0, : len(packed.rows)] for i, packed in enumerate(self.trees)]
+        return np.concatenate(by_tree) / lengths[:, None]
+
+    def _block_size(self, arms: int) -> int:
         on_device = min(-(-arms // self.layout.arms), self.sizes.arms(self.capacity))
         return self.sizes.block(self.capacity, on_device)
 
 
-def _means(
-    pack: Pack, per_token: Float[np.ndarray, "arms tokens"]
-) -> Float[np.ndarray, "arms R K"]:
-    lengths = np.array([len(candidate) for candidate in pack.candidates()])
-    sums = np.add.reduceat(per_token[:, : lengths.sum()], np.cumsum(lengths) - lengths, axis=1)
-    return (sums / lengths).astype(np.float32).reshape(len(sums), len(pack.rows), -1)
+def waves(model: Model, rows: Sequence[Row], batching: Batching, arms: int = 0) -> Iterator[Wave]:
+    """Merges rows into trees, and hands them to the mesh as many at a time as it takes.
+
+    Args:
+      model: From `load`.
+      rows: From `request.check_rows`.
+      batching: Sizes that trade memory for speed.
+      arms: How many will run. Zero for a pass with no edit.
+
+    Yields:
+      Waves that between them hold each row once.
+    """
+    sizes = Sizes(batching, model.spec, model.dtype, model.mesh)
+    along_arms, along_data, _ = model.mesh.devices.shape
+    if arms > 1 and along_arms == 1 < along_data:
+        # Rows that share one long prompt make few trees. Idle devices then take arms instead.
+        per_tree = along_data // len(packing.group_rows(rows, model.spec, sizes, along_data))
+        most = max(1, min(per_tree, arms))
+        along_arms = max(n for n in range(1, most + 1) if along_data % n == 0)
+        model = model.regrouped(along_arms) if along_arms > 1 else model
+    layout = Layout(model.mesh, has_arms=arms > 0)
+    for trees in packing.pack(rows, model.spec, sizes, layout.trees):
+        return_freed_memory()
+        yield Wave(model, layout, sizes, trees)
 
 
 def check_overflow(values: np.ndarray, model: Model) -> np.ndarray:
+    """Returns the `values`. Raises InputError if one is not finite and the `model` is float16."""
     if model.dtype == np.float16 and not np.isfinite(values).all():
         raise InputError("The model overflowed in float16. Load it in bfloat16 or float32.")
     return values
+
+
+def _candidate_means(
+    packed: PackedTree, per_token: Float[np.ndarray, "arms tokens"]
+) -> Float[np.ndarray, "arms R K"]:
+    lengths = np.array([len(candidate) for candidate in packed.candidates()])
+    sums = np.add.reduceat(per_token[:, : lengths.sum()], np.cumsum(lengths) - lengths, axis=1)
+    return (sums / lengths).astype(np.float32).reshape(len(sums), len(packed.rows), -1)

@@ -20,12 +20,18 @@ _REQUIRED = object()
 
 
 class HFConfig:
+    """A config's `values`, with a record of which keys a family has read."""
+
     def __init__(self, values: dict[str, Any]) -> None:
         self._values = dict(values)
         self._read: set[str] = set()
 
     def get(self, key: str, default: Any = _REQUIRED) -> Any:
-        """The key's value; null counts as absent."""
+        """The value of `key`, or `default` if it is absent or null.
+
+        Raises:
+          InputError: If it is absent or null and there is no default.
+        """
         self._read.add(key)
         value = self._values.get(key)
         if value is None and default is _REQUIRED:
@@ -33,18 +39,20 @@ class HFConfig:
         return default if value is None else value
 
     def defaults(self, **values: Any) -> None:
-        """For keys that the file leaves out. A null in the file still switches a feature off."""
+        """Sets keys that the file leaves out. A null in the file still switches a feature off."""
         self._values = values | self._values
 
     def expect(self, key: str, supported: Any) -> None:
+        """Raises InputError if the file gives `key` any value but the `supported` one."""
         if (value := self.get(key, supported)) != supported:
             raise InputError(f"{key}={value!r} is not supported, only {supported!r}")
 
     def ignore(self, *prefixes: str) -> None:
+        """Marks the keys that start with any of the `prefixes` as harmless."""
         self._read.update(key for key in self._values if key.startswith(prefixes))
 
     def rope_settings(self) -> dict[str, Any]:
-        """Reads transformers 4's `rope_theta` and `rope_scaling`, and 5's `rope_parameters`."""
+        """Merges transformers 4's `rope_theta` and `rope_scaling`, and 5's `rope_parameters`."""
         self.expect("rope_interleaved", False)
         return {
             "rope_theta": self.get("rope_theta", 1e4),
@@ -54,12 +62,14 @@ class HFConfig:
         }
 
     def whole_head_rope(self) -> dict[str, Any]:
+        """`rope_settings`, for a family that turns the whole head. Raises InputError otherwise."""
         settings = self.rope_settings()
         if (share := settings.pop("partial_rotary_factor")) != 1:
             raise InputError(f"partial_rotary_factor={share!r} is not supported in this family")
         return settings
 
     def refuse_unread(self) -> None:
+        """Raises InputError, naming them, if any keys are neither read nor harmless."""
         self.ignore(*_HARMLESS_PREFIXES)
         if unread := sorted(self._values.keys() - self._read - _HARMLESS):
             raise InputError(

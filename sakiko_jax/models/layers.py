@@ -1,6 +1,7 @@
 """The pieces that a block is built from.
 
 Matmul operands take the weights' dtype; everything else stays in float32.
+Axis letters: T tokens, D input features, F output features.
 """
 
 import functools
@@ -11,8 +12,6 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from sakiko_jax.models.spec import BlockSpec
-
 # The highest precision keeps float32 as float32 on a TPU, and costs nothing for narrower types.
 matmul = functools.partial(
     jnp.einsum, precision=jax.lax.Precision.HIGHEST, preferred_element_type=jnp.float32
@@ -20,6 +19,7 @@ matmul = functools.partial(
 
 
 def _clamped(gate: Float[Array, "T F"], up: Float[Array, "T F"]) -> Float[Array, "T F"]:
+    """gpt-oss's SwiGLU."""
     gate = jnp.minimum(gate, 7.0)
     return gate * jax.nn.sigmoid(1.702 * gate) * (jnp.clip(up, -7.0, 7.0) + 1)
 
@@ -29,18 +29,30 @@ GATED: dict[str, Callable[[Array, Array], Array]] = {
     "gelu": lambda gate, up: jax.nn.gelu(gate, approximate=True) * up,
     "clamped": _clamped,
 }
+"""The ways in which an MLP combines its gate and up projections."""
 
 
 def soft_cap(logits: Float[Array, "..."], cap: float | None) -> Float[Array, "..."]:
+    """`cap * tanh(logits / cap)`, which stays within `cap` of zero. With no cap, the logits."""
     return cap * jnp.tanh(logits / cap) if cap else logits
 
 
 def project(
     weight: Float[Array, "F D"], x: Float[Array, "T D"], few_tokens: bool = False
 ) -> Float[Array, "T F"]:
-    """A CPU repacks a matmul's right operand, which for few tokens is best not the weights."""
+    """`x @ weight.T`, with `x` cast to the weight's dtype.
+
+    Args:
+      weight: `[F, D]`.
+      x: `[T, D]`.
+      few_tokens: Whether T is small, as in decoding. It changes the speed alone.
+
+    Returns:
+      `[T, F]` in float32.
+    """
 
     def weight_first(weight: Array, x: Array) -> Array:
+        # A CPU repacks a matmul's right operand, which for few tokens is best not the weights.
         # The barrier keeps XLA from swapping the operands back.
         return jax.lax.optimization_barrier(matmul("fd,td->ft", weight, x)).T
 
@@ -55,22 +67,44 @@ def project(
 
 
 def linear(params: dict, x: Float[Array, "T D"], few_tokens: bool = False) -> Float[Array, "T F"]:
+    """`project`, and then a bias if there is one.
+
+    Args:
+      params: "weight" `[F, D]`, and perhaps "bias" `[F]`.
+      x: `[T, D]`.
+      few_tokens: As in `project`.
+
+    Returns:
+      `[T, F]` in float32.
+    """
     return project(params["weight"], x, few_tokens) + params.get("bias", 0)
 
 
 class Weights(nn.Module):
-    """A weight and perhaps a bias, handed over as they are."""
+    """A weight and perhaps a bias, for the caller to use as it likes.
+
+    Attributes:
+      shape: Of the weight. The bias lacks its last axis.
+      use_bias: Whether there is a bias.
+    """
 
     shape: tuple[int, ...]
     use_bias: bool = False
 
     @nn.compact
     def arrays(self) -> dict[str, Array]:
+        """The parameters: "weight" and perhaps "bias"."""
         shapes = {"weight": self.shape} | ({"bias": self.shape[:-1]} if self.use_bias else {})
         return {name: self.param(name, nn.initializers.zeros, s) for name, s in shapes.items()}
 
 
 class Linear(Weights):
+    """A dense layer whose weight is `[F, D]`, as PyTorch stores it.
+
+    Attributes:
+      few_tokens: As in `project`.
+    """
+
     few_tokens: bool = False
 
     def __call__(self, x: Float[Array, "T D"]) -> Float[Array, "T F"]:
@@ -78,13 +112,22 @@ class Linear(Weights):
 
 
 def unit_rms(x: Float[Array, "... D"], eps: float) -> Float[Array, "... D"]:
+    """`x / sqrt(mean(x**2) + eps)`, over the last axis."""
     return x * jax.lax.rsqrt(jnp.mean(x * x, axis=-1, keepdims=True) + eps)
 
 
 class RMSNorm(nn.Module):
-    spec: BlockSpec
+    """`unit_rms(x, eps) * (weight + offset)`.
+
+    Attributes:
+      eps: Keeps the divisor above zero.
+      offset: 1 for checkpoints that store each scale less one.
+    """
+
+    eps: float
+    offset: float = 0.0
 
     @nn.compact
     def __call__(self, x: Float[Array, "... D"]) -> Float[Array, "... D"]:
         weight = self.param("weight", nn.initializers.ones, x.shape[-1:])
-        return unit_rms(x, self.spec.norm_eps) * (weight + self.spec.norm_offset)
+        return unit_rms(x, self.eps) * (weight + self.offset)

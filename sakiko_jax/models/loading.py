@@ -38,28 +38,42 @@ def load(
     """Loads a Hugging Face model from a hub name or a folder.
 
     Args:
-      name: Such as "ibm-granite/granite-4.0-350m", or a folder with `config.json`.
-      dtype: Of the weights and matmuls: "float32", "bfloat16", "float16" or "auto".
+      name: Such as "ibm-granite/granite-4.0-350m", or a folder with `config.json` and safetensors.
+      dtype: Of the weights and matmuls: "float32", "bfloat16" or "float16". "auto" is float32 on a
+        CPU, float16 on a GPU that lacks bfloat16, and otherwise bfloat16.
       revision: A hub branch, tag or commit.
       mesh: How many devices along (arms, data, model). By default all accelerators.
+
+    Returns:
+      The model, with its weights on the devices.
+
+    Raises:
+      InputError: If it cannot be found, has a feature that is not supported, or will not fit.
+
+    Examples:
+      >>> import sakiko_jax as sj
+      >>> narrow = sj.load(model.folder, "bfloat16")
+      >>> narrow.layers, narrow.width, narrow.dtype.name
+      (4, 16, 'bfloat16')
     """
     resolved = resolve_dtype(dtype)
     spec, family = read_architecture(locate(name, revision))
     devices = make_mesh(spec, resolved, mesh)  # Both may refuse, before the big download.
     folder = locate(name, revision, weights=True)
-    params = read_weights(folder, spec, family.modules, weight_layout(spec, resolved, devices))
+    shapes = weight_layout(spec, resolved, devices)
+    params = read_weights(folder, spec, family.tensor_names, shapes)
     model = Model(params, spec, str(name), str(folder), devices)
     _AS_LOADED[model] = jax.tree.leaves(params)
     return model
 
 
 def is_as_loaded(model: Model) -> bool:
-    """Whether its weights are still those of its files."""
+    """Whether the `model` came from `load` and still has the weights that it was given there."""
     return [*map(id, _AS_LOADED.get(model, []))] == [*map(id, jax.tree.leaves(model.params))]
 
 
 def resolve_dtype(dtype: str) -> np.dtype:
-    """ "auto" is float32 on a CPU, float16 on a GPU that lacks bfloat16, and otherwise bfloat16."""
+    """The NumPy dtype that `load` uses for this `dtype`. Raises InputError for an unknown one."""
     if dtype == "auto":
         device = jax.local_devices()[0]
         old_gpu = float(getattr(device, "compute_capability", 8)) < 8
@@ -70,7 +84,16 @@ def resolve_dtype(dtype: str) -> np.dtype:
 
 
 def locate(name: str | os.PathLike, revision: str | None = None, weights: bool = False) -> Path:
-    """The model's folder, after fetching its small files and, if asked, its weights."""
+    """The folder that holds a model's files, after fetching them if it is on the hub.
+
+    Args:
+      name: A hub name or a folder.
+      revision: A hub branch, tag or commit.
+      weights: Whether to fetch the weights, as well as the config and the tokenizer.
+
+    Raises:
+      InputError: If it is not a folder, cannot be fetched, and is not in the hub's cache.
+    """
     if (folder := Path(name).expanduser()).is_dir():
         return folder
     patterns = _SMALL_FILES + ["model*.safetensors"] * weights
@@ -91,6 +114,7 @@ def locate(name: str | os.PathLike, revision: str | None = None, weights: bool =
 
 
 def read_architecture(folder: Path) -> tuple[Spec, Family]:
+    """What the `config.json` in `folder` describes. Raises InputError if it is not supported."""
     path = folder / "config.json"
     try:
         return describe(json.loads(path.read_bytes()))

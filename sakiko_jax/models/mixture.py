@@ -1,4 +1,7 @@
-"""Sends each token through its chosen experts only. k is the number of experts a token."""
+"""Sends each token through its chosen experts only.
+
+Axis letters: T tokens, D width, E experts, k experts a token.
+"""
 
 from collections.abc import Callable
 
@@ -14,29 +17,41 @@ Expert = Callable[[Int[Array, ""], Float[Array, "tile D"]], Float[Array, "tile D
 def route(
     spec: Experts, logits: Float[Array, "T E"]
 ) -> tuple[Float[Array, "T k"], Int[Array, "T k"]]:
+    """From the router's `logits`, each token's k largest softmax weights, and their experts."""
     weights, chosen = jax.lax.top_k(jax.nn.softmax(logits), spec.per_token)
-    return weights / weights.sum(axis=-1, keepdims=True) if spec.renormalise else weights, chosen
+    if spec.renormalise:
+        weights /= weights.sum(axis=-1, keepdims=True)
+    return weights, chosen
 
 
 def dispatch(
     spec: Experts, expert: Expert, x: Float[Array, "T D"], chosen: Int[Array, "T k"]
 ) -> Float[Array, "T k D"]:
-    """Each token's output from each of its experts.
+    """Runs each token through each of its experts.
 
     Tokens are sorted by expert into tiles of half an average expert's load, so however they are
     routed, none is dropped and the padding costs at most half as much again.
+
+    Args:
+      spec: The mixture's sizes.
+      expert: From an expert's index and some tokens `[tile, D]`, their outputs.
+      x: The tokens, `[T, D]`.
+      chosen: Each token's experts, `[T, k]`.
+
+    Returns:
+      `[T, k, D]`.
     """
-    wanted = chosen.ravel()
-    tile = -(-len(wanted) // (2 * spec.count))
-    tiles = (len(wanted) + spec.count * (tile - 1)) // tile
-    picks = jax.nn.one_hot(wanted, spec.count, dtype=jnp.int32)
-    own_tiles = -(-picks.sum(axis=0) // tile)
-    ends = jnp.cumsum(own_tiles)
-    rank = jnp.sum((jnp.cumsum(picks, axis=0) - 1) * picks, axis=1)
-    slot = (ends - own_tiles)[wanted] * tile + rank
+    assigned = chosen.ravel()
+    tile = -(-len(assigned) // (2 * spec.count))
+    tiles = (len(assigned) + spec.count * (tile - 1)) // tile
+    one_hot = jax.nn.one_hot(assigned, spec.count, dtype=jnp.int32)
+    tiles_per_expert = -(-one_hot.sum(axis=0) // tile)
+    tile_ends = jnp.cumsum(tiles_per_expert)
+    rank = jnp.sum((jnp.cumsum(one_hot, axis=0) - 1) * one_hot, axis=1)
+    slot = (tile_ends - tiles_per_expert)[assigned] * tile + rank
     inputs = jnp.zeros((tiles * tile, x.shape[1])).at[slot].set(x.repeat(spec.per_token, axis=0))
-    owners = jnp.sum(jnp.arange(tiles)[:, None] >= ends[:-1], axis=1)
+    expert_of_tile = jnp.sum(jnp.arange(tiles)[:, None] >= tile_ends[:-1], axis=1)
     # Checkpointed, or a gradient would keep a copy of an expert's weights for every tile.
     one_tile = jax.checkpoint(lambda pair: expert(*pair))
-    outputs = jax.lax.map(one_tile, (owners, inputs.reshape(tiles, tile, -1)))
+    outputs = jax.lax.map(one_tile, (expert_of_tile, inputs.reshape(tiles, tile, -1)))
     return outputs.reshape(tiles * tile, -1)[slot].reshape(*chosen.shape, -1)

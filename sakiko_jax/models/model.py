@@ -15,7 +15,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from sakiko_jax import interventions
 from sakiko_jax.errors import InputError
-from sakiko_jax.models.decoder import Block, Ends, editing
+from sakiko_jax.models.decoder import Block, Embedder, edit_hook
 from sakiko_jax.models.rope import Positions
 from sakiko_jax.models.spec import BlockSpec, Spec
 
@@ -27,7 +27,16 @@ from sakiko_jax.models.spec import BlockSpec, Spec
 )
 @dataclasses.dataclass(frozen=True, eq=False)
 class Model:
-    """A pytree whose leaves are the weights."""
+    """A decoder and its weights, from `load`. It is a pytree whose leaves are the weights.
+
+    Attributes:
+      params: "embedder" has the parameters of `decoder.Embedder`, and "blocks" a list of those of
+        each `decoder.Block`. A plan hashes changed weights in the order of these leaves.
+      spec: The architecture.
+      name: The hub name or folder that `load` was given.
+      folder: Where its files are.
+      mesh: The devices that hold the weights, along (arms, data, model).
+    """
 
     params: dict = dataclasses.field(repr=False)
     spec: Spec = dataclasses.field(repr=False)
@@ -37,15 +46,18 @@ class Model:
 
     @property
     def layers(self) -> int:
+        """How many blocks it has."""
         return len(self.spec.blocks)
 
     @property
     def width(self) -> int:
+        """The width of its residual stream."""
         return self.spec.width
 
     @property
     def dtype(self) -> np.dtype:
-        return self.params["ends"]["embedding"].dtype
+        """The dtype of its matrices."""
+        return self.params["embedder"]["embedding"].dtype
 
     @property
     def tokenizer(self) -> Any:
@@ -54,7 +66,7 @@ class Model:
 
     @property
     def end_tokens(self) -> list[int]:
-        """Those that end a reply."""
+        """The tokens that end a reply."""
         return read_end_tokens(Path(self.folder))
 
     def regrouped(self, arms: int) -> "Model":
@@ -63,27 +75,27 @@ class Model:
         mesh = jax.sharding.Mesh(devices.reshape(arms, -1, devices.shape[-1]), self.mesh.axis_names)
 
         def moved(x: Any) -> Array:
-            parts, sharding = (
-                [s.data for s in x.addressable_shards],
-                jax.NamedSharding(mesh, x.sharding.spec),
-            )
+            parts = [shard.data for shard in x.addressable_shards]
+            sharding = jax.NamedSharding(mesh, x.sharding.spec)
             return jax.make_array_from_single_device_arrays(x.shape, sharding, parts)
 
         return dataclasses.replace(self, params=jax.tree.map(moved, self.params), mesh=mesh)
 
     def block(self, layer: int) -> tuple[BlockSpec, dict]:
+        """The spec and the parameters of the block at `layer`."""
         return self.spec.blocks[layer], self.params["blocks"][layer]
 
 
 def read_end_tokens(folder: Path) -> list[int]:
-    """A chat model often lists its own only for generation."""
+    """The tokens that end a reply. A chat model may list them only in its generation config."""
     paths = (folder / name for name in ("generation_config.json", "config.json"))
-    found = (json.loads(p.read_bytes()).get("eos_token_id") for p in paths if p.exists())
-    return np.ravel(next((ids for ids in found if ids is not None), [])).tolist()
+    listed = (json.loads(p.read_bytes()).get("eos_token_id") for p in paths if p.exists())
+    return np.ravel(next((ids for ids in listed if ids is not None), [])).tolist()
 
 
 @functools.cache
 def load_tokenizer(folder: str) -> Any:
+    """The Hugging Face tokenizer in `folder`. Raises InputError if there is no usable one."""
     # Or it warns that models are not available without PyTorch, which is untrue here.
     os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
     from transformers import AutoTokenizer  # Seconds to import, and only text needs it.
@@ -95,11 +107,22 @@ def load_tokenizer(folder: str) -> Any:
 
 
 def check_layer(layer: int, layers: int) -> None:
+    """Raises InputError unless `layer` is a whole number from 0 to `layers` - 1."""
     if not isinstance(layer, int | np.integer) or not 0 <= layer < layers:
         raise InputError(f"Layer {layer} is out of range: the model has layers 0 to {layers - 1}.")
 
 
 def check_experts(experts: Sequence[int], site: str, count: int) -> None:
+    """Checks that an edit can be limited to the tokens that go to some experts.
+
+    Args:
+      experts: Those that the edit names, if any.
+      site: Where it acts.
+      count: How many experts its layer has.
+
+    Raises:
+      InputError: If an expert does not exist, or the site comes before the router.
+    """
     if outside := [expert for expert in experts if not 0 <= expert < count]:
         raise InputError(f"Expert {outside[0]} is out of range: the layer has {count} experts.")
     if experts and site not in ("mlp_out", "resid_post"):
@@ -107,6 +130,7 @@ def check_experts(experts: Sequence[int], site: str, count: int) -> None:
 
 
 def check_edit(edit: interventions.Edit, spec: Spec) -> None:
+    """Raises InputError unless the model `spec` has the layer and experts that `edit` names."""
     check_layer(edit.layer, len(spec.blocks))
     experts = spec.blocks[edit.layer].experts
     check_experts(edit.experts, edit.site, experts.count if experts else 0)
@@ -117,30 +141,49 @@ def forward(
 ) -> Float[Array, "... T V"]:
     """Logits from one ordinary causal pass. Pure: it works under `jit`, `vmap` and `grad`.
 
-    Each edit holds one arm, and its positions are "all" or a mask that broadcasts to `tokens`.
+    It shares nothing between sequences, so `score` and `generate` are faster at what they do.
+
+    Args:
+      model: From `load`.
+      tokens: Token ids, `[..., T]`.
+      edit: An `Edit`, or several that apply in order. Each holds one arm, and its positions are
+        "all" or a mask that broadcasts to `tokens`.
+
+    Returns:
+      The logits of each next token, `[..., T, vocabulary]`, in float32.
+
+    Raises:
+      InputError: If an edit does not fit the model, has an arm axis, or has other positions.
+
+    Examples:
+      >>> import jax
+      >>> import numpy as np
+      >>> import sakiko_jax as sj
+      >>> jax.jit(sj.forward)(model, np.array([[3, 4, 5]])).shape
+      (1, 3, 32)
     """
     edits = interventions.as_edits(edit)
-    for one in edits:
-        check_edit(one, model.spec)
+    for each in edits:
+        check_edit(each, model.spec)
     ids = jnp.asarray(tokens)
     masks = {
-        i: jnp.broadcast_to(jnp.asarray(one.positions), ids.shape)
-        for i, one in enumerate(edits)
-        if not isinstance(one.positions, str)
+        i: jnp.broadcast_to(jnp.asarray(each.positions), ids.shape)
+        for i, each in enumerate(edits)
+        if not isinstance(each.positions, str)
     }
 
     def sequence(row: Int[Array, " T"], row_masks: dict[int, Array]) -> Float[Array, "T V"]:
         row_edits = [
-            dataclasses.replace(one, positions=row_masks.get(i, one.positions))
-            for i, one in enumerate(edits)
+            dataclasses.replace(each, positions=row_masks.get(i, each.positions))
+            for i, each in enumerate(edits)
         ]
-        ends = Ends(model.spec).bind({"params": model.params["ends"]})
-        h, long = ends.embed(row), len(row) > model.spec.short_length
-        positions = Positions(jnp.arange(len(row)), jnp.full(len(row), long))
+        embedder = Embedder(model.spec).bind({"params": model.params["embedder"]})
+        stream, is_long = embedder.embed(row), len(row) > model.spec.short_length
+        positions = Positions(jnp.arange(len(row)), jnp.full(len(row), is_long))
         for layer, spec in enumerate(model.spec.blocks):
             block = Block(spec).bind({"params": model.params["blocks"][layer]})
-            h = block.plain(h, positions, editing(row_edits, layer))
-        return ends.logits(h)
+            stream = block.over_sequence(stream, positions, edit_hook(row_edits, layer))
+        return embedder.logits(stream)
 
     batched = sequence
     for _ in range(ids.ndim - 1):

@@ -15,24 +15,41 @@ from sakiko_jax.errors import InputError
 
 
 class Positions(NamedTuple):
+    """Where tokens stand in their sequences.
+
+    Attributes:
+      depth: Each token's position, from zero. In a prefix tree that is its depth.
+      is_long: Whether its whole sequence is longer than `Rope.short_length`.
+    """
+
     depth: Int[Array, " T"]
-    long: Bool[Array, " T"]  # Whether the token's whole sequence is over `Rope.short_length`.
+    is_long: Bool[Array, " T"]
 
 
 @dataclasses.dataclass(frozen=True)
 class Rope:
-    """The angle per position of each pair of dimensions. Any further dimensions stay still."""
+    """Rotary position embedding: pair i of a head turns by `position * frequencies[i]`.
+
+    With n frequencies, pair i is dimensions i and n + i. Dimensions from 2n on stay still.
+
+    Attributes:
+      frequencies: Each pair's angle per position.
+      scale: Multiplies the dimensions that turn.
+      long_frequencies: LongRoPE's second table, for sequences longer than `short_length`.
+      short_length: None but for LongRoPE.
+    """
 
     frequencies: tuple[float, ...]
     scale: float = 1.0
-    long_frequencies: tuple[float, ...] = ()  # LongRoPE's, for sequences over `short_length`.
+    long_frequencies: tuple[float, ...] = ()
     short_length: int | None = None
 
     def rotate(self, x: Float[Array, "T N H"], positions: Positions) -> Float[Array, "T N H"]:
+        """Turns the N heads of `x`, `[T, N, H]`, by their tokens' `positions`."""
         frequencies = jnp.asarray(self.frequencies, jnp.float32)
         if self.short_length:
-            other = jnp.asarray(self.long_frequencies, jnp.float32)
-            frequencies = jnp.where(positions.long[:, None, None], other, frequencies)
+            long_frequencies = jnp.asarray(self.long_frequencies, jnp.float32)
+            frequencies = jnp.where(positions.is_long[:, None, None], long_frequencies, frequencies)
         angles = positions.depth.astype(jnp.float32)[:, None, None] * frequencies
         # Without the barrier, XLA works the table out again for every head.
         table = self.scale * jnp.concatenate([jnp.cos(angles), jnp.sin(angles)], axis=-1)
@@ -44,7 +61,15 @@ class Rope:
 
 
 def build(size: int, settings: Mapping[str, Any]) -> Rope:
-    """Over `size` dimensions, from the keys of a config's `rope_parameters`."""
+    """The RoPE that a config describes.
+
+    Args:
+      size: How many dimensions of a head turn.
+      settings: The keys of the config's `rope_parameters`.
+
+    Raises:
+      InputError: If the type of RoPE is unknown, or the keys are not those of that type.
+    """
     given = {key: value for key, value in settings.items() if value is not None}
     kind = given.pop("rope_type", given.pop("type", "default"))
     if kind not in _KINDS:
@@ -56,7 +81,8 @@ def build(size: int, settings: Mapping[str, Any]) -> Rope:
     return _KINDS[kind](size, **given)
 
 
-def _slowed(theta: float, size: int, factors: Any = 1.0) -> tuple[float, ...]:
+def _frequencies(theta: float, size: int, factors: Any = 1.0) -> tuple[float, ...]:
+    """`theta ** (-2i / size)` for each pair i, divided by `factors`."""
     return tuple((theta ** -(np.arange(0, size, 2) / size) / np.asarray(factors)).tolist())
 
 
@@ -67,17 +93,17 @@ def _blend(kept: Float[np.ndarray, " pairs"], factor: float) -> Float[np.ndarray
 
 
 def _default(size: int, *, rope_theta: float) -> Rope:
-    return Rope(_slowed(rope_theta, size))
+    return Rope(_frequencies(rope_theta, size))
 
 
 def _linear(size: int, *, rope_theta: float, factor: float) -> Rope:
-    return Rope(_slowed(rope_theta, size, factor))
+    return Rope(_frequencies(rope_theta, size, factor))
 
 
 def _proportional(size: int, *, rope_theta: float, partial_rotary_factor: float = 1.0) -> Rope:
     """Only the fastest pairs turn."""
     turns = np.arange(size // 2) < int(partial_rotary_factor * size // 2)
-    return Rope(_slowed(rope_theta, size, np.where(turns, 1, np.inf)))
+    return Rope(_frequencies(rope_theta, size, np.where(turns, 1, np.inf)))
 
 
 def _llama3(
@@ -90,9 +116,9 @@ def _llama3(
     original_max_position_embeddings: int,
 ) -> Rope:
     """Slows long wavelengths by `factor`, keeps short ones, and blends those between."""
-    turns = original_max_position_embeddings * np.array(_slowed(rope_theta, size)) / math.tau
+    turns = original_max_position_embeddings * np.array(_frequencies(rope_theta, size)) / math.tau
     kept = (turns - low_freq_factor) / (high_freq_factor - low_freq_factor)
-    return Rope(_slowed(rope_theta, size, _blend(kept, factor)))
+    return Rope(_frequencies(rope_theta, size, _blend(kept, factor)))
 
 
 def _yarn(
@@ -116,7 +142,7 @@ def _yarn(
     first, last = max(first, 0), min(last, size - 1)
     kept = 1 - (np.arange(size // 2) - first) / max(last - first, 1e-3)
     scale = attention_factor or 1 + 0.1 * math.log(max(factor, 1))
-    return Rope(_slowed(rope_theta, size, _blend(kept, factor)), scale)
+    return Rope(_frequencies(rope_theta, size, _blend(kept, factor)), scale)
 
 
 def _longrope(
@@ -131,9 +157,9 @@ def _longrope(
 ) -> Rope:
     limit = original_max_position_embeddings
     return Rope(
-        _slowed(rope_theta, size, short_factor),
+        _frequencies(rope_theta, size, short_factor),
         attention_factor or math.sqrt(1 + math.log(max(factor, 1), limit)),
-        _slowed(rope_theta, size, long_factor),
+        _frequencies(rope_theta, size, long_factor),
         limit,
     )
 

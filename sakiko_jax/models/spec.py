@@ -3,58 +3,82 @@
 import dataclasses
 
 from sakiko_jax.interventions import HEADS
-from sakiko_jax.models.rope import Rope
+from sakiko_jax.models.mixers.interface import Mixer
 
 
 @dataclasses.dataclass(frozen=True)
 class Experts:
+    """A mixture of experts, in place of a block's dense MLP.
+
+    Attributes:
+      count: How many experts the block has.
+      per_token: How many of them each token goes through.
+      renormalise: Whether the chosen experts' weights are scaled to sum to one.
+    """
+
     count: int
     per_token: int
-    renormalise: bool  # Whether the chosen experts' weights are scaled to sum to one.
+    renormalise: bool
 
 
 @dataclasses.dataclass(frozen=True)
 class BlockSpec:
-    """One decoder block. Blocks with equal specs share their compiled code."""
+    """One decoder block: a mixer, then a gated MLP. Equal specs share their compiled code.
+
+    Attributes:
+      width: Of the residual stream.
+      mixer: How a token reads earlier ones, such as an `Attention`.
+      mlp_width: Of the MLP's hidden layer, or of each expert's.
+      norm_eps: Of every RMS norm.
+      out_bias: Whether the projection after the mixer has a bias.
+      mlp_bias: Whether the MLP's projections, and any router, have biases.
+      residual_multiplier: Scales each branch before it joins the stream.
+      activation: A key of `layers.GATED`.
+      post_norms: Whether each branch's output is normed before it joins the stream.
+      norm_offset: Added to every norm's stored scale.
+      experts: None for a dense MLP.
+      scaled_output: Whether a learned number multiplies the block's output.
+      per_layer_embedding: The vocabulary and width of the block's own embedding table, if any.
+      lends_at: The column of the stream from which it leaves its mixer's state for later blocks.
+        The arrays of such a state must have one shape.
+      borrows_at: The column from which it reads a lent state, instead of computing one.
+    """
 
     width: int
+    mixer: Mixer
     mlp_width: int
-    heads: int
-    kv_heads: int
-    head_dim: int
     norm_eps: float
-    attention_scale: float
-    rope: Rope | None
-    window: int | None = None  # A token sees this many tokens, itself included.
-    qkv_bias: bool = False
     out_bias: bool = False
     mlp_bias: bool = False
-    qk_norm: bool = False
     residual_multiplier: float = 1.0
     activation: str = "silu"
-    post_norms: bool = False  # On each branch's output, before it joins the stream.
-    norm_offset: float = 0.0  # Added to every norm's stored scale.
-    attention_cap: float | None = None
-    sinks: bool = False  # A learned logit per head that takes attention and gives nothing back.
+    post_norms: bool = False
+    norm_offset: float = 0.0
     experts: Experts | None = None
-    value_norm: bool = False
-    keys_as_values: bool = False
     scaled_output: bool = False
-    own_embedding: tuple[int, int] | None = None  # The vocabulary and width of the layer's table.
-    # Where in the stream this layer leaves its keys and values for later ones, or finds them.
+    per_layer_embedding: tuple[int, int] | None = None
     lends_at: int | None = None
     borrows_at: int | None = None
 
     def width_at(self, site: str) -> int:
-        return self.heads * self.head_dim if site == HEADS else self.width
-
-    @property
-    def keys_values_width(self) -> int:
-        return 2 * self.kv_heads * self.head_dim
+        """The width of the activations at `site`, and so of a direction that edits them."""
+        return self.mixer.output_width if site == HEADS else self.width
 
 
 @dataclasses.dataclass(frozen=True)
 class Spec:
+    """A whole decoder.
+
+    Attributes:
+      blocks: One for each layer, from the embedding up.
+      vocab: The size of the vocabulary.
+      max_length: The most tokens that a sequence may have.
+      tied_head: Whether the output head is the embedding matrix.
+      embedding_multiplier: Scales the embeddings.
+      logits_divisor: Divides the logits.
+      logits_cap: Then bounds them, as in `layers.soft_cap`.
+    """
+
     blocks: tuple[BlockSpec, ...]
     vocab: int
     max_length: int
@@ -65,20 +89,21 @@ class Spec:
 
     @property
     def width(self) -> int:
+        """The width of the residual stream."""
         return self.blocks[0].width
 
     @property
     def short_length(self) -> int:
         """The longest sequence that uses LongRoPE's short table; without LongRoPE, any."""
-        rope = self.blocks[0].rope
-        return (rope and rope.short_length) or self.max_length
+        return self.blocks[0].mixer.short_length or self.max_length
 
     @property
     def stream_width(self) -> int:
-        """What passes between layers: the residual stream, then what later layers look back at.
+        """The width of the stream, which is all that passes from one block to the next.
 
-        That is the token's first embedding and its id, where layers have their own embeddings,
-        and then any keys and values that are lent. So the engine sees only a wider stream.
+        It is the residual stream and, in Gemma 4, what later blocks look back at: the token's first
+        embedding and its id, and then any states that are lent.
         """
-        lent = sum(block.keys_values_width for block in self.blocks if block.lends_at is not None)
-        return self.width + (self.width + 1) * bool(self.blocks[0].own_embedding) + lent
+        first_embedding = self.width + 1 if self.blocks[0].per_layer_embedding else 0
+        lent = sum(block.mixer.state_width for block in self.blocks if block.lends_at is not None)
+        return self.width + first_embedding + lent

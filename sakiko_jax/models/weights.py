@@ -15,7 +15,7 @@ from sakiko_jax.models.spec import Spec
 
 _EMBEDDING, _HEAD = "embed_tokens.weight", "lm_head.weight"
 # A stored head is left over only when it is tied to the embedding.
-_IDLE = (
+_UNUSED = (
     _HEAD,
     "rotary_emb.inv_freq",
     "_tower.",
@@ -26,6 +26,7 @@ _IDLE = (
 
 
 def weight_files(folder: Path) -> list[Path]:
+    """The safetensors files of the checkpoint in `folder`. Raises InputError if one is missing."""
     index = folder / "model.safetensors.index.json"
     names = ["model.safetensors"]
     if index.exists():
@@ -37,7 +38,11 @@ def weight_files(folder: Path) -> list[Path]:
 
 
 class Tensors:
-    """A checkpoint's tensors, and which of them have not been read."""
+    """The tensors of the checkpoint in a folder, read on demand.
+
+    Attributes:
+      unread: The names of those that nothing has asked for yet.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -48,10 +53,11 @@ class Tensors:
         return name in self._files
 
     def ending_in(self, ending: str) -> str:
-        """The name with whatever prefix it has here: multimodal checkpoints nest the decoder."""
+        """The first name with this `ending`: multimodal checkpoints nest the decoder."""
         return min((name for name in self._files if name.endswith(ending)), default=ending)
 
     def read(self, name: str, *part: slice) -> np.ndarray:
+        """The tensor `name`, or the slices `part` of it. Raises InputError if it is missing."""
         if name not in self:
             raise InputError(f"{self._folder}: the tensor {name} is missing.")
         self.unread.discard(name)
@@ -60,34 +66,55 @@ class Tensors:
             return file.get_slice(name)[part] if part else file.get_tensor(name)
 
 
-class Wanted(NamedTuple):
-    """One parameter of one block."""
+class Parameter(NamedTuple):
+    """One parameter of one block, which is to be read.
 
-    prefix: str  # Of all the decoder's tensors.
+    Attributes:
+      prefix: What the names of all the decoder's tensors start with, such as "model.".
+      layer: Which block.
+      kind: "weight" or "bias".
+      shape: What the decoder expects.
+    """
+
+    prefix: str
     layer: int
-    kind: str  # "weight" or "bias"
+    kind: str
     shape: tuple[int, ...]
 
     @property
     def block(self) -> str:
+        """What the names of this block's tensors start with."""
         return f"{self.prefix}layers.{self.layer}."
 
 
-Modules = dict[str, str | Callable[[Tensors, Wanted], np.ndarray]]
-"""Each of our modules' stored name; modules that name the same tensor split its rows.
+TensorNames = dict[str, str | Callable[[Tensors, Parameter], np.ndarray]]
+"""For each module of `decoder.Block`, its name in a checkpoint's block.
 
-Where a name is not enough, a function that finds the array.
+Modules that name the same tensor split its rows, in this table's order. Where a name is not enough,
+the entry is a function that reads the array.
 """
 
 
-def read_weights(folder: Path, spec: Spec, modules: Modules, shapes: dict) -> dict:
-    """The parameters, laid out as in `shapes`. Every stored tensor must be used or known as idle.
+def read_weights(folder: Path, spec: Spec, tensor_names: TensorNames, shapes: dict) -> dict:
+    """Reads a checkpoint onto the devices.
 
     A host holds one tensor at a time, and keeps only its own devices' parts of it.
+
+    Args:
+      folder: Holds the safetensors files.
+      spec: The model's architecture.
+      tensor_names: The family's.
+      shapes: From `mesh.weight_layout`.
+
+    Returns:
+      `Model.params`.
+
+    Raises:
+      InputError: If a tensor is missing, has the wrong shape, or is left over unexpectedly.
     """
     tensors = Tensors(folder)
     prefix = tensors.ending_in(_EMBEDDING).removesuffix(_EMBEDDING)
-    ends = {
+    embedder_names = {
         "embedding": prefix + _EMBEDDING,
         "final_norm": prefix + "norm.weight",
         "head": tensors.ending_in(_HEAD),
@@ -103,31 +130,32 @@ def read_weights(folder: Path, spec: Spec, modules: Modules, shapes: dict) -> di
             leaf.shape, leaf.sharding, lambda part: array[part].astype(leaf.dtype, order="C")
         )
 
-    def read_end(path: tuple, leaf: jax.ShapeDtypeStruct) -> Array:
-        name = ends[path[0].key]
+    def read_embedder(path: tuple, leaf: jax.ShapeDtypeStruct) -> Array:
+        name = embedder_names[path[0].key]
         return placed(checked(name, tensors.read(name), leaf.shape), leaf)
 
     def read_block(path: tuple, leaf: jax.ShapeDtypeStruct) -> Array:
         layer, module, kind = path[0].idx, path[1].key, path[2].key
-        wanted, source = Wanted(prefix, layer, kind, leaf.shape), modules[module]
+        parameter, source = Parameter(prefix, layer, kind, leaf.shape), tensor_names[module]
         if callable(source):
-            return placed(checked(wanted.block + module, source(tensors, wanted), leaf.shape), leaf)
-        fused = [other for other, stored in modules.items() if stored == source]
+            stored = source(tensors, parameter)
+            return placed(checked(parameter.block + module, stored, leaf.shape), leaf)
+        fused = [other for other, its_source in tensor_names.items() if its_source == source]
         sizes = [shapes["blocks"][layer][other][kind].shape[0] for other in fused]
-        name, start = f"{wanted.block}{source}.{kind}", sum(sizes[: fused.index(module)])
+        name, start = f"{parameter.block}{source}.{kind}", sum(sizes[: fused.index(module)])
         whole = checked(name, tensors.read(name), (sum(sizes), *leaf.shape[1:]))
         return placed(whole[start : start + leaf.shape[0]], leaf)
 
     params = {
-        "ends": jax.tree.map_with_path(read_end, shapes["ends"]),
+        "embedder": jax.tree.map_with_path(read_embedder, shapes["embedder"]),
         "blocks": jax.tree.map_with_path(read_block, shapes["blocks"]),
     }
     # A layer that borrows its keys and values may still store weights for making them.
     borrowers = (i for i, block in enumerate(spec.blocks) if block.borrows_at is not None)
-    idle = [*_IDLE, *(f"layers.{i}.self_attn.{kind}_" for i in borrowers for kind in "kv")]
-    if strays := sorted(name for name in tensors.unread if not any(x in name for x in idle)):
+    unused = [*_UNUSED, *(f"layers.{i}.self_attn.{kind}_" for i in borrowers for kind in "kv")]
+    if unexpected := sorted(name for name in tensors.unread if not any(x in name for x in unused)):
         raise InputError(
-            f"{folder}: config.json has no use for the tensors {', '.join(strays[:5])}."
+            f"{folder}: config.json has no use for the tensors {', '.join(unexpected[:5])}."
         )
     return params
 

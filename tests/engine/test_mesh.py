@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import sakiko_jax as sj
-from sakiko_jax.engine import layer, pod_fit
+from sakiko_jax.engine import pod_fit, tree_layer
 from sakiko_jax.models import loading, mesh
 from tests import oracle
 
@@ -47,11 +47,11 @@ def test_sampled_replies(pair):
 
 
 def test_devices_that_get_no_rows_take_arms(tiny, monkeypatch):
-    one, real, meshes = tiny("llama")[0], layer.forward, set()
+    one, real, meshes = tiny("llama")[0], tree_layer.forward, set()
     rows = [[*PROMPTS[3], i] for i in range(4)], CANDIDATES[:4]
     expected = sj.score(one, *rows, EDIT, **SMALL)
     monkeypatch.setattr(
-        layer, "forward", lambda *a: meshes.add(a[0].mesh.devices.shape) or real(*a)
+        tree_layer, "forward", lambda *a: meshes.add(a[0].mesh.devices.shape) or real(*a)
     )
     found = sj.score(sj.load(one.folder, mesh=(1, 4, 2)), *rows, EDIT, **SMALL)
     np.testing.assert_allclose(found, expected, atol=1e-4)

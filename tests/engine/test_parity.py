@@ -19,7 +19,7 @@ CANDIDATES = [[[11], [12, 13, 14], [12, 13, 15, 16]]] * 3
 DIRECTION = rng.normal(size=oracle.WIDTH)
 BATCHING = sj.Batching(block=32)
 FAMILIES = pytest.mark.parametrize("family", oracle.TINY)
-ENDS = (0, oracle.LAYERS - 1)
+FIRST_AND_LAST = (0, oracle.LAYERS - 1)
 
 
 def hooked_scores(reference, edits, rows=slice(None)):
@@ -37,7 +37,7 @@ def test_scores_with_every_op_at_every_site(tiny, family, record_property):
     vectors = np.random.default_rng(2)
     edits = [
         sj.Edit(op, site, layer, vectors.normal(size=oracle.WIDTH), 0.3)
-        for layer, site, op in itertools.product(ENDS, SITES, ("add", "clamp", "ablate"))
+        for layer, site, op in itertools.product(FIRST_AND_LAST, SITES, ("add", "clamp", "ablate"))
     ]
     for used in ([], edits):
         expected = hooked_scores(reference, used)
@@ -52,7 +52,7 @@ def test_scores_with_every_op_at_every_site(tiny, family, record_property):
 @FAMILIES
 def test_captures_at_each_site(tiny, family):
     model, reference = tiny(family)
-    points = [(site, layer) for site in SITES for layer in ENDS]
+    points = [(site, layer) for site in SITES for layer in FIRST_AND_LAST]
     captured = sj.capture(model, PROMPTS, points, last=3, batching=BATCHING)
     for point in points:
         expected = [oracle.capture(reference, p, *point)[-3:].mean(axis=0) for p in PROMPTS]
@@ -64,7 +64,7 @@ def test_each_row_has_its_own_gradient_through_a_shared_prefix(tiny, family):
     model, reference = tiny(family)
     weights = np.random.default_rng(1).normal(size=(3, 3))
     for site in SITES:
-        for layer in ENDS:
+        for layer in FIRST_AND_LAST:
             ours = sj.gradient(model, PROMPTS, CANDIDATES, weights, site, layer, batching=BATCHING)
             for row, prompt in enumerate(PROMPTS):
                 expected = oracle.gradient(
@@ -77,12 +77,14 @@ def test_each_row_has_its_own_gradient_through_a_shared_prefix(tiny, family):
 @pytest.mark.parametrize("narrow_keys", [False, True])
 def test_narrow_dtypes_stay_close(tiny, dtype, bound, narrow_keys, monkeypatch):
     if narrow_keys:  # As on an accelerator.
-        monkeypatch.setattr(Sizes, "keys_dtype", jnp.dtype(dtype))
+        monkeypatch.setattr(Sizes, "state_dtype", jnp.dtype(dtype))
     model, reference = tiny("qwen3")
     narrow = sj.load(model.folder, dtype)
     assert narrow.dtype == dtype
     ours = sj.score(narrow, PROMPTS, CANDIDATES, batching=BATCHING)
     assert 0 < np.abs(ours - oracle.score(reference, PROMPTS, CANDIDATES)).max() < bound
-    pull = sj.gradient(narrow, PROMPTS, CANDIDATES, [1, -1, 0], "mlp_out", 1, batching=BATCHING)
+    gradients = sj.gradient(
+        narrow, PROMPTS, CANDIDATES, [1, -1, 0], "mlp_out", 1, batching=BATCHING
+    )
     expected = oracle.gradient(reference, PROMPTS[0], CANDIDATES[0], [1, -1, 0], "mlp_out", 1)
-    assert oracle.cosine(pull[0], expected) > 0.98
+    assert oracle.cosine(gradients[0], expected) > 0.98

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import sakiko_jax as sj
-from sakiko_jax.engine import layer, prefill
+from sakiko_jax.engine import prefill, tree_layer
 from tests import oracle
 
 rng = np.random.default_rng(0)
@@ -55,8 +55,8 @@ def test_scores_match_hooks(tiny, family, op, site):
 
 
 def test_no_arm_goes_through_the_prompt(tiny, monkeypatch):
-    model, real, edited = tiny("llama")[0], layer.forward, []
-    monkeypatch.setattr(layer, "forward", lambda *a: edited.append(len(a[5])) or real(*a))
+    model, real, edited = tiny("llama")[0], tree_layer.forward, []
+    monkeypatch.setattr(tree_layer, "forward", lambda *a: edited.append(len(a[5])) or real(*a))
     edit = sj.Edit("add", "resid_pre", 1, DIRECTIONS, 2.0, "reply")
     sj.score(model, PROMPTS, CANDIDATES, edit, **SMALL)
     sj.generate(model, PROMPTS, edit, max_tokens=2, **SMALL)

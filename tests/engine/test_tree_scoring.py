@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sakiko_jax as sj
-from sakiko_jax.engine import layer, tree
+from sakiko_jax.engine import tree, tree_layer
 from sakiko_jax.engine.batching import Sizes
 from sakiko_jax.engine.scoring import score_and_capture, score_each
 from tests import oracle
@@ -40,7 +40,7 @@ def test_a_node_sees_exactly_its_prefix(sequences):
         assert built.symbols[path].tolist() == sequence
         assert built.depth[path].tolist() == list(range(len(sequence)))
         for n in range(len(path)):
-            assert built.seen_by(path[n : n + 1]).tolist() == path[: n + 1].tolist()
+            assert built.ancestors(path[n : n + 1]).tolist() == path[: n + 1].tolist()
 
 
 @given(
@@ -108,14 +108,14 @@ def test_one_pass_gives_both_scores_and_captures(tiny):
 
 def test_layers_below_the_edit_run_once_for_all_arms(tiny, monkeypatch):
     model, _ = tiny("qwen3")
-    real, arms_run = layer.forward, []
+    real, arms_run = tree_layer.forward, []
 
     def counted(*args):
-        passed = real(*args)
-        arms_run.append(passed.h.shape[1])
-        return passed
+        result = real(*args)
+        arms_run.append(result.stream.shape[1])
+        return result
 
-    monkeypatch.setattr(layer, "forward", counted)
+    monkeypatch.setattr(tree_layer, "forward", counted)
     edits = [sj.Edit("add", "mlp_out", i, DIRECTIONS[0], np.arange(6.0)) for i in (3, 2)]
     found = dict(score_each(model, PROMPTS, CANDIDATES, edits, batching=sj.Batching(32, arms=2)))
     assert arms_run == [1, 1, *[2] * 6, 1, *[2] * 3]
@@ -132,9 +132,9 @@ def test_forward_works_under_vmap_and_grad(tiny):
         logits = sj.forward(model, tokens, sj.Edit("add", "attn_out", 1, v))
         return jax.nn.log_softmax(logits)[0, 2, 1]
 
-    pulls = jax.jit(jax.vmap(jax.grad(log_probability)))(jnp.zeros((2, oracle.WIDTH)))
+    gradients = jax.jit(jax.vmap(jax.grad(log_probability)))(jnp.zeros((2, oracle.WIDTH)))
     expected = oracle.gradient(reference, [5, 6, 7], [[1]], [1], "attn_out", 1)
-    np.testing.assert_allclose(pulls[1], expected, atol=1e-4)
+    np.testing.assert_allclose(gradients[1], expected, atol=1e-4)
 
 
 def adding(**changes):
@@ -181,7 +181,7 @@ def test_the_fused_path_gives_the_same_scores(tiny, monkeypatch):
     expected = sj.score(model, *rows, batching=sj.Batching(16))
     if jax.default_backend() != "gpu":
         plain = jax.nn.dot_product_attention
-        monkeypatch.setattr(Sizes, "fused", lambda *_: True)
+        monkeypatch.setattr(Sizes, "cudnn", True)
         monkeypatch.setattr(
             jax.nn,
             "dot_product_attention",

@@ -1,3 +1,5 @@
+"""Finding a model, reading its config and tensors, and refusing what is not supported."""
+
 import dataclasses
 import json
 import shutil
@@ -10,7 +12,7 @@ import safetensors.numpy
 
 import sakiko_jax as sj
 from sakiko_jax.models import loading
-from sakiko_jax.models.families import describe
+from sakiko_jax.models.families import FAMILIES, common, describe
 from sakiko_jax.models.loading import locate, revision_of
 from tests import oracle, planted
 
@@ -30,6 +32,10 @@ SCALING = {
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 16,
 }
+
+
+def test_every_family_has_a_tiny_model_to_be_checked_against():
+    assert FAMILIES.keys() == oracle.TINY.keys()
 
 
 def test_both_spellings_of_rope_give_one_spec():
@@ -117,7 +123,7 @@ def test_a_wrong_folder_or_dtype_is_named(folder):
 )
 def test_parity_would_notice_a_feature_switched_off(tiny, family, feature):
     model, reference = tiny(family)
-    blocks = tuple(dataclasses.replace(block, **feature) for block in model.spec.blocks)
+    blocks = tuple(common.replace(block, **feature) for block in model.spec.blocks)
     without = dataclasses.replace(model, spec=dataclasses.replace(model.spec, blocks=blocks))
     rows = [list(range(3, 60))], [[[5], [6, 7]]]
     ours = sj.score(without, *rows, batching=sj.Batching(32))

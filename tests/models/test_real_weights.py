@@ -8,7 +8,7 @@ import transformers
 
 import sakiko_jax as sj
 from sakiko_jax.interventions import SITES
-from sakiko_jax.models.decoder import Ends
+from sakiko_jax.models.decoder import Embedder
 from tests import oracle
 
 SYSTEM = "You help travellers. Be brief, and ask when a request lacks something that you need."
@@ -92,7 +92,8 @@ def test_a_scored_tokens_logit_is_the_one_in_its_softmax():
     """Or, in 16 bits, a likely token gets a probability above one."""
     model = sj.load("ibm-granite/granite-4.0-350m", "bfloat16")
     h, tokens = np.random.default_rng(0).normal(size=(8, model.width)), np.arange(8)
-    read, params = jax.jit(Ends(model.spec).apply, static_argnames="method"), model.params["ends"]
+    read = jax.jit(Embedder(model.spec).apply, static_argnames="method")
+    params = model.params["embedder"]
     every = read({"params": params}, h, method="logits")
     picked = read({"params": params}, h, tokens, method="logit_of")
     np.testing.assert_allclose(picked, every[tokens, tokens], atol=1e-4)

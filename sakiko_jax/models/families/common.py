@@ -1,4 +1,4 @@
-"""What the families' mappings share."""
+"""What the families share: Llama's block and tensor names, and ways to differ from them."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 from sakiko_jax.errors import InputError
 from sakiko_jax.models import rope
 from sakiko_jax.models.hf_config import HFConfig
+from sakiko_jax.models.mixers.attention.mixer import Attention
 from sakiko_jax.models.spec import BlockSpec, Spec
-from sakiko_jax.models.weights import Modules
+from sakiko_jax.models.weights import TensorNames
 
-MODULES: Modules = {
+TENSOR_NAMES: TensorNames = {
     "attn_norm": "input_layernorm",
     "q": "self_attn.q_proj",
     "k": "self_attn.k_proj",
@@ -23,47 +24,83 @@ MODULES: Modules = {
     "up": "mlp.up_proj",
     "down": "mlp.down_proj",
 }
+"""Llama's, which most families share."""
+
+_BLOCK_FIELDS = {field.name for field in dataclasses.fields(BlockSpec)}
 
 
 class Family(NamedTuple):
+    """How to load the checkpoints of one `model_type`.
+
+    Attributes:
+      spec: Reads a config. Any key that it does not read or ignore is then refused.
+      tensor_names: Where each of the block's modules is stored.
+      reads_quantised: Whether `spec` and `tensor_names` deal with a `quantization_config`.
+    """
+
     spec: Callable[[HFConfig], Spec]
-    modules: Modules = MODULES
+    tensor_names: TensorNames = TENSOR_NAMES
+    reads_quantised: bool = False
 
 
 def head_dim(config: HFConfig) -> int:
+    """The size of an attention head, which a config may leave to be worked out."""
     return config.get("head_dim", config.get("hidden_size") // config.get("num_attention_heads"))
 
 
 def block(config: HFConfig, **differences: Any) -> BlockSpec:
-    """Llama's block, but for `differences`. A family sets its own defaults on `config` first."""
+    """Llama's block at the config's sizes.
+
+    Args:
+      config: A family sets its own defaults on it first.
+      **differences: Fields of `BlockSpec` or of `Attention` that are not Llama's. Given `rope` or
+        `activation`, the config's keys for it are left for the family to read.
+
+    Raises:
+      InputError: If a size is missing, or the activation or RoPE is not supported.
+    """
     heads, size = config.get("num_attention_heads"), head_dim(config)
     if "activation" not in differences:
         config.expect("hidden_act", "silu")
     if "rope" not in differences:
         differences["rope"] = rope.build(size, config.whole_head_rope())
-    usual = BlockSpec(
-        width=config.get("hidden_size"),
-        mlp_width=config.get("intermediate_size"),
+    attention = Attention(
         heads=heads,
         kv_heads=config.get("num_key_value_heads", heads),
         head_dim=size,
-        norm_eps=config.get("rms_norm_eps", 1e-6),
         attention_scale=size**-0.5,
         rope=None,
     )
-    return dataclasses.replace(usual, **differences)
+    llama = BlockSpec(
+        width=config.get("hidden_size"),
+        mixer=attention,
+        mlp_width=config.get("intermediate_size"),
+        norm_eps=config.get("rms_norm_eps", 1e-6),
+    )
+    return replace(llama, **differences)
+
+
+def replace(block: BlockSpec, **differences: Any) -> BlockSpec:
+    """The `block` with some fields changed. Each is a field of `BlockSpec` or of its mixer."""
+    of_block = {name: value for name, value in differences.items() if name in _BLOCK_FIELDS}
+    of_mixer = {name: value for name, value in differences.items() if name not in _BLOCK_FIELDS}
+    mixer = dataclasses.replace(of_block.pop("mixer", block.mixer), **of_mixer)
+    return dataclasses.replace(block, mixer=mixer, **of_block)
 
 
 def biases(config: HFConfig) -> dict[str, Any]:
+    """The `differences` for `block` that `attention_bias` and `mlp_bias` ask for."""
     attention = config.get("attention_bias", False)
     return {"qkv_bias": attention, "out_bias": attention, "mlp_bias": config.get("mlp_bias", False)}
 
 
 def layers(config: HFConfig) -> range:
+    """The indices of the config's layers."""
     return range(config.get("num_hidden_layers"))
 
 
 def stack(config: HFConfig, blocks: BlockSpec | list[BlockSpec], **differences: Any) -> Spec:
+    """The whole decoder, from one block for all layers or a list. `differences` go to `Spec`."""
     return Spec(
         blocks=tuple(blocks) if isinstance(blocks, list) else (blocks,) * len(layers(config)),
         vocab=config.get("vocab_size"),
@@ -74,16 +111,28 @@ def stack(config: HFConfig, blocks: BlockSpec | list[BlockSpec], **differences: 
 
 
 def windowed(config: HFConfig, block: BlockSpec) -> BlockSpec:
-    return dataclasses.replace(block, window=config.get("sliding_window", None))
+    """The `block`, with its attention limited to the config's sliding window, if it has one."""
+    return replace(block, window=config.get("sliding_window", None))
 
 
-def sliding(config: HFConfig, implied: Sequence[bool]) -> list[bool]:
-    """Which layers have a window: as `layer_types` says, or else as `implied`."""
+def sliding_layers(config: HFConfig, implied: Sequence[bool]) -> list[bool]:
+    """Whether each layer has a window: as `layer_types` says, or else as `implied`."""
     kinds = "full_attention", "sliding_attention"
-    return [k == kinds[1] for k in layer_types(config, [kinds[s] for s in implied], kinds)]
+    implied_kinds = [kinds[is_sliding] for is_sliding in implied]
+    return [kind == "sliding_attention" for kind in layer_types(config, implied_kinds, kinds)]
 
 
 def layer_types(config: HFConfig, implied: list[str], supported: Sequence[str]) -> list[str]:
+    """Each layer's type, such as "full_attention".
+
+    Args:
+      config: May have the key `layer_types`.
+      implied: The types if it does not.
+      supported: Those that the family can build.
+
+    Raises:
+      InputError: If a type is not supported, or there is not one for each layer.
+    """
     kinds = config.get("layer_types", implied)
     if unknown := sorted(set(kinds) - set(supported)):
         raise InputError(f"layers of type {', '.join(unknown)} are not supported")

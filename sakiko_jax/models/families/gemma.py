@@ -1,6 +1,5 @@
 """Gemma 2 and 3: norms after each branch, and local layers between global ones."""
 
-import dataclasses
 from typing import Any
 
 from sakiko_jax.models import rope
@@ -28,11 +27,13 @@ def _block(config: HFConfig, **differences: Any) -> BlockSpec:
 
 
 def _stack(config: HFConfig, full: BlockSpec, local: BlockSpec, period: int) -> Spec:
-    slides = common.sliding(config, [(i + 1) % period > 0 for i in common.layers(config)])
+    is_sliding = common.sliding_layers(
+        config, [(i + 1) % period > 0 for i in common.layers(config)]
+    )
     local = common.windowed(config, local)
     return common.stack(
         config,
-        [local if s else full for s in slides],
+        [local if sliding else full for sliding in is_sliding],
         embedding_multiplier=full.width**0.5,
         logits_cap=config.get("final_logit_softcapping", None),
     )
@@ -54,17 +55,19 @@ def _gemma3(config: HFConfig) -> Spec:
         | config.get("rope_scaling", {}),
         "sliding_attention": {"rope_theta": config.get("rope_local_base_freq", 1e4)},
     }
+    size = common.head_dim(config)
     full, local = (
-        dataclasses.replace(block, rope=rope.build(block.head_dim, keys | by_kind.get(kind, {})))
+        common.replace(block, rope=rope.build(size, keys | by_kind.get(kind, {})))
         for kind, keys in older.items()
     )
     return _stack(config, full, local, config.get("sliding_window_pattern", 6))
 
 
-MODULES = common.MODULES | {
+TENSOR_NAMES = common.TENSOR_NAMES | {
     "attn_post_norm": "post_attention_layernorm",
     "mlp_norm": "pre_feedforward_layernorm",
     "mlp_post_norm": "post_feedforward_layernorm",
 }
 
-FAMILIES = {"gemma2": Family(_gemma2, MODULES), "gemma3_text": Family(_gemma3, MODULES)}
+GEMMA2 = Family(_gemma2, TENSOR_NAMES)
+GEMMA3_TEXT = Family(_gemma3, TENSOR_NAMES)

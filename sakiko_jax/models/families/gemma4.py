@@ -9,7 +9,7 @@ from sakiko_jax.models.families import common, gemma
 from sakiko_jax.models.families.common import Family
 from sakiko_jax.models.hf_config import HFConfig
 from sakiko_jax.models.spec import BlockSpec, Spec
-from sakiko_jax.models.weights import Modules, Tensors, Wanted
+from sakiko_jax.models.weights import Parameter, TensorNames, Tensors
 
 _ROPES = {
     "sliding_attention": {"rope_theta": 1e4},
@@ -28,9 +28,10 @@ def _gemma4(config: HFConfig) -> Spec:
     if config.get("use_bidirectional_attention", None) != "vision":  # Text stays causal.
         config.expect("use_bidirectional_attention", None)
     config.ignore("num_experts", "top_k_experts", "moe_", "expert_")
-    slides = common.sliding(config, [(i + 1) % 6 > 0 for i in common.layers(config)])
-    slides[-1] = False
-    blocks = _sharing(config, [_block(config, i, local) for i, local in enumerate(slides)])
+    is_sliding = common.sliding_layers(config, [(i + 1) % 6 > 0 for i in common.layers(config)])
+    is_sliding[-1] = False
+    blocks = [_block(config, i, local) for i, local in enumerate(is_sliding)]
+    blocks = _with_shared_states(config, blocks, is_sliding)
     return common.stack(
         config,
         blocks,
@@ -40,47 +41,48 @@ def _gemma4(config: HFConfig) -> Spec:
 
 
 def _block(config: HFConfig, layer: int, local: bool) -> BlockSpec:
-    own = (
-        config.get("vocab_size_per_layer_input", 262_144),
-        config.get("hidden_size_per_layer_input", 256),
-    )
+    table_vocab = config.get("vocab_size_per_layer_input", 262_144)
+    table_width = config.get("hidden_size_per_layer_input", 256)
+    keys_as_values = config.get("attention_k_eq_v", False) and not local
     block = common.block(
         config,
         activation="gelu",
         attention_scale=1.0,
         rope=None,
         qk_norm=True,
-        value_norm=True,
-        keys_as_values=config.get("attention_k_eq_v", False) and not local,
+        value_norm_eps=config.get("rms_norm_eps", 1e-6),
+        keys_as_values=keys_as_values,
         post_norms=True,
         scaled_output=True,
-        own_embedding=own if own[1] else None,
+        per_layer_embedding=(table_vocab, table_width) if table_width else None,
         **common.biases(config),
     )
     # Global layers have their own head shape, which transformers writes in either of two ways.
     size, fewer = config.get("global_head_dim", 512), config.get("num_global_key_value_heads", None)
-    sizes = (
-        {} if local else {"head_dim": size, "num_key_value_heads": block.keys_as_values and fewer}
-    )
+    sizes = {} if local else {"head_dim": size, "num_key_value_heads": keys_as_values and fewer}
     if (by_layer := config.get("per_layer_config", None)) is not None:
         sizes = {int(key): values for key, values in by_layer.items()}.get(layer, {})
-    changed = HFConfig(sizes)
-    size = changed.get("head_dim", block.head_dim)
-    kv_heads = changed.get("num_key_value_heads", 0) or block.kv_heads
-    changed.refuse_unread()
+    overrides = HFConfig(sizes)
+    size = overrides.get("head_dim", common.head_dim(config))
+    if kv_heads := overrides.get("num_key_value_heads", 0):
+        block = common.replace(block, kv_heads=kv_heads)
+    overrides.refuse_unread()
     kind = "sliding_attention" if local else "full_attention"
-    turning = rope.build(size, config.get("rope_parameters", _ROPES)[kind])
-    block = dataclasses.replace(block, head_dim=size, kv_heads=kv_heads, rope=turning)
+    layer_rope = rope.build(size, config.get("rope_parameters", _ROPES)[kind])
+    block = common.replace(block, head_dim=size, rope=layer_rope)
     return common.windowed(config, block) if local else block
 
 
-def _sharing(config: HFConfig, blocks: list[BlockSpec]) -> list[BlockSpec]:
+def _with_shared_states(
+    config: HFConfig, blocks: list[BlockSpec], is_sliding: list[bool]
+) -> list[BlockSpec]:
     """The last layers borrow keys and values from the latest earlier layer of their kind."""
     first = len(blocks) - config.get("num_kv_shared_layers", 0)
     widening = 2 if config.get("use_double_wide_mlp", False) else 1
-    lenders = {block.window: i for i, block in enumerate(blocks[:first])}
+    windows = [config.get("sliding_window", None) if sliding else None for sliding in is_sliding]
+    lenders = {window: i for i, window in enumerate(windows[:first])}
     for i in range(first, len(blocks)):
-        lender = lenders[blocks[i].window]
+        lender = lenders[windows[i]]
         if blocks[lender].lends_at is None:
             free = common.stack(config, blocks).stream_width
             blocks[lender] = dataclasses.replace(blocks[lender], lends_at=free)
@@ -90,25 +92,27 @@ def _sharing(config: HFConfig, blocks: list[BlockSpec]) -> list[BlockSpec]:
     return blocks
 
 
-def _own_table(tensors: Tensors, wanted: Wanted) -> np.ndarray:
-    part = slice(wanted.layer * wanted.shape[1], (wanted.layer + 1) * wanted.shape[1])
-    return tensors.read(f"{wanted.prefix}embed_tokens_per_layer.weight", slice(None), part)
+def _per_layer_table(tensors: Tensors, parameter: Parameter) -> np.ndarray:
+    part = slice(parameter.layer * parameter.shape[1], (parameter.layer + 1) * parameter.shape[1])
+    return tensors.read(f"{parameter.prefix}embed_tokens_per_layer.weight", slice(None), part)
 
 
-def _own_projection(tensors: Tensors, wanted: Wanted) -> np.ndarray:
-    part = slice(wanted.layer * wanted.shape[0], (wanted.layer + 1) * wanted.shape[0])
-    return tensors.read(f"{wanted.prefix}per_layer_model_projection.weight", part)
+def _per_layer_projection(tensors: Tensors, parameter: Parameter) -> np.ndarray:
+    part = slice(parameter.layer * parameter.shape[0], (parameter.layer + 1) * parameter.shape[0])
+    return tensors.read(f"{parameter.prefix}per_layer_model_projection.weight", part)
 
 
-_MODULES: Modules = {
-    **gemma.MODULES,
-    "own_table": _own_table,
-    "own_projection": _own_projection,
-    "own_norm": lambda tensors, w: tensors.read(f"{w.prefix}per_layer_projection_norm.weight"),
-    "own_gate": "per_layer_input_gate",
-    "own_out": "per_layer_projection",
-    "own_post_norm": "post_per_layer_input_norm",
+_TENSOR_NAMES: TensorNames = {
+    **gemma.TENSOR_NAMES,
+    "per_layer_table": _per_layer_table,
+    "per_layer_projection": _per_layer_projection,
+    "per_layer_norm": lambda tensors, w: tensors.read(
+        f"{w.prefix}per_layer_projection_norm.weight"
+    ),
+    "per_layer_gate": "per_layer_input_gate",
+    "per_layer_out": "per_layer_projection",
+    "per_layer_post_norm": "post_per_layer_input_norm",
     "output_scale": lambda tensors, w: tensors.read(f"{w.block}layer_scalar"),
 }
 
-FAMILIES = {"gemma4_text": Family(_gemma4, _MODULES)}
+GEMMA4_TEXT = Family(_gemma4, _TENSOR_NAMES)

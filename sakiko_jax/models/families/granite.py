@@ -39,10 +39,11 @@ def _hybrid(config: HFConfig) -> Spec:
     return _granite(config, **differences)
 
 
-_HYBRID_MODULES = common.MODULES | {
+_HYBRID_TENSOR_NAMES = common.TENSOR_NAMES | {
     "gate": "shared_mlp.input_linear",
     "up": "shared_mlp.input_linear",
     "down": "shared_mlp.output_linear",
 }
 
-FAMILIES = {"granite": Family(_granite), "granitemoehybrid": Family(_hybrid, _HYBRID_MODULES)}
+GRANITE = Family(_granite)
+GRANITEMOEHYBRID = Family(_hybrid, _HYBRID_TENSOR_NAMES)

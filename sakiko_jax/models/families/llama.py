@@ -1,7 +1,5 @@
 """Llama, and the dense families that differ little from it."""
 
-import dataclasses
-
 from sakiko_jax.models import rope
 from sakiko_jax.models.families import common
 from sakiko_jax.models.families.common import Family
@@ -29,18 +27,19 @@ def _phi3(config: HFConfig) -> Spec:
     if "long_factor" in settings:  # Older checkpoints call this type "su" or "yarn".
         settings |= {"rope_type": "longrope", "original_max_position_embeddings": limit}
         settings.setdefault("factor", config.get("max_position_embeddings") / limit)
-    turning = int(common.head_dim(config) * settings.pop("partial_rotary_factor"))
-    block = common.block(config, rope=rope.build(turning, settings))
+    rotary_size = int(common.head_dim(config) * settings.pop("partial_rotary_factor"))
+    block = common.block(config, rope=rope.build(rotary_size, settings))
     return common.stack(config, common.windowed(config, block))
 
 
 def _qwen(config: HFConfig, block: BlockSpec) -> Spec:
     config.defaults(sliding_window=4096)
     config.expect("use_mrope", False)
-    enabled, full = config.get("use_sliding_window", False), config.get("max_window_layers", 28)
-    slides = common.sliding(config, [enabled and i >= full for i in common.layers(config)])
+    enabled, first = config.get("use_sliding_window", False), config.get("max_window_layers", 28)
+    implied = [enabled and i >= first for i in common.layers(config)]
+    is_sliding = common.sliding_layers(config, implied)
     local = common.windowed(config, block)
-    return common.stack(config, [local if s else block for s in slides])
+    return common.stack(config, [local if sliding else block for sliding in is_sliding])
 
 
 def _qwen2(config: HFConfig) -> Spec:
@@ -59,23 +58,23 @@ def _smollm3(config: HFConfig) -> Spec:
     interval, enabled = config.get("no_rope_layer_interval", 4), config.get("use_sliding_window", 0)
     # Despite its name, a 1 in `no_rope_layers` marks a layer that has RoPE.
     rotates = config.get("no_rope_layers", [(i + 1) % interval for i in layers])[: len(layers)]
-    blocks = [block if r else dataclasses.replace(block, rope=None) for r in rotates]
-    slides = common.sliding(config, [enabled and not r for r in rotates])
-    pairs = zip(blocks, slides, strict=True)
-    return common.stack(config, [common.windowed(config, b) if s else b for b, s in pairs])
+    is_sliding = common.sliding_layers(config, [enabled and not has_rope for has_rope in rotates])
+    blocks = []
+    for has_rope, sliding in zip(rotates, is_sliding, strict=True):
+        at_layer = block if has_rope else common.replace(block, rope=None)
+        blocks.append(common.windowed(config, at_layer) if sliding else at_layer)
+    return common.stack(config, blocks)
 
 
-_PHI3_MODULES = (
-    common.MODULES
+_PHI3_TENSOR_NAMES = (
+    common.TENSOR_NAMES
     | dict.fromkeys(("q", "k", "v"), "self_attn.qkv_proj")
     | dict.fromkeys(("gate", "up"), "mlp.gate_up_proj")
 )
 
-FAMILIES = {
-    "llama": Family(_llama),
-    "mistral": Family(_mistral),
-    "phi3": Family(_phi3, _PHI3_MODULES),
-    "qwen2": Family(_qwen2),
-    "qwen3": Family(_qwen3),
-    "smollm3": Family(_smollm3),
-}
+LLAMA = Family(_llama)
+MISTRAL = Family(_mistral)
+PHI3 = Family(_phi3, _PHI3_TENSOR_NAMES)
+QWEN2 = Family(_qwen2)
+QWEN3 = Family(_qwen3)
+SMOLLM3 = Family(_smollm3)

@@ -11,7 +11,7 @@ from sakiko_jax.models.families import common
 from sakiko_jax.models.families.common import Family
 from sakiko_jax.models.hf_config import HFConfig
 from sakiko_jax.models.spec import Experts, Spec
-from sakiko_jax.models.weights import Modules, Tensors, Wanted
+from sakiko_jax.models.weights import Parameter, TensorNames, Tensors
 
 _FP4 = np.outer([1, -1], [0, 0.5, 1, 1.5, 2, 3, 4, 6]).astype(np.float32).ravel()
 _GPT_OSS_ROPE = {
@@ -48,8 +48,10 @@ def _qwen3_moe(config: HFConfig) -> Spec:
         mlp_width=config.get("moe_intermediate_size"),
         experts=_experts(config, config.get("norm_topk_prob", False)),
     )
-    kept, step = config.get("mlp_only_layers", []), config.get("decoder_sparse_step", 1)
-    blocks = [dense if i in kept or (i + 1) % step else sparse for i in common.layers(config)]
+    dense_layers, step = config.get("mlp_only_layers", []), config.get("decoder_sparse_step", 1)
+    blocks = [
+        dense if i in dense_layers or (i + 1) % step else sparse for i in common.layers(config)
+    ]
     return common.stack(config, blocks)
 
 
@@ -67,15 +69,15 @@ def _gpt_oss(config: HFConfig) -> Spec:
     full = common.block(
         config, activation="clamped", sinks=True, experts=_experts(config), **common.biases(config)
     )
-    slides = common.sliding(config, [i % 2 == 0 for i in common.layers(config)])
+    is_sliding = common.sliding_layers(config, [i % 2 == 0 for i in common.layers(config)])
     local = common.windowed(config, full)
-    return common.stack(config, [local if s else full for s in slides])
+    return common.stack(config, [local if sliding else full for sliding in is_sliding])
 
 
-def _fused_experts(name: str, rows: slice, tensors: Tensors, wanted: Wanted) -> np.ndarray:
+def _fused_experts(name: str, rows: slice, tensors: Tensors, parameter: Parameter) -> np.ndarray:
     """gpt-oss keeps all experts in one tensor, with the gate's and up's rows interleaved."""
-    stem = f"{wanted.block}mlp.experts.{name}"
-    if wanted.kind == "bias":
+    stem = f"{parameter.block}mlp.experts.{name}"
+    if parameter.kind == "bias":
         return tensors.read(f"{stem}_bias")[:, rows]
     if stem in tensors:
         return tensors.read(stem).swapaxes(1, 2)[:, rows]
@@ -90,32 +92,35 @@ def _mxfp4(
     return np.ldexp(values, scales[..., None].astype(np.int32) - 127).reshape(*scales.shape[:2], -1)
 
 
-def _each_expert(name: str, tensors: Tensors, wanted: Wanted) -> np.ndarray:
-    found: list[np.ndarray] = []
-    while (
-        stored := f"{wanted.block}{name.format(len(found))}.{wanted.kind}"
-    ) in tensors or not found:
-        found.append(tensors.read(stored))
-    return np.stack(found)
+def _each_expert(name: str, tensors: Tensors, parameter: Parameter) -> np.ndarray:
+    """Stacks the experts' tensors, whose `name` has a `{}` for the expert's index."""
+
+    def stored_name(expert: int) -> str:
+        return f"{parameter.block}{name.format(expert)}.{parameter.kind}"
+
+    experts = [tensors.read(stored_name(0))]
+    while stored_name(len(experts)) in tensors:
+        experts.append(tensors.read(stored_name(len(experts))))
+    return np.stack(experts)
 
 
 def _separate(stem: str, router: str, *names: str) -> dict:
+    """Tensor names for a family that stores each expert's gate, up and down `names` apart."""
     readers = [functools.partial(_each_expert, f"{stem}.experts.{{}}.{name}") for name in names]
-    ours = "expert_gate", "expert_up", "expert_down"
-    return common.MODULES | {"router": f"{stem}.{router}"} | dict(zip(ours, readers, strict=True))
+    modules = "expert_gate", "expert_up", "expert_down"
+    experts = dict(zip(modules, readers, strict=True))
+    return common.TENSOR_NAMES | {"router": f"{stem}.{router}"} | experts
 
 
-_GPT_OSS_MODULES: Modules = {
-    **common.MODULES,
-    "sinks": lambda tensors, wanted: tensors.read(f"{wanted.block}self_attn.sinks"),
+_GPT_OSS_TENSOR_NAMES: TensorNames = {
+    **common.TENSOR_NAMES,
+    "sinks": lambda tensors, parameter: tensors.read(f"{parameter.block}self_attn.sinks"),
     "router": "mlp.router",
     "expert_gate": functools.partial(_fused_experts, "gate_up_proj", slice(0, None, 2)),
     "expert_up": functools.partial(_fused_experts, "gate_up_proj", slice(1, None, 2)),
     "expert_down": functools.partial(_fused_experts, "down_proj", slice(None)),
 }
 
-FAMILIES = {
-    "gpt_oss": Family(_gpt_oss, _GPT_OSS_MODULES),
-    "mixtral": Family(_mixtral, _separate("block_sparse_moe", "gate", "w1", "w3", "w2")),
-    "qwen3_moe": Family(_qwen3_moe, _separate("mlp", "gate", "gate_proj", "up_proj", "down_proj")),
-}
+GPT_OSS = Family(_gpt_oss, _GPT_OSS_TENSOR_NAMES, reads_quantised=True)
+MIXTRAL = Family(_mixtral, _separate("block_sparse_moe", "gate", "w1", "w3", "w2"))
+QWEN3_MOE = Family(_qwen3_moe, _separate("mlp", "gate", "gate_proj", "up_proj", "down_proj"))

@@ -1,0 +1,225 @@
+"""One decoder layer over a packed tree, forwards and backwards.
+
+The layer's weights are an argument and the number of blocks is data, so one compiled program
+serves every layer of a kind and every tree of a capacity.
+Axis letters: C a tree's capacity, T nodes in a block, D a site's width.
+"""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from sakiko_jax.engine.hooks import masked_hook
+from sakiko_jax.engine.packing import NodeBlocks
+from sakiko_jax.engine.programs import mesh_program, over_arms
+from sakiko_jax.interventions import HEADS, Edit
+from sakiko_jax.models.decoder import Block, Hook
+from sakiko_jax.models.mixers.contexts import Nodes, TreeOptions, TreeView
+from sakiko_jax.models.mixers.interface import State
+from sakiko_jax.models.spec import BlockSpec
+
+Stream = Float[Array, "C stream"]
+Streams = Float[Array, "arms C stream"]
+Masks = tuple[Bool[Array, " C"], ...]
+
+
+class Work(NamedTuple):
+    """Which nodes of a tree a layer computes.
+
+    Attributes:
+      nodes: The whole tree.
+      inputs: Those whose state is needed.
+      outputs: Those whose output is needed.
+    """
+
+    nodes: Nodes
+    inputs: NodeBlocks
+    outputs: NodeBlocks
+
+
+class Settings(NamedTuple):
+    """The static choices of `forward`. Each combination compiles a program.
+
+    Attributes:
+      state_dtype: In which the tree's state is stored.
+      capture_sites: Where to record the activations, after any edit.
+      keep_state: Whether to return the tree's state.
+      mixer_options: The faster routes that the mixer may take.
+      arms_in_turn: Whether arms run one after another, and not under `vmap`.
+    """
+
+    state_dtype: np.dtype
+    capture_sites: tuple[str, ...] = ()
+    keep_state: bool = False
+    mixer_options: TreeOptions = TreeOptions()
+    arms_in_turn: bool = False
+
+
+class Result(NamedTuple):
+    """What `forward` gives. Nodes that it did not compute hold zeros.
+
+    Attributes:
+      stream: The layer's output, `[arms, C, stream]`.
+      activations: `[arms, C, D]` for each site that was to be captured.
+      state: Arrays `[arms, C, heads, size]`, if it was to be kept.
+    """
+
+    stream: Streams
+    activations: dict[str, Float[Array, "arms C D"]]
+    state: State | None
+
+
+def take(buffer: Float[Array, "C ..."], index: Int[Array, "..."]) -> Float[Array, "..."]:
+    """`buffer[index]`, with zeros where the index is padding, beyond the buffer's end."""
+    return buffer.at[index].get(mode="fill", fill_value=0)
+
+
+@mesh_program(by_arm="stream edits", static="spec settings")
+def forward(
+    spec: BlockSpec,
+    params: dict,
+    stream: Streams,
+    work: Work,
+    edits: tuple[Edit, ...],
+    masks: Masks,
+    settings: Settings,
+) -> Result:
+    """Runs the layer: first every input's state, then the outputs, each a block at a time.
+
+    Args:
+      spec: The layer's architecture.
+      params: Its weights.
+      stream: Its input, `[arms, C, stream]`. If it has one arm, what precedes the edit runs once.
+      work: The nodes to compute.
+      edits: Those of this layer, from `Arms.at`.
+      masks: For each edit, the nodes that it touches, `[C]`.
+      settings: What else to return, and how to run.
+
+    Returns:
+      The output, and what the settings ask for.
+    """
+    layer, sites = Block(spec).bind({"params": params}), settings.capture_sites
+
+    def one_arm(stream: Stream, edits: tuple[Edit, ...]) -> Result:
+        state = _tree_state(layer, stream, work, settings.state_dtype, edits, masks)
+
+        def step(block: Array, buffers: tuple) -> tuple:
+            index = work.outputs.members[block]
+            apply_edits, activations = masked_hook(edits, (mask[index] for mask in masks)), {}
+
+            def hook(site: str, x: Float[Array, "T D"], *routed: Array) -> Float[Array, "T D"]:
+                activations[site] = apply_edits(site, x, *routed)
+                return activations[site]
+
+            x = take(stream, index)
+            output = _block_output(layer, work, block, x, state, hook, settings.mixer_options)
+            fresh = output, {site: activations[site] for site in sites}
+            return jax.tree.map(
+                lambda old, new: old.at[index].set(new, mode="drop"), buffers, fresh
+            )
+
+        empty = {site: jnp.zeros((len(stream), spec.width_at(site))) for site in sites}
+        filled = jax.lax.fori_loop(0, work.outputs.used, step, (jnp.zeros_like(stream), empty))
+        return Result(filled[0], filled[1], state if settings.keep_state else None)
+
+    if settings.arms_in_turn and len(stream) > 1:
+        return jax.lax.map(lambda arm: one_arm(*arm), (stream, edits))
+    return over_arms(one_arm, stream, edits)
+
+
+@mesh_program(by_arm="stream d_output")
+def backward(
+    spec: BlockSpec, params: dict, stream: Streams, work: Work, d_output: Streams
+) -> tuple[Streams, dict[str, Float[Array, "arms D"]]]:
+    """The unedited layer's vector-Jacobian product. It computes the forward pass again.
+
+    Args:
+      spec: The layer's architecture.
+      params: Its weights.
+      stream: Its input, `[arms, C, stream]`.
+      work: The nodes to go back through.
+      d_output: The cotangent of its output, `[arms, C, stream]`.
+
+    Returns:
+      The cotangent of its input and, by site, that of a vector added at all those nodes.
+    """
+    layer = Block(spec).bind({"params": params})
+    return over_arms(functools.partial(_backward, layer, work), stream, d_output)
+
+
+def _tree_state(
+    layer: Block,
+    stream: Stream,
+    work: Work,
+    dtype: np.dtype,
+    edits: tuple[Edit, ...] = (),
+    masks: Masks = (),
+) -> State:
+    def step(block: Array, buffers: State) -> State:
+        index = work.inputs.members[block]
+        hook = masked_hook(edits, (mask[index] for mask in masks))
+        fresh = layer.state(take(stream, index), work.nodes.positions(index), hook)
+        return jax.tree.map(
+            lambda old, new: old.at[index].set(new.astype(old.dtype), mode="drop"), buffers, fresh
+        )
+
+    empty = tuple(jnp.zeros((len(stream), *s), dtype) for s in layer.spec.mixer.state_shapes)
+    return jax.lax.fori_loop(0, work.inputs.used, step, empty)
+
+
+def _block_output(
+    layer: Block,
+    work: Work,
+    block: Int[Array, ""],
+    x: Float[Array, "T stream"],
+    state: State,
+    hook: Hook,
+    options: TreeOptions,
+) -> Float[Array, "T stream"]:
+    index = work.outputs.members[block]
+    positions = work.nodes.positions(index)
+    ancestors, chunks = work.outputs.ancestors[block], work.outputs.chunks[block]
+    view = TreeView(work.nodes, index, positions.depth, ancestors, chunks)
+    return layer(x, positions, hook, lambda q: layer.spec.mixer.mix_tree(q, state, view, options))
+
+
+def _backward(
+    layer: Block, work: Work, stream: Stream, d_output: Stream
+) -> tuple[Stream, dict[str, Float[Array, " D"]]]:
+    spec = layer.spec
+    # In float32 whatever the weights' dtype, because its cotangent is a sum of many parts.
+    state = _tree_state(layer, stream, work, np.dtype(np.float32))
+    sites = HEADS, "attn_out", "mlp_out", "resid_post"
+    no_shifts = {site: jnp.zeros(spec.width_at(site)) for site in sites}
+
+    def through_outputs(block: Array, carry: tuple) -> tuple:
+        def output(x: Array, state: State, shifts: dict[str, Array]) -> Array:
+            def add_shift(site: str, activation: Array, *_: Array) -> Array:
+                return activation + shifts.get(site, 0)
+
+            return _block_output(layer, work, block, x, state, add_shift, TreeOptions())
+
+        d_stream, sums = carry
+        index = work.outputs.members[block]
+        _, vjp = jax.vjp(output, take(stream, index), state, no_shifts)
+        d_x, *terms = vjp(take(d_output, index))
+        return d_stream.at[index].set(d_x, mode="drop"), jax.tree.map(jnp.add, sums, terms)
+
+    zeros = jax.tree.map(jnp.zeros_like, (stream, [state, no_shifts]))
+    d_stream, (d_state, d_shifts) = jax.lax.fori_loop(0, work.outputs.used, through_outputs, zeros)
+
+    def through_states(block: Array, d_stream: Stream) -> Stream:
+        index = work.inputs.members[block]
+        _, vjp = jax.vjp(
+            lambda x: layer.state(x, work.nodes.positions(index), lambda _, y: y),
+            take(stream, index),
+        )
+        (d_x,) = vjp(tuple(take(array, index) for array in d_state))
+        return d_stream.at[index].add(d_x, mode="drop")
+
+    d_stream = jax.lax.fori_loop(0, work.inputs.used, through_states, d_stream)
+    return d_stream, d_shifts | {"resid_pre": d_stream[:, : spec.width].sum(axis=0)}

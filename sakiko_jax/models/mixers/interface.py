@@ -1,0 +1,177 @@
+"""What the decoder and the engine need of a mixer.
+
+Axis letters: T tokens, D the model's width, M the mixer's output width, C a tree's capacity, R rows
+or slots, P tokens of a prefix, L room for a reply's tokens.
+"""
+
+import abc
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import flax.linen as nn
+from jaxtyping import Array, Float, Int
+
+from sakiko_jax.models.mixers.contexts import Spans, TreeOptions, TreeView
+from sakiko_jax.models.rope import Positions
+
+State = tuple[Float[Array, "..."], ...]
+"""What tokens leave for later ones to read: an array `[tokens, heads, size]` per state shape."""
+
+Query = Any
+"""What tokens bring to their own reading: any pytree, which only its mixer looks into."""
+
+Modules = Mapping[str, Any]
+"""The modules from `Mixer.modules`, bound to their weights."""
+
+
+class Mixer(abc.ABC):
+    """The sublayer through which a token reads earlier tokens, such as attention.
+
+    A mixer is a frozen dataclass of sizes and options, held in `BlockSpec.mixer`. It works in two
+    steps. `state` and `query` each look at one token alone. A `mix_` method then combines each
+    token's query with the states of its ancestors and itself. The block adds the norm before it,
+    the output projection after it, and the hooks for edits.
+
+    The engine stores, gathers, caches and differentiates states without knowing what they mean.
+    It lays tokens out in three ways, and each has a `mix_` method that must agree with
+    `mix_sequence`. States may arrive in the weights' dtype; outputs are float32.
+    """
+
+    @property
+    @abc.abstractmethod
+    def state_shapes(self) -> tuple[tuple[int, int], ...]:
+        """For each array of the state, one token's `(heads, size)`."""
+
+    @property
+    @abc.abstractmethod
+    def output_width(self) -> int:
+        """The width M of the heads' outputs side by side, which is that of the site attn_heads."""
+
+    @abc.abstractmethod
+    def modules(
+        self, width: int, dense: Callable[..., nn.Module], norm: Callable[[], nn.Module]
+    ) -> dict[str, nn.Module]:
+        """Declares the mixer's weights. A module that is never called gets no parameters.
+
+        Args:
+          width: Of the model, D.
+          dense: Makes a `layers.Linear` from its shape `(out, in)` and whether it has a bias.
+          norm: Makes the block's kind of RMS norm.
+
+        Returns:
+          The modules, by the names that they have in the block's parameters and in a family's
+          table of tensor names.
+        """
+
+    @abc.abstractmethod
+    def state(self, modules: Modules, x: Float[Array, "T D"], positions: Positions) -> State:
+        """What each token leaves for later ones, such as its key and value.
+
+        Args:
+          modules: The mixer's own.
+          x: The normed residual stream, `[T, D]`.
+          positions: Of the tokens.
+
+        Returns:
+          Arrays `[T, heads, size]`, as in `state_shapes`.
+        """
+
+    @abc.abstractmethod
+    def query(self, modules: Modules, x: Float[Array, "T D"], positions: Positions) -> Query:
+        """All else that mixing needs, for the tokens whose output is wanted.
+
+        Args:
+          modules: The mixer's own.
+          x: The normed residual stream, `[T, D]`.
+          positions: Of the tokens.
+
+        Returns:
+          What the `mix_` methods get as `query`.
+        """
+
+    @abc.abstractmethod
+    def mix_sequence(self, query: Query, state: State, positions: Positions) -> Float[Array, "T M"]:
+        """Mixes one plain sequence, for `sj.forward`. This is the mixer's definition.
+
+        Args:
+          query: Of the T tokens.
+          state: Of the same tokens, `[T, heads, size]`.
+          positions: Of the same tokens.
+
+        Returns:
+          `[T, M]`.
+        """
+
+    @abc.abstractmethod
+    def mix_tree(
+        self, query: Query, state: State, view: TreeView, options: TreeOptions
+    ) -> Float[Array, "T M"]:
+        """Mixes one block of a prefix tree's nodes, for scoring, capture, prefill and gradients.
+
+        Args:
+          query: Of the block's T tokens.
+          state: Of the whole tree, `[C, heads, size]`.
+          view: Which nodes each token may read.
+          options: With the defaults, the result must be differentiable in reverse.
+
+        Returns:
+          `[T, M]`.
+        """
+
+    @abc.abstractmethod
+    def mix_suffix(
+        self, query: Query, prefix_state: State, suffix_state: State, spans: Spans
+    ) -> Float[Array, "R*T M"]:
+        """Mixes rows' edited suffixes after their cached prefixes, for arms and for training.
+
+        Args:
+          query: Of the R*T suffix tokens, row after row.
+          prefix_state: `[R, P, heads, size]`.
+          suffix_state: `[R, T, heads, size]`.
+          spans: Where all those tokens lie in their tree.
+
+        Returns:
+          `[R*T, M]`, differentiable in reverse.
+        """
+
+    @abc.abstractmethod
+    def mix_reply(
+        self,
+        query: Query,
+        prompt_state: State,
+        reply_state: State,
+        views: TreeView,
+        steps: Int[Array, " R"],
+    ) -> Float[Array, "R M"]:
+        """Mixes the newest token of each reply, for decoding.
+
+        Args:
+          query: Of one token in each of R slots.
+          prompt_state: Of the tree of prompts, `[C, heads, size]`.
+          reply_state: Each slot's cache, `[R, heads, L, size]`. Entry 0 is the last prompt token.
+            Entries after the slot's step are stale.
+          views: The prompts, less their last tokens. Neighbouring slots form blocks, and every
+            field but `nodes` has a first axis of blocks.
+          steps: Which entry of its cache each slot's token is, `[R]`.
+
+        Returns:
+          `[R, M]`.
+        """
+
+    @property
+    def state_width(self) -> int:
+        """How many numbers one token's state holds."""
+        return sum(heads * size for heads, size in self.state_shapes)
+
+    @property
+    def short_length(self) -> int | None:
+        """The length beyond which a sequence changes its position encoding, if there is one."""
+        return None
+
+    def scratch_width(self, states: int) -> int:
+        """About how many numbers a token holds while it reads this many `states` at once."""
+        return states
+
+    def mixing_flops(self, tokens: int, pairs: int) -> int:
+        """The cost of mixing `tokens` that have `pairs` ancestors in all, less the projections."""
+        return 0
