@@ -181,8 +181,8 @@ class PortedModel(LanguageModel):
     ) -> list[list[list[int]]]:
         options = {"max_tokens": max_tokens, "progress": progress}
         replies = self._run(generation.generate, prompts, edit, **options)
-        ends, arms = self.end_tokens, replies if edit else [replies]
-        return [[[token for token in reply if token not in ends] for reply in arm] for arm in arms]
+        end_tokens, arms = self.end_tokens, replies if edit else [replies]
+        return [[[t for t in reply if t not in end_tokens] for reply in arm] for arm in arms]
 
     def prefill(
         self, prompts: Prompts, point: Point, progress: Progress

@@ -9,7 +9,8 @@ Words used throughout:
   row: One prompt, with its candidate replies if any.
   arm: One direction and strength of an edit. Arms are vmapped.
   node: A token of a prefix tree, which stands for that token in every sequence that shares it.
-  block: Nodes that go through a matmul together. (A decoder block is called a layer here.)
+  layer: A decoder block, `models.decoder.Block`.
+  block: Nodes that go through a matmul together.
   wave: The trees that the mesh holds at one time.
   stream: What passes from one layer to the next: see `Spec.stream_width`.
   state: What a token leaves in a layer for later tokens to read, such as its key and value.

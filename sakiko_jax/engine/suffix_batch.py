@@ -18,6 +18,7 @@ from sakiko_jax.engine.request import Arms
 from sakiko_jax.engine.tree import Ids
 from sakiko_jax.engine.walk import Streams, Trace, walk
 from sakiko_jax.engine.wave import check_overflow
+from sakiko_jax.interventions import Edit
 from sakiko_jax.models.mixers.contexts import Span, Spans
 from sakiko_jax.models.mixers.interface import State
 from sakiko_jax.models.model import Model
@@ -184,7 +185,7 @@ class SuffixBatch:
         embedder = self.model.spec, self.model.params["embedder"]
         to_score = self.layout.put_trees([weighted_targets(rows) for rows in self.rows])
         value, d_output = head.backward(self.layout, *embedder, trace.output, *to_score)
-        d_edits = {}
+        d_edits: dict[int, Edit] = {}
 
         def run_backwards(layer: int, d_stream: Streams) -> tuple[Streams, None]:
             which, arguments = trace.kept[layer]

@@ -167,8 +167,9 @@ def _tree_state(
             lambda old, new: old.at[index].set(new.astype(old.dtype), mode="drop"), buffers, fresh
         )
 
-    empty = tuple(jnp.zeros((len(stream), *s), dtype) for s in layer.spec.mixer.state_shapes)
-    return jax.lax.fori_loop(0, work.inputs.used, step, empty)
+    shapes = layer.spec.mixer.state_shapes
+    zeros = {shape: jnp.zeros((len(stream), *shape), dtype) for shape in dict.fromkeys(shapes)}
+    return jax.lax.fori_loop(0, work.inputs.used, step, tuple(zeros[shape] for shape in shapes))
 
 
 def _block_output(

@@ -54,7 +54,8 @@ def block(config: HFConfig, **differences: Any) -> BlockSpec:
     Args:
       config: A family sets its own defaults on it first.
       **differences: Fields of `BlockSpec` or of `Attention` that are not Llama's. Given `rope` or
-        `activation`, the config's keys for it are left for the family to read.
+        `activation`, the config's keys for it are left for the family to read. For another
+        kind of mixer, call `replace` on the result.
 
     Raises:
       InputError: If a size is missing, or the activation or RoPE is not supported.
