@@ -174,8 +174,8 @@ class Monitor:
         risk = TIERS[chances["risk"][0].argmax()] if "risk" in chances else None
         return Reading(p_tool, risk, flags(p_tool, risk, self.band))
 
-    def chances(self, activations: Activations) -> dict[str, Float[np.ndarray, "rows classes"]]:
-        """Each head's probabilities, from `[rows, D]` activations by layer.
+    def chances(self, seen: Activations) -> dict[str, Float[np.ndarray, "rows classes"]]:
+        """Each head's probabilities, from the `[rows, D]` activations `seen` at each layer.
 
         Returns:
           `[rows, 2]` under "need", of no tool and of a tool. If there is a head for it,
@@ -183,7 +183,7 @@ class Monitor:
         """
         chances = {}
         for name, head in self.heads.items():
-            features = latents(self.autoencoders, activations, head.features)
+            features = latents(self.autoencoders, seen, head.features)
             chances[name] = head.chances(features, _CLASS_COUNTS[name])
         return chances
 

@@ -227,7 +227,7 @@ class OwnModel(LanguageModel):
     ) -> list[list[list[int]]]:
         replies = self._method("generate")(prompts, edit, max_tokens)
         progress(1)
-        return replies if edit else [replies]
+        return [[reply[:max_tokens] for reply in arm] for arm in (replies if edit else [replies])]
 
     def _per_row(self, prompts: Prompts) -> tuple[int, int]:
         return len(prompts), self._model.width

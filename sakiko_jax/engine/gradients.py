@@ -149,7 +149,7 @@ def _backward(
         per_token = _per_token(weights[packed.row_indices[row_in(packed)]], lengths)
         return packed.targets(size, row_in(packed)), packed.blocked(per_token, size, 0)
 
-    embedder, to_score = (model.spec, model.params["embedder"]), wave.per_tree(weighted_targets)
+    embedder, to_score = (model.spec, model.embedder_params), wave.per_tree(weighted_targets)
     of_row = wave.node_blocks(lambda packed: packed.paths[row_in(packed)])
     predictors = wave.node_blocks(lambda packed: packed.predictors(row_in(packed)))
     lowest, top = min(forward.inputs), model.layers - 1

@@ -147,7 +147,7 @@ def compile_sweep(
         for i in sorted({spec.blocks.index(block) for block in spec.blocks})
     }
     programs["head"] = head.log_probabilities.lower(
-        layout, spec, params["embedder"], stream, blocked, Targets(blocked, blocked)
+        layout, spec, params["ends"], stream, blocked, Targets(blocked, blocked)
     )
     compiled = {name: _compiled(program) for name, program in programs.items()}
     weights = weight_bytes(spec, dtype, mesh.shape[MODEL])

@@ -144,7 +144,7 @@ class _Batch:
     def step(self, temperature: float) -> tuple[np.ndarray, np.ndarray]:
         """The next tokens and their logits, `[trees, arms, slots]`."""
         model, layout = self._wave.model, self._wave.layout
-        embedder = model.spec, model.params["embedder"]
+        embedder = model.spec, model.embedder_params
         tokens = layout.put(self._table(lambda a: a.tokens).swapaxes(1, 2), layout.by_arm)
         if not self._caches:
             self._caches = decoding.empty_caches(layout, tokens, self._prompt_states, self._room)

@@ -150,7 +150,7 @@ class SuffixBatch:
         size = self.shape.rows * self.shape.suffix
         every_node = Blocked(np.arange(size, dtype=np.int32)[None], np.int32(1))
         to_score = self.layout.put_trees([(every_node, self._targets(r, size)) for r in self.rows])
-        embedder = self.model.spec, self.model.params["embedder"]
+        embedder = self.model.spec, self.model.embedder_params
         per_token = fetch(head.log_probabilities(self.layout, *embedder, output, *to_score))
         scores = {}
         for rows, of_tree in zip(self.rows, per_token, strict=False):
@@ -182,7 +182,7 @@ class SuffixBatch:
             per_token = np.concatenate([np.zeros(0), *(weights[row.row_index] for row in rows)])
             return self._targets(rows, size), self._blocked(per_token, size)
 
-        embedder = self.model.spec, self.model.params["embedder"]
+        embedder = self.model.spec, self.model.embedder_params
         to_score = self.layout.put_trees([weighted_targets(rows) for rows in self.rows])
         value, d_output = head.backward(self.layout, *embedder, trace.output, *to_score)
         d_edits: dict[int, Edit] = {}

@@ -170,7 +170,7 @@ class Wave:
         while size % 2 == 0 and size // 2 >= least:  # Logits are costly padding.
             size //= 2
         to_score = self.per_tree(lambda p: (p.blocked(predictors(p), size), p.targets(size)))
-        embedder = self.model.spec, self.model.params["embedder"]
+        embedder = self.model.spec, self.model.embedder_params
 
         def scores(stream: Streams) -> Float[np.ndarray, "arms rows K"]:
             per_token = fetch(head.log_probabilities(self.layout, *embedder, stream, *to_score))
@@ -180,7 +180,7 @@ class Wave:
         return scores
 
     def _embed(self) -> Streams:
-        return head.embed(self.layout, self.model.spec, self.model.params["embedder"], self.nodes)
+        return head.embed(self.layout, self.model.spec, self.model.embedder_params, self.nodes)
 
     def _edits(self, layer: int, arms: Arms, chunk: range) -> tuple[list[int], tuple[Edit, ...]]:
         """Which edits act on a layer, and those edits on the devices."""

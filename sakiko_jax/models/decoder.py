@@ -242,4 +242,4 @@ def parameter_shapes(spec: Spec) -> dict:
         )["params"]
 
     embedder = jax.eval_shape(lambda: Embedder(spec).init(key, stream, method="logits"))["params"]
-    return {"embedder": embedder, "blocks": [block_shapes(block) for block in spec.blocks]}
+    return {"ends": embedder, "blocks": [block_shapes(block) for block in spec.blocks]}

@@ -30,8 +30,9 @@ class Model:
     """A decoder and its weights, from `load`. It is a pytree whose leaves are the weights.
 
     Attributes:
-      params: "embedder" has the parameters of `decoder.Embedder`, and "blocks" a list of those of
-        each `decoder.Block`. A plan hashes changed weights in the order of these leaves.
+      params: "ends" has the parameters of `decoder.Embedder`, which is at both ends of the stack,
+        and "blocks" a list of those of each `decoder.Block`. Users' code that changes weights
+        relies on these keys, and a plan hashes such weights in the order of these leaves.
       spec: The architecture.
       name: The hub name or folder that `load` was given.
       folder: Where its files are.
@@ -43,6 +44,11 @@ class Model:
     name: str
     folder: str
     mesh: jax.sharding.Mesh
+
+    @property
+    def embedder_params(self) -> dict:
+        """The parameters of the embedding, the final norm and the output head."""
+        return self.params["ends"]
 
     @property
     def layers(self) -> int:
@@ -57,7 +63,7 @@ class Model:
     @property
     def dtype(self) -> np.dtype:
         """The dtype of its matrices."""
-        return self.params["embedder"]["embedding"].dtype
+        return self.embedder_params["embedding"].dtype
 
     @property
     def tokenizer(self) -> Any:
@@ -177,7 +183,7 @@ def forward(
             dataclasses.replace(each, positions=row_masks.get(i, each.positions))
             for i, each in enumerate(edits)
         ]
-        embedder = Embedder(model.spec).bind({"params": model.params["embedder"]})
+        embedder = Embedder(model.spec).bind({"params": model.embedder_params})
         stream, is_long = embedder.embed(row), len(row) > model.spec.short_length
         positions = Positions(jnp.arange(len(row)), jnp.full(len(row), is_long))
         for layer, spec in enumerate(model.spec.blocks):

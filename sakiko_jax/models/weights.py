@@ -147,7 +147,7 @@ def read_weights(folder: Path, spec: Spec, tensor_names: TensorNames, shapes: di
         return placed(whole[start : start + leaf.shape[0]], leaf)
 
     params = {
-        "embedder": jax.tree.map_with_path(read_embedder, shapes["embedder"]),
+        "ends": jax.tree.map_with_path(read_embedder, shapes["ends"]),
         "blocks": jax.tree.map_with_path(read_block, shapes["blocks"]),
     }
     # A layer that borrows its keys and values may still store weights for making them.

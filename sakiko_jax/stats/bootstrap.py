@@ -65,18 +65,18 @@ class Bootstrap:
     confidence: float = 0.95
     seed: int = 0
 
-    def resample(self, repeats: Int[np.ndarray, " kinds"]) -> Int[np.ndarray, "1+draws kinds"]:
+    def draw(self, repeats: Int[np.ndarray, " kinds"]) -> Int[np.ndarray, "1+draws kinds"]:
         """How many units of each kind every draw holds, if the sample holds `repeats` of each."""
         units = int(np.sum(repeats))
         chances = np.asarray(repeats) / max(1, units)
         drawn = frozen_stream(self.seed).multinomial(units, chances, self.draws)
         return np.vstack([repeats, drawn])
 
-    def totals(
+    def resample(
         self, kinds: Int[np.ndarray, "kinds columns"], repeats: Int[np.ndarray, " kinds"]
     ) -> Int[np.ndarray, "columns 1+draws"]:
         """Each column's sum in every draw, where row i of `kinds` occurs `repeats[i]` times."""
-        return (self.resample(repeats) @ kinds).T
+        return (self.draw(repeats) @ kinds).T
 
     def interval(self, values: Float[np.ndarray, " 1+draws"]) -> Estimate:
         """The percentile interval of a statistic.
@@ -100,18 +100,18 @@ class Bootstrap:
         low, high = (defined[math.ceil(share * len(defined)) - 1] for share in (tail, 1 - tail))
         return Estimate(float(values[0]), float(low), float(high))
 
-    def ratio(
-        self, numerator: Real[np.ndarray, " 1+draws"], denominator: Real[np.ndarray, " 1+draws"]
+    def estimate(
+        self, above: Real[np.ndarray, " 1+draws"], below: Real[np.ndarray, " 1+draws"]
     ) -> Estimate:
-        """The `interval` of `numerator / denominator`, which are totals over the same draws."""
+        """The `interval` of the ratio `above / below`, which are totals over the same draws."""
         with np.errstate(invalid="ignore", divide="ignore"):
-            return self.interval(numerator / denominator)
+            return self.interval(above / below)
 
     def share(self, events: int, trials: int) -> Estimate:
         """The share of `events` in so many independent `trials`, made `exact_at_ends`."""
         event_or_not = np.array([[1, 1], [0, 1]])
-        totals = self.totals(event_or_not, np.array([events, trials - events]))
-        return self.exact_at_ends(self.ratio(*totals), trials)
+        totals = self.resample(event_or_not, np.array([events, trials - events]))
+        return self.exact_at_ends(self.estimate(*totals), trials)
 
     def exact_at_ends(self, share: Estimate, trials: int) -> Estimate:
         """Widens the interval of a `share` of 0 or 1, at which every draw is the same.

@@ -56,12 +56,12 @@ def destination_rates(
     Returns:
       Target hit, target gain and coverage.
     """
-    retained, arrived, other_wrong = bootstrap.totals(kinds, repeats)
+    retained, arrived, other_wrong = bootstrap.resample(kinds, repeats)
     errors = retained + arrived + other_wrong
     return (
-        bootstrap.ratio(arrived, arrived + other_wrong),
-        bootstrap.ratio(arrived - other_wrong, errors),
-        bootstrap.ratio(arrived, errors),
+        bootstrap.estimate(arrived, arrived + other_wrong),
+        bootstrap.estimate(arrived - other_wrong, errors),
+        bootstrap.estimate(arrived, errors),
     )
 
 
@@ -72,8 +72,8 @@ def _harm_rates(
     # A correct row is untouched, exposed but kept, or broken. The columns are the arguments'.
     kinds = np.array([[1, 0, 0], [1, 1, 0], [1, 1, 1]])
     repeats = np.array([correct - exposed, exposed - broken, broken])
-    drawn_correct, drawn_exposed, drawn_broken = bootstrap.totals(kinds, repeats)
+    drawn_correct, drawn_exposed, drawn_broken = bootstrap.resample(kinds, repeats)
     return (
-        bootstrap.ratio(drawn_broken, drawn_correct),
-        bootstrap.ratio(drawn_broken, drawn_exposed),
+        bootstrap.estimate(drawn_broken, drawn_correct),
+        bootstrap.estimate(drawn_broken, drawn_exposed),
     )

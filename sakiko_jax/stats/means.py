@@ -38,7 +38,7 @@ class Resampler:
         names, self._group_of_row = np.unique(np.asarray(groups), return_inverse=True)
         affordable = max(_LEAST_DRAWS, _MOST_WEIGHTS // max(1, len(groups)))
         self._bootstrap = Bootstrap(min(draws, affordable), seed=seed)
-        self._group_weights = self._bootstrap.resample(np.ones(len(names), int)).astype(float)
+        self._group_weights = self._bootstrap.draw(np.ones(len(names), int)).astype(float)
 
     def estimate(self, statistic: Callable[[Weights], Float[np.ndarray, " draws"]]) -> Estimate:
         """Any statistic of the rows.
@@ -57,7 +57,7 @@ class Resampler:
 
     def ratio(self, numerator: ArrayLike, denominator: ArrayLike) -> Estimate:
         """Σ `numerator` / Σ `denominator` over the rows. Each is [rows], or one value for all."""
-        return self._bootstrap.ratio(self._total(numerator), self._total(denominator))
+        return self._bootstrap.estimate(self._total(numerator), self._total(denominator))
 
     def mean(self, values: ArrayLike, where: ArrayLike = True) -> Estimate:
         """The mean of `values` [rows], over the rows that the mask `where` [rows] selects."""

@@ -13,6 +13,8 @@ from jax.sharding import PartitionSpec as P
 
 import sakiko_jax as sj
 from sakiko_jax.artifacts.monitor import Head, Monitor
+from sakiko_jax.backends.interface import ignore_progress
+from sakiko_jax.backends.own import as_language_model
 from sakiko_jax.interventions import Edit, apply
 from sakiko_jax.probes import Probe
 from sakiko_jax.sae import Autoencoder
@@ -136,3 +138,9 @@ def test_apply_keeps_the_dtype_and_sharding(op, kind):
     assert edited.sharding.is_equivalent_to(sharding, 3)
     expected = 2 * apply(edit, values * 4, "resid_post", 1)
     np.testing.assert_allclose(edited.astype(float), expected.astype(float), atol=0.1)
+
+
+def test_a_reply_beyond_the_limit_is_cut_to_it(adapted, monkeypatch):
+    monkeypatch.setattr(adapted, "generate", lambda *_: [[1, 2, 3], [4]])
+    replies = as_language_model(adapted).generate([[1], [2]], None, 2, ignore_progress)
+    assert replies == [[[1, 2], [4]]]

@@ -122,7 +122,7 @@ def test_a_capture_is_the_recurrence_written_out(model):
     captured = sj.capture(model, PROMPTS, [("attn_heads", 0)], **SMALL)["attn_heads", 0]
     for prompt, activation in zip(PROMPTS, captured, strict=True):
         memory = np.zeros(SIZE)
-        for h in params["embedder"]["embedding"][prompt]:
+        for h in params["ends"]["embedding"][prompt]:
             x = h / np.sqrt(np.mean(h**2) + 1e-6) * weights["attn_norm"]
             memory = DECAY * memory + weights["write"] @ x
         expected = memory / (1 + np.exp(-weights["read_gate"] @ x))

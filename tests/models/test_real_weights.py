@@ -93,7 +93,7 @@ def test_a_scored_tokens_logit_is_the_one_in_its_softmax():
     model = sj.load("ibm-granite/granite-4.0-350m", "bfloat16")
     h, tokens = np.random.default_rng(0).normal(size=(8, model.width)), np.arange(8)
     read = jax.jit(Embedder(model.spec).apply, static_argnames="method")
-    params = model.params["embedder"]
+    params = model.embedder_params
     every = read({"params": params}, h, method="logits")
     picked = read({"params": params}, h, tokens, method="logit_of")
     np.testing.assert_allclose(picked, every[tokens, tokens], atol=1e-4)
