@@ -15,13 +15,10 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--process-id", type=int, help="with --coordinator: this one, from 0")
 
 
-def join_hosts(args: argparse.Namespace) -> bool:
+def join_hosts(args: argparse.Namespace) -> None:
     """Starts JAX's distributed runtime, if the flags ask for it.
 
     Call it before anything else starts a JAX backend.
-
-    Returns:
-      Whether this is the first host, which alone prints the result.
 
     Raises:
       InputError: If only some of `--coordinator`, `--processes` and `--process-id` are given.
@@ -35,4 +32,3 @@ def join_hosts(args: argparse.Namespace) -> bool:
         jax.distributed.initialize(*cluster, cluster_detection_method="deactivate")
     elif any(value is not None for value in cluster):
         raise InputError("--coordinator, --processes and --process-id go together.")
-    return jax.process_index() == 0

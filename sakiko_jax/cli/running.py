@@ -47,21 +47,26 @@ def _run_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _run(args: argparse.Namespace, from_flags: Mapping[str, str] | None = None) -> ExitCode:
-    is_first_host = devices.join_hosts(args)
+    devices.join_hosts(args)
     from sakiko_jax.runs.folder import RunFolder
+    from sakiko_jax.runs.hosts import on_first_host
     from sakiko_jax.studies.runner import dry_run, report_of, run
 
     if args.dry_run:
         forecast = dry_run(_settings(args, from_flags))
-        output.print_result(args, forecast.values, lambda _: forecast.show())
+        on_first_host(output.print_result)(args, forecast.values, lambda _: forecast.show())
         return ExitCode.OK
     if not args.workdir:
         raise InputError("Name the run folder with --workdir DIR.")
     result = run(_settings(args, from_flags), args.workdir, development_only=args.development_only)
-    if is_first_host:
+
+    @on_first_host  # A report may read the folder, and outside this every host must join a read.
+    def show() -> None:
         folder = RunFolder(args.workdir)
         output.print_result(args, result, lambda _: report_of(folder, result).show())
         print(f"Report: {folder.report_path}", file=sys.stderr)
+
+    show()
     return ExitCode.OK
 
 
@@ -75,13 +80,13 @@ def _preflight_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _preflight(args: argparse.Namespace) -> ExitCode:
-    is_first_host = devices.join_hosts(args)
+    devices.join_hosts(args)
+    from sakiko_jax.runs.hosts import on_first_host
     from sakiko_jax.studies.repair.paper.preflight import preflight
     from sakiko_jax.studies.repair.paper.preflight_summary import show_preflight
 
     result = preflight(_settings(args), args.workdir)
-    if is_first_host:
-        output.print_result(args, result, show_preflight)
+    on_first_host(output.print_result)(args, result, show_preflight)
     return ExitCode.OK
 
 

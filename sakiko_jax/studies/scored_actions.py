@@ -101,7 +101,11 @@ class CandidateTexts:
         if empty := [action for action, tokens in ids.items() if not tokens]:
             raise InputError(f"the candidate for {empty[0]!r} is empty")
         if twins := [action for action, tokens in ids.items() if options.count(tokens) > 1]:
-            raise InputError(f"the candidates for {' and '.join(twins)} are the same")
+            texts = " and ".join(repr(self._text(decision, action)[:60]) for action in twins)
+            raise InputError(
+                f"the candidates for {' and '.join(twins)} are the same tokens: {texts}. Change "
+                "one, in the row or with --config.readout.candidates.ACTION=TEXT"
+            )
         return options
 
     def _text(self, decision: Decision, action: str) -> str:

@@ -91,13 +91,20 @@ _RULES: dict[str, configs.Rule] = {
 
 def check(config: FrozenConfigDict) -> None:
     """Raises InputError for a setting that is out of range, or that the preset cannot use."""
-    estimator = {"direction.estimator": one_of(*ESTIMATORS)}
-    configs.check(config, examples.RULES | _RULES | estimator | LICENCE_CHECKS)
+    known = {"direction.estimator": one_of(*ESTIMATORS)}
+    configs.check(config, examples.RULES | _RULES | known | LICENCE_CHECKS)
     preset, defaults = preset_of(config), FrozenConfigDict(default_config())
     for key in preset.unused_keys:
         if config[key] != defaults[key]:
             raise InputError(
                 f"{key} has no effect {preset.description} (direction.estimator=trained, as in "
                 "`sakiko repair`). Leave it at its default."
+            )
+    for key in {key for estimator in ESTIMATORS.values() for key in estimator.keys}:
+        owners = [name for name, estimator in ESTIMATORS.items() if key in estimator.keys]
+        is_set = config.direction[key] != defaults.direction[key]
+        if is_set and config.direction.estimator not in owners:
+            raise InputError(
+                f"direction.{key} is only for direction.estimator={' or '.join(owners)}."
             )
     preset.steps.check(config)

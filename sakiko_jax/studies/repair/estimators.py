@@ -1,7 +1,7 @@
 """The estimators that `direction.estimator` can name. Each makes a vector from train rows.
 
-To add one, write a function of one kind of evidence (`Activations`, `Gradients` or `Targets`), and
-give it a line in `ESTIMATORS`. The config's checks, the shuffled nulls and the report follow.
+To add one, write a function of one kind of evidence (`Contrast`, `Gradients` or `Targets`), and
+give it a line in `ESTIMATORS`. docs/architecture.md has an example.
 """
 
 import dataclasses
@@ -22,21 +22,23 @@ Vector = Float[Array | np.ndarray, " D"]
 Evidence = TypeVar("Evidence")
 
 
-class Activations(NamedTuple):
-    """The unedited model's activations on every train row, at the point of the edit.
+class Contrast(NamedTuple):
+    """Unedited activations at the point of the edit, and two sets of rows to tell apart.
 
     Attributes:
-      values: Of each prompt's last token, `[rows, D]`.
+      values: Of the last prompt token of every train row, `[rows, D]`.
       references: The rows to point towards: those on which the model rightly takes the gold action,
         or those that `direction.transition` names. There is at least one.
       errors: The rows of the channel that is to be repaired. There is at least one.
+      settings: The config's `direction` section.
     """
 
     values: Float[np.ndarray, "rows D"]
     references: Bool[np.ndarray, " rows"]
     errors: Bool[np.ndarray, " rows"]
+    settings: FrozenConfigDict = FrozenConfigDict()
 
-    def shuffled(self, count: int, stream: np.random.RandomState) -> Iterator["Activations"]:
+    def shuffled(self, count: int, stream: np.random.RandomState) -> Iterator["Contrast"]:
         """`count` copies in which the labels say nothing of the activations, for null arms."""
         return (self._replace(values=stream.permutation(self.values)) for _ in range(count))
 
@@ -46,14 +48,16 @@ class Gradients(NamedTuple):
 
     Attributes:
       values: The gradients of the gold candidate's score less the source's, `[errors, D]`.
+      settings: The config's `direction` section.
     """
 
     values: Float[np.ndarray, "errors D"]
+    settings: FrozenConfigDict = FrozenConfigDict()
 
     def shuffled(self, count: int, stream: np.random.RandomState) -> Iterator["Gradients"]:
         """`count` copies with gold and source swapped at random, which flips a row's gradient."""
         signs = stream.choice([-1, 1], (count, len(self.values), 1))
-        return (Gradients(self.values * sign) for sign in signs)
+        return (self._replace(values=self.values * sign) for sign in signs)
 
 
 class Targets(NamedTuple):
@@ -84,29 +88,30 @@ class Estimator(Generic[Evidence]):
 
     Attributes:
       evidence: What it is fitted on. That also decides the preset which runs it.
-      fit: From the evidence to a vector, `[D]`. The length counts only if it is fitted on
-        `Targets`. Other estimators give a unit vector, and the dose gives it a length.
-      takes_transition: Whether `direction.transition` may choose its references.
+      fit: From the evidence to a vector, `[D]`. Its length counts only if it is fitted on
+        `Targets`. Otherwise it is made a unit vector, so that every arm adds the same length.
+      keys: Those of the config's `direction` section that are its own. Setting one for another
+        estimator is an error.
     """
 
     evidence: type[Evidence]
     fit: Callable[[Evidence], Vector]
-    takes_transition: bool = False
+    keys: tuple[str, ...] = ()
 
 
 def _gradient(gradients: Gradients) -> Vector:
     return directions.mean_gradient(gradients.values)
 
 
-def _difference_of_means(rows: Activations) -> Vector:
+def _difference_of_means(rows: Contrast) -> Vector:
     return directions.difference_of_means(rows.values[rows.references], rows.values[rows.errors])
 
 
-def _principal_component(rows: Activations) -> Vector:
+def _principal_component(rows: Contrast) -> Vector:
     return directions.principal_component(rows.values[rows.references], rows.values[rows.errors])
 
 
-def _class_mean(rows: Activations) -> Vector:
+def _class_mean(rows: Contrast) -> Vector:
     return directions.difference_of_means(rows.values[rows.references], rows.values)
 
 
@@ -129,8 +134,8 @@ def _trained(targets: Targets) -> Vector:
 
 ESTIMATORS: dict[str, Estimator[Any]] = {
     "gradient": Estimator(Gradients, _gradient),
-    "difference_of_means": Estimator(Activations, _difference_of_means),
-    "principal_component": Estimator(Activations, _principal_component),
-    "class_mean": Estimator(Activations, _class_mean, takes_transition=True),
+    "difference_of_means": Estimator(Contrast, _difference_of_means),
+    "principal_component": Estimator(Contrast, _principal_component),
+    "class_mean": Estimator(Contrast, _class_mean, keys=("transition",)),
     "trained": Estimator(Targets, _trained),
 }

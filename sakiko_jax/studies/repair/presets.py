@@ -5,7 +5,8 @@ import importlib
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from sakiko_jax.studies.repair.estimators import ESTIMATORS, Activations, Gradients, Targets
+from sakiko_jax.errors import InputError
+from sakiko_jax.studies.repair.estimators import ESTIMATORS, Contrast, Gradients, Targets
 from sakiko_jax.studies.repair.gates import GATES, Gate
 
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ class Preset:
 
 PAPER = Preset(
     package="paper",
-    evidence=(Activations, Gradients),
+    evidence=(Contrast, Gradients),
     gate=GATES["router"],
     audits_a_channel=True,
     curtails_arms=False,
@@ -73,8 +74,16 @@ def preset_of(config: Mapping[str, Any]) -> Preset:
     """The preset that gathers the evidence for a config's estimator.
 
     Args:
-      config: A checked config, or a plan's copy of one. A plan for logs has no estimator, and a
-        stored run may name one that someone added for it. Both are read as the paper's.
+      config: A checked config, or a plan's copy of one.
+
+    Raises:
+      InputError: If a stored plan names an estimator that this installation lacks.
     """
-    estimator = ESTIMATORS.get(config.get("direction", {}).get("estimator"))
-    return next((p for p in PRESETS if estimator and estimator.evidence in p.evidence), PAPER)
+    if "direction" not in config:  # A plan for logs, which fits nothing.
+        return PAPER
+    if (name := config["direction"]["estimator"]) not in ESTIMATORS:
+        raise InputError(
+            f"This run used the estimator {name!r}, and this installation has only "
+            f"{', '.join(ESTIMATORS)}. Open it with the version of sakiko_jax that made it."
+        )
+    return next(preset for preset in PRESETS if ESTIMATORS[name].evidence in preset.evidence)

@@ -8,11 +8,12 @@ import sakiko_jax as sj
 from sakiko_jax.runs.folder import RunFolder
 from sakiko_jax.stats.precision import frozen_stream
 from sakiko_jax.studies import configs
-from sakiko_jax.studies.repair.estimators import ESTIMATORS, Activations, Estimator, Gradients
+from sakiko_jax.studies.repair.config import check
+from sakiko_jax.studies.repair.estimators import ESTIMATORS, Contrast, Estimator, Gradients
 from sakiko_jax.studies.repair.presets import PRESETS, preset_of
 
 VALUES = np.random.default_rng(0).normal(size=(30, 5)).astype(np.float32)
-ROWS = Activations(VALUES, references=np.arange(30) < 10, errors=np.arange(30) >= 18)
+ROWS = Contrast(VALUES, references=np.arange(30) < 10, errors=np.arange(30) >= 18)
 GAP = VALUES[:10].mean(axis=0) - VALUES[18:].mean(axis=0)
 COMPONENT = PCA(1).fit(np.concatenate([VALUES[:10], VALUES[18:]])).components_[0]
 
@@ -52,16 +53,31 @@ def test_one_more_line_of_the_table_is_a_working_estimator(config, tmp_path, mon
     def difference_of_medians(rows):
         medians = [np.median(rows.values[mask], axis=0) for mask in (rows.references, rows.errors)]
         fitted.append(sj.directions.unit(medians[0] - medians[1]))
-        return fitted[-1]
+        assert rows.settings.estimator == "medians"
+        return 50 * fitted[-1]  # Its length must give it no edge over the nulls.
 
     config.direction.estimator, config.dose.grid = "medians", (4.0,)
     config.arms.update(random=0, shuffled=2)
     with pytest.raises(sj.InputError, match=r"direction\.estimator must be one of gradient"):
         sj.freeze(config, tmp_path)
     with monkeypatch.context() as patch:
-        patch.setitem(ESTIMATORS, "medians", Estimator(Activations, difference_of_medians))
+        patch.setitem(ESTIMATORS, "medians", Estimator(Contrast, difference_of_medians))
         result = sj.run(config, tmp_path)
+        assert sj.verify(tmp_path) == []
     assert result["counts"]["arrived"] == result["counts"]["channel_errors"] > 0
     real, _, *shuffled = RunFolder(tmp_path).sealed_arrays()["0-directions"]
-    np.testing.assert_array_equal([real, *shuffled], fitted)
-    assert sj.verify(tmp_path) == []  # Also where the estimator is unknown.
+    np.testing.assert_allclose([real, *shuffled], fitted, atol=1e-6)
+    with pytest.raises(sj.InputError, match="used the estimator 'medians'"):
+        sj.verify(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "overrides", "message"),
+    [
+        ("own_data", {"direction.transition": "a:b"}, "only for direction.estimator=class_mean"),
+        ("agent_log", {"direction.estimator": "class_mean"}, "class_mean runs in the paper's"),
+    ],
+)
+def test_a_setting_for_another_estimator_is_named(name, overrides, message):
+    with pytest.raises(sj.InputError, match=message):
+        check(configs.resolve(name, overrides))

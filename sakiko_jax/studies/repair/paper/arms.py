@@ -5,13 +5,14 @@ from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import Float
 
 from sakiko_jax import directions
 from sakiko_jax.runs.checkpoints import Arrays
 from sakiko_jax.stats.precision import frozen_stream
 from sakiko_jax.studies.arms import NULL_ROLES, REAL, ZERO, Arm, Role, null_arms
 from sakiko_jax.studies.checkpointing import Checkpointed, Encoded
-from sakiko_jax.studies.repair.estimators import ESTIMATORS, Activations, Gradients
+from sakiko_jax.studies.repair.estimators import ESTIMATORS, Contrast, Gradients, Vector
 from sakiko_jax.studies.repair.paper.baseline import Baseline, Mask
 from sakiko_jax.studies.repair.paper.choices import Choices
 from sakiko_jax.studies.repair.paper.inputs import PaperInputs, needs_gradients
@@ -22,6 +23,8 @@ WRONG_LAYER = Arm("wrong_layer", Role.CONTROL)  # The real one, added where the 
 UNGATED = Arm("ungated", Role.CONTROL)  # The real one, wherever the model takes the source.
 SCORE_SHIFT = Arm("score_shift", Role.CONTROL)  # No edit: the scores are moved by as much.
 MEANS = Arm("difference_of_means", Role.CONTROL)  # The simplest estimate, made at the gate.
+
+_UNIT_TOLERANCE = 1e-4
 
 
 def sealed_arms(choices: Choices, settings: Mapping[str, Any]) -> list[Arm]:
@@ -70,7 +73,7 @@ def estimate_directions(
         fit = ESTIMATORS[config.direction.estimator].fit
         evidence = _evidence(channel, train, inputs, checkpointed)
         copies = evidence.shuffled(config.arms.shuffled, frozen_stream(config.seed))
-        real, shuffled = np.asarray(fit(evidence)), [fit(copy) for copy in copies]
+        real, shuffled = _as_unit(fit(evidence)), [_as_unit(fit(copy)) for copy in copies]
     vectors: dict[Arm, Any] = {REAL: real}
     if (toward := references if references.any() else ~errors).any():
         observed = train.observed
@@ -88,15 +91,22 @@ def estimate_directions(
     return {arm.name: np.asarray(vector) for arm, vector in vectors.items()}
 
 
+def _as_unit(vector: Vector) -> Float[np.ndarray, " D"]:
+    """A longer one would beat the nulls by its length. A unit one is not rounded a second time."""
+    is_unit = abs(np.linalg.norm(vector) - 1) < _UNIT_TOLERANCE
+    return np.asarray(vector if is_unit else directions.unit(vector), np.float32)
+
+
 def _evidence(
     channel: Channel, train: Baseline, inputs: PaperInputs, checkpointed: Checkpointed
-) -> Activations | Gradients:
-    errors = train.cell(channel)
+) -> Contrast | Gradients:
+    errors, settings = train.cell(channel), inputs.config.direction
     if not needs_gradients(inputs.config):
-        return Activations(train.injected, _references(channel, train, inputs), errors)
+        return Contrast(train.injected, _references(channel, train, inputs), errors, settings)
     rows = [example.encoded for example in train.where(errors).examples]
     pairs = [Encoded(row.prompt, [row.candidates[action] for action in channel]) for row in rows]
-    return Gradients(checkpointed.gradients("Direction", pairs, (1.0, -1.0), inputs.sites.inject))
+    gradients = checkpointed.gradients("Direction", pairs, (1.0, -1.0), inputs.sites.inject)
+    return Gradients(gradients, settings)
 
 
 def _references(channel: Channel, train: Baseline, inputs: PaperInputs) -> Mask:

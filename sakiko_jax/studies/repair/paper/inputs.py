@@ -30,14 +30,13 @@ from sakiko_jax.studies.scored_actions import with_actions
 def check(config: FrozenConfigDict) -> None:
     """Raises InputError for settings that do not go together in an audit."""
     if config.data.source == "demo" or config.readout.parser == "actions":
-        raise InputError("data.source=demo and readout.parser=actions are for `sakiko repair`.")
+        raise InputError(
+            f"direction.estimator={config.direction.estimator} runs in the paper's preset, which "
+            "cannot use the data.source=demo or readout.parser=actions of `sakiko repair`. Use it "
+            "with `sakiko run own_data`, or choose an estimator that trains."
+        )
     if config.direction.path and config.arms.shuffled:
         raise InputError("arms.shuffled refits the direction, so it cannot go with direction.path.")
-    if config.direction.transition and not ESTIMATORS[config.direction.estimator].takes_transition:
-        names = [name for name, estimator in ESTIMATORS.items() if estimator.takes_transition]
-        raise InputError(
-            f"direction.transition is only for direction.estimator={' or '.join(names)}."
-        )
     if config.data.folds and config.channels.steered > 1:
         raise InputError("A cross-fit steers one channel, so channels.steered must be 1.")
     if needs_gradients(config) and not readout_for(config).IS_CONTINUOUS:

@@ -69,12 +69,12 @@ def preflight(config: configs.Config, workdir: store.Location, model: Any = None
     resolved, folder = configs.resolve(config), RunFolder(workdir)
     if resolved.study != "repair" or resolved.data.source == "log":
         raise InputError("A preflight is for a repair audit of a model.")
+    check(resolved)
     if not preset_of(resolved).audits_a_channel:
         raise InputError(
             "A preflight is for the paper's preset. With `sakiko repair`, --dry-run checks the "
             "rows, and --development-only runs everything but the test."
         )
-    check(resolved)
     enable_cache()
     inputs = PaperInputs.read(resolved, model)
     actions, splits = inputs.config.readout.actions, inputs.splits
