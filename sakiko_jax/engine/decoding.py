@@ -27,6 +27,16 @@ ReplyCache = tuple[Float[Array, "arms R heads L size"], ...]
 _FEW_LOGITS = 16  # With more rows than this, finding the best of transposed logits is too slow.
 
 
+class LogitBias(NamedTuple):
+    """An `amount` that is added to one `token`'s logit, when a reply's first token is chosen."""
+
+    token: Int[Any, "*R"]
+    amount: Float[Any, "*R"]
+
+
+NO_BIAS = LogitBias(-1, 0.0)
+
+
 class Slots(NamedTuple):
     """Where each slot's prompt lies in the tree. Neighbouring slots form blocks.
 
@@ -148,8 +158,9 @@ def choose(
     stream: Float[Array, "arms R stream"],
     seeds: UInt32[Array, "R 2"],
     steps: Int[Array, " R"],
+    bias: LogitBias,
     temperature: float,
-) -> tuple[Int[Array, "arms R"], Float[Array, "arms R"]]:
+) -> tuple[Int[Array, "arms R"], Float[Array, "arms R"], Float[Array, "arms R"]]:
     """Samples each slot's next token as `argmax(logits + temperature * Gumbel noise)`.
 
     Args:
@@ -158,10 +169,12 @@ def choose(
       stream: The last layer's output, `[arms, R, stream]`.
       seeds: Each slot's `Job.seed`. With its step they fix its noise, the same for all arms.
       steps: How many tokens each slot has written, `[R]`.
+      bias: With arrays `[R]`. It acts on the slots that have written nothing yet.
       temperature: Zero is greedy.
 
     Returns:
-      The tokens, and their logits with the noise, each `[arms, R]`.
+      The tokens; their logits with the noise; and by how much the biased token's logit led the best
+      other one before its bias. Each is `[arms, R]`.
     """
     arms, slots, width = stream.shape
     embedder = Embedder(spec, few_tokens=arms * slots <= _FEW_LOGITS).bind({"params": params})
@@ -173,7 +186,11 @@ def choose(
             return jax.random.gumbel(jax.random.fold_in(key, step), (spec.vocab,))
 
         logits += temperature * jax.vmap(noise)(seeds, steps)
-    return jnp.argmax(logits, axis=-1), logits.max(axis=-1)
+    token = jnp.where(steps == 0, bias.token, NO_BIAS.token)
+    others = jnp.where(jnp.arange(spec.vocab) == token[:, None], -jnp.inf, logits)
+    own, best = logits[:, jnp.arange(slots), token], others.max(axis=-1)
+    wins = (token != NO_BIAS.token) & (own - best + bias.amount > 0)
+    return jnp.where(wins, token, others.argmax(axis=-1)), jnp.where(wins, own, best), own - best
 
 
 def _in_whole_chunks(tokens: int) -> int:

@@ -1,4 +1,4 @@
-"""Prompts that are read once, and then answered under any number of added vectors."""
+"""Prompts that are read once, and then answered in any number of ways."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -8,6 +8,7 @@ from jaxtyping import Float
 
 from sakiko_jax.engine import request, scheduling
 from sakiko_jax.engine.batching import Batching
+from sakiko_jax.engine.decoding import NO_BIAS, LogitBias
 from sakiko_jax.engine.packing import PackedTree
 from sakiko_jax.engine.request import Point, Prompts
 from sakiko_jax.engine.scheduling import Reply
@@ -17,17 +18,31 @@ from sakiko_jax.interventions import Edit
 from sakiko_jax.models.model import Model
 
 
+class Steering(NamedTuple):
+    """How one reply is steered. By default it is not.
+
+    Attributes:
+      vector: Added from the last prompt token on.
+      bias: On its first token. An amount of `-inf` bans that token there.
+      opening: Tokens with which it is made to begin.
+    """
+
+    vector: Float[np.ndarray, " D"] | None = None
+    bias: LogitBias = NO_BIAS
+    opening: Sequence[int] = ()
+
+
 class Order(NamedTuple):
-    """One greedy reply to write.
+    """One reply to write.
 
     Attributes:
       place: The index of its prompt, among those given to `prefill`.
-      vector: Added from the last prompt token on. None leaves the model unedited.
+      steering: What is done to it.
       is_enough: Whether to stop after these tokens, before the model's own end token.
     """
 
     place: int
-    vector: Float[np.ndarray, " D"] | None = None
+    steering: Steering = Steering()
     is_enough: Callable[[list[int]], bool] | None = None
 
 
@@ -51,23 +66,31 @@ class Prefilled:
         self.activations = unedited.captures[site, layer].astype(np.float32)
 
     def write(
-        self, orders: Sequence[Order], point: Point, max_tokens: int, progress: Progress
+        self,
+        orders: Sequence[Order],
+        point: Point,
+        max_tokens: int,
+        progress: Progress,
+        temperature: float = 0.0,
+        seed: int = 0,
     ) -> list[Reply]:
-        """Writes greedy replies to these prompts, each with its own added vector.
+        """Writes replies to these prompts, each steered in its own way.
 
         Args:
           orders: At least one. Several may name the same prompt.
           point: The site and layer at which their vectors are added.
           max_tokens: The longest reply.
           progress: Called with each finished share of the orders.
+          temperature: Zero is greedy.
+          seed: With a prompt's place, it fixes the sampling noise, as in `generate`.
 
         Returns:
           The reply to each order, with its end token if it reached one.
         """
         model, (site, layer) = self._wave.model, point
         zero = np.zeros(model.spec.blocks[layer].width_at(site), np.float32)
-        vectors = np.stack([zero if order.vector is None else order.vector for order in orders])
-        edit = Edit("add", site, layer, vectors, positions="reply")
+        vectors = [zero if o.steering.vector is None else o.steering.vector for o in orders]
+        edit = Edit("add", site, layer, np.stack(vectors), positions="reply")
         arms = request.check_arms(model.spec, [edit], may_add_zero=True)
         end_tokens = model.end_tokens
 
@@ -77,14 +100,29 @@ class Prefilled:
                     return True
                 return bool(order.is_enough and order.is_enough(tokens))
 
-            edited = np.full((1, 2), order.vector is not None)
-            return scheduling.Job(order.place, [arm], is_done, edited)
+            vector, bias, opening = order.steering
+            edited, noise = np.full((1, 2), vector is not None), (seed, order.place)
+            return scheduling.Job(order.place, [arm], is_done, edited, noise, bias, opening)
 
         jobs, replies = [job(*pair) for pair in enumerate(orders)], {}
-        for done, (reply,) in scheduling.decode(self._wave, self._states, arms, jobs, max_tokens):
+        finished = scheduling.decode(self._wave, self._states, arms, jobs, max_tokens, temperature)
+        for done, (reply,) in finished:
             replies[done.arms[0]] = reply
             progress(1 / len(orders))
         return [replies[arm] for arm in range(len(orders))]
+
+    def margins(self, token: int, point: Point, max_tokens: int) -> Float[np.ndarray, " places"]:
+        """By how much a token's logit leads the best other one, as each reply's first token.
+
+        Args:
+          token: Its id.
+          point: As in `write`.
+          max_tokens: As in `write`. With the same two values, nothing new is compiled.
+        """
+        watched = Steering(bias=LogitBias(token, 0.0))
+        orders = [Order(place, watched, lambda _: True) for place in self.places]
+        first_tokens = self.write(orders, point, max_tokens, lambda _: None)
+        return np.array([reply.margins[0] for reply in first_tokens], np.float32)
 
     def release(self) -> None:
         """Frees the states, which would otherwise outlive the next prompts' prefill."""

@@ -30,11 +30,14 @@ class Reply(NamedTuple):
 
     Attributes:
       tokens: Their ids, with the end token if it reached one.
-      logits: The logit with which it chose each, including any sampling noise.
+      logits: The logit of the token that it chose at each step, including any sampling noise.
+      margins: At each step, the lead of the job's biased token over the best other one. Only the
+        first means anything.
     """
 
     tokens: list[int]
     logits: list[float]
+    margins: list[float]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -47,6 +50,8 @@ class Job:
       is_done: Whether a reply that has these tokens so far should stop.
       edited: For each edit, whether it acts on the last prompt token, and on the reply.
       seed: The run's seed and the row's index, from which the sampling noise follows.
+      bias: On the reply's first token.
+      opening: Tokens with which the reply is made to begin, whatever the model would choose.
     """
 
     row_index: int
@@ -54,6 +59,8 @@ class Job:
     is_done: Callable[[list[int]], bool]
     edited: Bool[ArrayLike, "edits 2"]
     seed: tuple[int, int] = (0, 0)
+    bias: decoding.LogitBias = decoding.NO_BIAS
+    opening: Sequence[int] = ()
 
 
 def decode(
@@ -80,16 +87,20 @@ def decode(
     return_freed_memory()
     batch = _Batch(wave, prompt_states, arms, jobs, max_tokens)
     while batch.refill():
-        tokens, logits = batch.step(temperature)
+        tokens, logits, margins = batch.step(temperature)
         for tree, slots in enumerate(batch.slots):
             for slot, active in enumerate(slots):
                 if not (active and active.unfinished):
                     continue
-                active.tokens, active.step = tokens[tree, :, slot], active.step + 1
+                active.tokens = tokens[tree, :, slot]
+                if active.step < len(active.job.opening):
+                    active.tokens = np.full_like(active.tokens, active.job.opening[active.step])
+                active.step += 1
                 for arm in sorted(active.unfinished):
                     reply = active.replies[arm]
                     reply.tokens.append(int(active.tokens[arm]))
                     reply.logits.append(float(check_overflow(logits[tree, arm, slot], wave.model)))
+                    reply.margins.append(float(margins[tree, arm, slot]))
                     if active.step == max_tokens or active.job.is_done(reply.tokens):
                         active.unfinished.remove(arm)
                 if not active.unfinished:
@@ -102,7 +113,7 @@ class _ActiveJob:
     def __init__(self, job: Job, packed: PackedTree, row: int) -> None:
         self.job, self.step, self.prompt_nodes = job, 0, packed.prompt_nodes(row)
         self.tokens = np.full(len(job.arms), packed.rows[row].prompt[-1], np.int32)
-        self.replies = [Reply([], []) for _ in job.arms]
+        self.replies = [Reply([], [], []) for _ in job.arms]
         self.unfinished = set(range(len(job.arms)))
 
 
@@ -141,8 +152,8 @@ class _Batch:
             self._put_slots()
         return True
 
-    def step(self, temperature: float) -> tuple[np.ndarray, np.ndarray]:
-        """The next tokens and their logits, `[trees, arms, slots]`."""
+    def step(self, temperature: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """What `decoding.choose` gives for the next tokens, each `[trees, arms, slots]`."""
         model, layout = self._wave.model, self._wave.layout
         embedder = model.spec, model.embedder_params
         tokens = layout.put(self._table(lambda a: a.tokens).swapaxes(1, 2), layout.by_arm)
@@ -173,9 +184,8 @@ class _Batch:
             return stream, None
 
         trace = walk(run_layer, decoding.embed(layout, *embedder, tokens), range(model.layers))
-        return fetch(
-            decoding.choose(layout, *embedder, trace.output, self._seeds, steps, temperature)
-        )
+        sampling = self._seeds, steps, self._bias, temperature
+        return fetch(decoding.choose(layout, *embedder, trace.output, *sampling))
 
     def _table(self, value: Callable[[_ActiveJob], Any]) -> np.ndarray:
         """By tree and slot, with zeros for free slots. Spare devices repeat the last tree."""
@@ -198,11 +208,16 @@ class _Batch:
         return_freed_memory()
 
     def _put_slots(self) -> None:
-        """Tells the devices each slot's prompt, seed and arms."""
+        """Tells the devices each slot's prompt, seed, bias and arms."""
         wave, layout = self._wave, self._wave.layout
         self._slots_in_trees = layout.put_trees([*map(_locate_slots, wave.trees, self.slots)])
         seeds = self._table(lambda a: np.array(a.job.seed).astype(np.uint32))
         self._seeds = layout.put(seeds, layout.by_tree)
+        bias = decoding.LogitBias(
+            self._table(lambda a: np.int32(a.job.bias.token)),
+            self._table(lambda a: np.float32(a.job.bias.amount)),
+        )
+        self._bias = layout.put(bias, layout.by_tree)
         chosen = self._table(lambda a: np.array(a.job.arms)).swapaxes(1, 2)
         by_layer = (self._arms.at(layer, chosen) for layer in range(wave.model.layers))
         self._edits = [(which, layout.put(edits, layout.by_arm)) for which, edits in by_layer]

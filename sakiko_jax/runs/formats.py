@@ -12,7 +12,7 @@ from sakiko_jax.runs.store import Location
 
 T = TypeVar("T")
 Kind: TypeAlias = Literal[
-    "plan", "seal", "ledger entry", "result", "table", "direction", "monitor", "working file"
+    "plan", "seal", "ledger entry", "result", "table", "direction", "monitor", "fix", "working file"
 ]
 
 
@@ -33,6 +33,7 @@ UPGRADES: dict[Kind, tuple[Callable[[Any], Any], ...]] = {
     "table": (),
     "direction": (),
     "monitor": (),
+    "fix": (),
     "working file": (),  # Any other JSON: a checkpoint's list, a preflight, the user's ledger.
 }
 """For each kind, the step from format 1 to 2, then the step from 2 to 3, and so on."""

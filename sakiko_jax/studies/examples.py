@@ -7,6 +7,7 @@ from ml_collections import FrozenConfigDict
 
 from sakiko_jax.backends.interface import Identity, LanguageModel
 from sakiko_jax.chat import candidates
+from sakiko_jax.chat.system import with_system
 from sakiko_jax.data import benchmarks, splits, toolbox
 from sakiko_jax.data.decisions import Decision, read_decisions
 from sakiko_jax.errors import InputError
@@ -153,9 +154,8 @@ def encode(
     Raises:
       InputError: If it cannot be rendered or is too long. The message names its file and line.
     """
-    readout, messages = config.readout, decision.messages
-    if readout.system and messages[0]["role"] != "system":
-        messages = [{"role": "system", "content": readout.system}, *messages]
+    readout = config.readout
+    messages = with_system(decision.messages, readout.system)
     try:
         row = Encoded(model.encode(messages, decision.tools), replies(decision))
         check_length(decision.id, row, written, config.data.max_tokens, model.identity)

@@ -146,7 +146,7 @@ def test_each_order_gets_its_own_vector_however_the_slots_are_refilled(tiny):
     part = next(prefill.prefill(model, prompts, ("resid_post", 1), sj.Batching(16), lambda _: None))
     lengths = rng.integers(1, 41, (3, 30))
     orders = [
-        prefill.Order(place, vector, lambda tokens, n=n: len(tokens) == n)
+        prefill.Order(place, prefill.Steering(vector), lambda tokens, n=n: len(tokens) == n)
         for vector, own in zip([*DIRECTIONS[:2], None], lengths, strict=True)
         for place, n in enumerate(own)
     ]

@@ -15,7 +15,7 @@ from jaxtyping import Bool, Float, Int, Shaped
 from sakiko_jax.chat.actions import UNPARSED
 from sakiko_jax.chat.candidates import ANSWER
 from sakiko_jax.chat.parsers import NO_CALL
-from sakiko_jax.engine.prefill import Order
+from sakiko_jax.engine.prefill import Order, Steering
 from sakiko_jax.engine.scoring import Progress, scaled
 from sakiko_jax.errors import InputError
 from sakiko_jax.runs.checkpoints import Arrays
@@ -179,9 +179,10 @@ def _orders(
     for place, needs in zip(places, wanted, strict=True):
         is_whole = variants.whole and needs.any()
         is_enough = None if is_whole else inputs.reader.settles(rows[place].decision.tool_names)
-        orders[place, 0] = Order(place, None, is_enough)
+        orders[place, 0] = Order(place, Steering(), is_enough)
         for variant in np.flatnonzero(needs):
-            orders[place, 1 + int(variant)] = Order(place, variants.vectors[variant], is_enough)
+            steering = Steering(variants.vectors[variant])
+            orders[place, 1 + int(variant)] = Order(place, steering, is_enough)
     return orders
 
 

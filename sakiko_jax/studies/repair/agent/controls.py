@@ -10,7 +10,7 @@ from jaxtyping import Float
 from sakiko_jax import directions
 from sakiko_jax.backends.interface import ignore_progress
 from sakiko_jax.data.splits import shuffle_key
-from sakiko_jax.engine.prefill import Order
+from sakiko_jax.engine.prefill import Order, Steering
 from sakiko_jax.report.progress import progress_bar
 from sakiko_jax.studies.arms import ZERO, Arm, Role, null_arms
 from sakiko_jax.studies.repair.agent import records
@@ -75,7 +75,7 @@ def run(
     prompts = [test.rows[i].encoded.prompt for i in rows]
 
     def order(arm: Arm, place: int) -> Order:
-        return Order(place, vectors[arm][real.remedy[rows[place]]])
+        return Order(place, Steering(vectors[arm][real.remedy[rows[place]]]))
 
     with progress_bar("Zero and random arms", 1) as advance:
         for part in inputs.model.prefill(prompts, inputs.sites.observe, ignore_progress):
@@ -83,7 +83,7 @@ def run(
             while batch := _next_round(waiting, slack):
                 orders, longest = [order(*pair) for pair in batch], config.readout.max_tokens
                 written = part.write(orders, inputs.sites.inject, longest, ignore_progress)
-                for (arm, place), (tokens, logits) in zip(batch, written, strict=True):
+                for (arm, place), (tokens, logits, _) in zip(batch, written, strict=True):
                     i = rows[place]
                     replies[arm][i] = graded(tokens, logits, test.rows[i], inputs)
                     if arm.role == Role.RANDOM:
