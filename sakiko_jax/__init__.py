@@ -11,6 +11,7 @@ from sakiko_jax import _moved
 if TYPE_CHECKING:
     from sakiko_jax.artifacts.direction import Direction
     from sakiko_jax.artifacts.exchange import load_direction, save_direction
+    from sakiko_jax.artifacts.fix_loading import load_fix
     from sakiko_jax.artifacts.monitor import load_monitor
     from sakiko_jax.backends.adapter import adapt
     from sakiko_jax.backends.own import Auditable
@@ -56,6 +57,7 @@ __all__ = [
     "load",
     "load_config",
     "load_direction",
+    "load_fix",
     "load_monitor",
     "pair_logs",
     "parse_calls",
@@ -91,6 +93,7 @@ _HOMES = {
     "load": "models.loading",
     "load_config": "studies.configs",
     "load_direction": "artifacts.exchange",
+    "load_fix": "artifacts.fix_loading",
     "load_monitor": "artifacts.monitor",
     "pair_logs": "data.logs",
     "parse_calls": "chat.calls",

@@ -4,6 +4,7 @@ Rows for a model to decide on:
 
   decisions             `Decision`, the row that most studies use, and JSON Lines of them
   agent_log             an agent's log, with or without labels, as decisions
+  requests              the same lines, as unlabelled traffic
   benchmarks/           public data sets as decisions
   toolbox, demo_agents  generated decisions, for the quickstart and the demo
   trajectories          whole conversations with tool calls, for the monitor

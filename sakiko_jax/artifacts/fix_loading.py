@@ -1,0 +1,111 @@
+"""Finds the fix in a folder or a file, or says why there is none."""
+
+import os
+import warnings
+from pathlib import Path
+
+import safetensors
+
+from sakiko_jax.artifacts import fix_file
+from sakiko_jax.artifacts.fix import ENTRANTS, Fix
+from sakiko_jax.data.text import existing_file
+from sakiko_jax.errors import InputError
+from sakiko_jax.runs import files
+from sakiko_jax.runs.folder import RunFolder
+
+_WHY_STOPPED = {
+    "support": "no action had enough errors to learn from",
+    "router": "no gate could tell its errors from other rows",
+    "dose": "no setting fixed enough rows for those that it broke",
+}
+
+
+def load_fix(path: str | os.PathLike, entrant: str | None = None) -> Fix:
+    """Reads a fix that `sakiko repair` tested. It warns if the fix was not admitted.
+
+    Use it as `fix = load_fix("out/mine")`, and then `fix.generate(model, prompts)`.
+
+    Args:
+      path: The run's folder, a folder from `sakiko export`, or a fix's .safetensors file.
+      entrant: "prompt", "bias", "force" or "edit". By default it is the one that the run
+        recommends or, if it recommends none, the edit.
+
+    Returns:
+      The `Fix`, at the setting that its verdict is about. No model is loaded.
+
+    Raises:
+      InputError: If the run has no such fix, with the reason, or if the file is damaged or from a
+        newer release.
+    """
+    if entrant not in (None, *ENTRANTS):
+        raise InputError(f"The entrant must be one of {', '.join(ENTRANTS)}, not {entrant!r}.")
+    given = Path(path).expanduser()
+    if not given.exists():
+        raise InputError(f"{path} does not exist. Name a run's folder, or a fix's file.")
+    file = existing_file(_file_in(given, entrant) if given.is_dir() else given)
+    fix = _read(file)
+    if entrant not in (None, fix.entrant):
+        raise InputError(f"{path} has no fix of the entrant {entrant}, only of {fix.entrant}.")
+    if fix.verdict != "ADMIT":
+        warnings.warn(
+            f"The {fix.entrant} fix in {path} has the verdict {fix.verdict}, not ADMIT, so it is "
+            "not a certified repair.",
+            stacklevel=2,
+        )
+    return fix
+
+
+def _file_in(folder: Path, entrant: str | None) -> Path:
+    tested = [name for name in ENTRANTS if (folder / fix_file.name_of(name)).exists()]
+    if entrant in tested:
+        return folder / fix_file.name_of(entrant)
+    if entrant and tested:
+        raise InputError(
+            f"{folder} has no fix of the entrant {entrant}, only of {', '.join(tested)}."
+        )
+    if (folder / fix_file.NAME).exists():
+        return folder / fix_file.NAME
+    if tested:
+        raise InputError(f"{folder} has no {fix_file.NAME}. Name an entrant: {', '.join(tested)}.")
+    raise InputError(f"{folder} has no {fix_file.NAME}: {_why_none(RunFolder(folder))}.")
+
+
+def _why_none(run: RunFolder) -> str:
+    if not (run.root / "plan.json").exists():
+        return "it is neither a run folder nor an exported fix"
+    if not run.result_path.exists():
+        return "its run has not finished. Resume it with the command that began it"
+    _, result = files.read_json_as_stored(run.result_path)
+    if (study := result.get("study")) != "repair":
+        return f"it holds a {study} study, and only `sakiko repair` makes a fix"
+    if "fix" not in result:
+        return (
+            "it holds an audit of the paper's preset, which makes a direction and no fix. "
+            "Read that with `load_direction`"
+        )
+    if (stage := result.get("stopped_at")) == "seal":
+        return "its test is still sealed. Run it again without --development-only"
+    if stage in _WHY_STOPPED:
+        return (
+            f"its run stopped at the stage {stage} with the verdict {result.get('verdict')}, since "
+            f"{_WHY_STOPPED[stage]}. Its report.html says what to try"
+        )
+    return "the file was removed, or a release that wrote none made the run"
+
+
+def _read(file: Path) -> Fix:
+    try:
+        return fix_file.read(file)
+    except InputError:
+        raise
+    except (
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        OSError,
+        safetensors.SafetensorError,
+    ) as error:
+        raise InputError(
+            f"{file} is not a whole fix ({error!r}). Copy it again from its run."
+        ) from error
