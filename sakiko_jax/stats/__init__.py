@@ -5,6 +5,7 @@ your JAX settings alone, and are not for use under `jit`.
 
     destinations, intervals       where an intervention sent decisions, and the rates of that
     licence/, rules, certified    whether it may be called a repair
+    contest                       which of several fixes is the best
     planning, bootstrap_limit     how many rows that takes
     bootstrap, means              resampled intervals
     binomial, gaffke, selection   exact bounds and p-values
