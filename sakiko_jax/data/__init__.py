@@ -7,6 +7,7 @@ Rows for a model to decide on:
   requests              the same lines, as unlabelled traffic
   benchmarks/           public data sets as decisions
   toolbox, demo_agents  generated decisions, for the quickstart and the demo
+  unrelated             requests that no fix is about, for measuring side effects
   trajectories          whole conversations with tool calls, for the monitor
   queries               questions with known answers, for the tool-call dial
   splits                seeded samples, and train, dev and test splits
