@@ -9,6 +9,7 @@ It is read either by scoring a short opening for each action, or by parsing a wh
   openers      how likely a reply is to open a tool call
   calls        the tool calls in a reply, in each family's syntax
   actions      the action that a reply takes, read from its calls and its words
+  questions    the parameters that a reply asks for
   parsers      the reply parsers that a config can name, and the user's own
   answers      the final answer in a reply, for grading
 """

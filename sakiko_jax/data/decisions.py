@@ -56,6 +56,13 @@ class Decision:
         return f"group {self.group}" if self.group else f"row {self.id}"
 
     @property
+    def missing(self) -> list[str]:
+        """The parameters whose values the user has yet to give, from metadata `missing`."""
+        listed = self.metadata.get("missing")
+        names = listed.split(",") if isinstance(listed, str) else []
+        return [name.strip() for name in names if name.strip()]
+
+    @property
     def tool_names(self) -> list[str]:
         """The names of the tools on offer, in their order."""
         return [tool["function"]["name"] for tool in self.tools]
@@ -174,7 +181,8 @@ def parse_with_reply(value: dict[str, Any], default_id: int, origin: str) -> Dec
       origin: Where it was read.
 
     Returns:
-      The row, with any `gold_reply` as an assistant message, and a `gold` of "" if it has none.
+      The row, with any `gold_reply` as an assistant message, and a `gold` of "" if it has none. A
+      list under `missing` becomes metadata, with commas between its names.
 
     Raises:
       InputError: If a field is malformed, or `messages` is missing.
@@ -185,7 +193,20 @@ def parse_with_reply(value: dict[str, Any], default_id: int, origin: str) -> Dec
         if not (name in _OPTIONAL and _blank(item))
     }
     reply = _gold_message(row.pop("gold_reply")) if "gold_reply" in row else None
-    return dataclasses.replace(_decision(row, ("messages",), default_id, origin), gold_reply=reply)
+    decision = _decision(row, ("messages",), default_id, origin)
+    metadata = decision.metadata
+    if isinstance(
+        missing := _typed(row, "metadata", dict).get("missing", row.get("missing")), list
+    ):
+        metadata = metadata | {"missing": _joined_names(missing)}
+    return dataclasses.replace(decision, gold_reply=reply, metadata=metadata)
+
+
+def _joined_names(missing: list[Any]) -> str:
+    """Metadata holds no lists, so the names of missing parameters are kept as one text."""
+    if not all(isinstance(name, str) for name in missing):
+        raise InputError(f"'missing' must list the names of parameters, not {str(missing)[:80]}")
+    return ",".join(name.strip() for name in missing)
 
 
 def _blank(value: Any) -> bool:

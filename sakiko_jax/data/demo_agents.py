@@ -228,7 +228,7 @@ def generate(seed: int) -> list[Decision]:
 
     Returns:
       `ROWS` rows with different texts, half of each action. Each has a gold reply, and is a group
-      of its own.
+      of its own. In one that should ask, metadata `missing` names the argument that was left out.
     """
     stream = random.Random(seed)
     rows: dict[str, Decision] = {}
@@ -243,13 +243,14 @@ def generate(seed: int) -> list[Decision]:
             slack = attempt // 500  # In case the templates cannot reach that length.
             if text not in rows and abs(len(re.findall(r"\w+|[^\w\s]", text)) - length) <= slack:
                 break
+        metadata = {"agent": agent, "topic": skill.name}
         rows[text] = Decision(
             id=f"demo-{number}",
             messages=[{"role": "user", "content": text}],
             tools=[offered.schema() for offered in _AGENTS[agent]],
             gold="request_for_info" if missing else "tool_call",
             group=f"demo-{number}",
-            metadata={"agent": agent, "topic": skill.name},
+            metadata=metadata | ({"missing": missing.name} if missing else {}),
             origin=f"demo row {number}",
             gold_reply=reply,
         )

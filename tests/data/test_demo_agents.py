@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sakiko_jax.chat.actions import message_action
+from sakiko_jax.chat.questions import asks_for_missing
 from sakiko_jax.data import demo_agents
 
 
@@ -34,3 +35,12 @@ def test_the_seed_decides_the_rows_and_every_argument_is_asked_for():
     rows = demo_agents.generate(0)
     assert rows == demo_agents.generate(0) != demo_agents.generate(1)
     assert len({row.gold_reply["content"] for row in rows if row.gold != "tool_call"}) == 12
+
+
+def test_a_gold_question_asks_for_the_missing_argument_and_not_for_the_other():
+    for row in demo_agents.generate(0):
+        assert len(row.missing) == (row.gold == "request_for_info")
+        tool = row.tools[row.tool_names.index(row.metadata["topic"])]["function"]
+        for name in tool["parameters"]["required"] if row.missing else ():
+            asks = asks_for_missing(row.gold_reply["content"], row.tools, [name])
+            assert asks == ([name] == row.missing), (row.gold_reply, name)

@@ -22,7 +22,7 @@ def service(name):
 
 
 def exchange(said, replied, act, **frame):
-    frames = [{"service": "Boats_1", "actions": [{"act": act}]} | frame]
+    frames = [{"service": "Boats_1", "actions": [{"act": act, "slot": "port"}]} | frame]
     return [
         {"speaker": "USER", "utterance": said, "frames": []},
         {"speaker": "SYSTEM", "utterance": replied, "frames": frames},
@@ -65,6 +65,20 @@ def test_rows_are_the_requests_before_the_first_call_and_that_call(tmp_path):
         "properties": {s: {"type": "string", "description": f"The {s}"} for s in ("port", "day")},
         "required": ["port"],
     }
+
+
+@pytest.mark.parametrize(
+    ("intent", "given", "missing"),
+    [("Find", {}, "day,port"), ("Find", {"port": ["Hull"]}, "day"), ("NONE", {}, "day")],
+)
+def test_missing_are_the_requested_slots_and_the_unfilled_required_ones(
+    tmp_path, intent, given, missing
+):
+    user, system = exchange("A boat.", "When?", "", actions=[{"act": "REQUEST", "slot": "day"}])
+    state = {"active_intent": intent, "slot_values": given}
+    turns = [user | {"frames": [{"service": "Boats_1", "state": state}]}, system]
+    (row,) = load("sgd", write_split(tmp_path / "dev", DIALOGUE | {"turns": turns}))
+    assert row.metadata["missing"] == missing
 
 
 def test_ids_differ_across_splits_and_do_not_depend_on_the_path_given(tmp_path):
@@ -125,4 +139,7 @@ def test_the_real_dialogues(benchmarks):
     golds = collections.Counter(row.gold for row in rows)
     assert golds == {"tool_call": 1024, "request_for_info": 1259}
     assert len({row.group for row in rows}) == 1024
+    for row in rows:
+        slots = {s for tool in row.tools for s in tool["function"]["parameters"]["properties"]}
+        assert bool(row.missing) == (row.gold == "request_for_info") and set(row.missing) <= slots
     assert len({(row.metadata["service"], json.dumps(row.tools)) for row in rows}) == 16

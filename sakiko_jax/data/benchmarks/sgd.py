@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any, ClassVar, TypeVar
 
+import tensorflow_datasets as tfds
 from typing_extensions import override
 
 from sakiko_jax.chat.messages import Message, Tool
@@ -40,6 +41,7 @@ class Builder(Benchmark):
     """2,283 turns of 1,024 dialogues. Made and labelled by Rastogi et al., under CC BY-SA 4.0."""
 
     name = "sgd"
+    VERSION = tfds.core.Version("1.1.0")  # Rows prepared under 1.0.0 have no `missing`.
     URL = (
         "https://raw.githubusercontent.com/google-research-datasets/dstc8-schema-guided-dialogue/"
         "e852981ae34990f4358979625854259302feaa78/"
@@ -144,23 +146,37 @@ def _dialogue_rows(
 def _scored_turns(turns: list[dict[str, Any]], tools: dict[tuple, Tool]) -> Iterator[dict]:
     """The requests before the first call, and that call. Later turns would need its results."""
     history: list[Message] = []
+    states: dict[str, dict[str, Any]] = {}  # What the user has told each service so far.
     system_turns = 0
     for turn in turns:
-        if turn["speaker"] == "SYSTEM":
+        if turn["speaker"] == "USER":
+            states |= {frame["service"]: frame["state"] for frame in turn["frames"]}
+        else:
             system_turns += 1
             row = {"messages": list(history), "turn": system_turns}
             if frame := next((f for f in turn["frames"] if f.get("service_call")), None):
                 reply = _call_message(frame, tools)
                 yield row | {"gold": "tool_call", "gold_reply": reply, "service": frame["service"]}
                 return
-            if frame := next(filter(_has_request, turn["frames"]), None):
+            if frame := next(filter(_requested, turn["frames"]), None):
                 row |= {"gold_reply": turn["utterance"], "service": frame["service"]}
-                yield row | {"gold": "request_for_info"}
+                missing = _requested(frame) + _unfilled(frame["service"], states, tools)
+                yield row | {"gold": "request_for_info", "missing": list(dict.fromkeys(missing))}
         history.append({"role": _ROLES[turn["speaker"]], "content": turn["utterance"]})
 
 
-def _has_request(frame: dict[str, Any]) -> bool:
-    return any(action["act"] == "REQUEST" for action in frame["actions"])
+def _requested(frame: dict[str, Any]) -> list[str]:
+    return [action["slot"] for action in frame["actions"] if action["act"] == "REQUEST"]
+
+
+def _unfilled(
+    service: str, states: dict[str, dict[str, Any]], tools: dict[tuple, Tool]
+) -> list[str]:
+    """The required slots of the user's active intent that have no value yet."""
+    state = states.get(service)
+    if state is None or (tool := tools.get((service, state["active_intent"]))) is None:
+        return []
+    return [slot for slot in tool["parameters"]["required"] if slot not in state["slot_values"]]
 
 
 def _call_message(frame: dict[str, Any], tools: dict[tuple, Tool]) -> Message:
