@@ -1,45 +1,32 @@
 """A fix from `sakiko repair`, with all that is needed to apply it."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float, Int
 
-from sakiko_jax.engine.request import Point
+from sakiko_jax.artifacts import identity
+from sakiko_jax.artifacts.identity import Audited
+from sakiko_jax.chat.messages import Message, Tool, chat_message
+from sakiko_jax.chat.system import with_system
+from sakiko_jax.chat.templates import ChatTemplate
+from sakiko_jax.engine import request, scoring
+from sakiko_jax.engine.batching import Batching
+from sakiko_jax.engine.decoding import LogitBias
+from sakiko_jax.engine.generation import no_room
+from sakiko_jax.engine.prefill import Order, Steering, prefill
+from sakiko_jax.engine.request import Point, Prompts
+from sakiko_jax.engine.tree import Ids
+from sakiko_jax.errors import InputError
+from sakiko_jax.models.model import Model
 from sakiko_jax.probes import Probe
 
 ENTRANTS = PROMPT, BIAS, FORCE, EDIT = "prompt", "bias", "force", "edit"
 """The kinds of fix, the simplest first."""
 
-
-class Audited(NamedTuple):
-    """The model that a fix was tested on.
-
-    Attributes:
-      name: Its hub name; empty for a local folder.
-      revision: The hub's commit, or a hash of the files.
-      dtype: Of its weights.
-      layers: How many blocks it has.
-      width: Of its residual stream.
-      vocab: The size of its vocabulary.
-      template: The SHA-256 of its chat template; empty if unknown.
-      rendering: The choices that were made in applying that template.
-      signature_tokens: A short, fixed prompt.
-      signature: The last block's output at that prompt's last token, `[D]`. It tells this model
-        from a fine-tune of the same shape, in any framework. None if unknown.
-    """
-
-    name: str
-    revision: str
-    dtype: str
-    layers: int
-    width: int
-    vocab: int
-    template: str
-    rendering: dict[str, str]
-    signature_tokens: list[int]
-    signature: Float[np.ndarray, " D"] | None
+NO_REMEDY = -1  # Stands for a remedy's index, on a row that no gate fires on.
 
 
 class Remedy(NamedTuple):
@@ -113,3 +100,139 @@ class Fix:
     bias: float = 0.0
     line: str = ""
     line_tokens: tuple[int, ...] = ()
+
+    @property
+    def has_gates(self) -> bool:
+        """Whether it acts only on the rows where a gate fires, and not on all."""
+        return self.entrant in (FORCE, EDIT)
+
+    def encode(
+        self, model: Model, messages: Sequence[Message], tools: Sequence[Tool] = ()
+    ) -> list[int]:
+        """Turns a conversation into a prompt as `sj.encode` does, with `system` and `line` added.
+
+        Args:
+          model: From `load`. Only its tokenizer is used.
+          messages: In OpenAI's chat format.
+          tools: The JSON schemas of the tools on offer.
+
+        Returns:
+          The prompt's token ids, for `fires` and `generate`.
+
+        Raises:
+          InputError: If there are no messages, or a message or tool is malformed.
+        """
+        if not messages:
+            raise InputError("There are no messages.")
+        completed = with_system([*map(chat_message, messages)], self.system, self.line)
+        return ChatTemplate(model.tokenizer).encode(completed, tools)
+
+    def fires(
+        self, model: Model, prompts: Prompts, *, batching: Batching = Batching()
+    ) -> Bool[np.ndarray, " rows"]:
+        """Which prompts the fix acts on. With no gates, that is all of them.
+
+        Args:
+          model: From `load`: the one that the fix was tested on, in any dtype.
+          prompts: A list of token ids for each row, as from `encode`.
+          batching: Sizes that trade memory for speed.
+
+        Returns:
+          `[rows]`.
+
+        Raises:
+          InputError: If it is another model, or a prompt is malformed or lacks `line`.
+        """
+        self._check(model, prompts)
+        if not self.has_gates:
+            return np.ones(len(prompts), bool)
+        captures = scoring.capture(model, prompts, [self.observe], batching=batching)
+        return self.choose(captures[self.observe]) != NO_REMEDY
+
+    def generate(
+        self,
+        model: Model,
+        prompts: Prompts,
+        *,
+        max_tokens: int = 256,
+        temperature: float = 0.0,
+        seed: int = 0,
+        batching: Batching = Batching(),
+    ) -> list[list[int]]:
+        """Writes a reply to each prompt under the fix. The gates and the reply share one prefill.
+
+        A row on which no gate fires gets the reply that `sj.generate` gives it, sampled or not.
+
+        Args:
+          model: From `load`: the one that the fix was tested on, in any dtype.
+          prompts: A list of token ids for each row, as from `encode`.
+          max_tokens: The longest reply.
+          temperature: Zero is greedy, which is what the verdict is about.
+          seed: A row's noise depends on this and on its index alone.
+          batching: Sizes that trade memory for speed.
+
+        Returns:
+          Each row's reply as a list of token ids, with the end token if it reached one.
+
+        Raises:
+          InputError: If it is another model, an argument is malformed, or a prompt lacks `line` or
+            has no room for `max_tokens` more.
+        """
+        if max_tokens < 1:
+            raise InputError(f"max_tokens must be at least 1, not {max_tokens}.")
+        if not temperature >= 0:
+            raise InputError(f"The temperature must be 0 or more, not {temperature}.")
+        self._check(model, prompts, max_tokens)
+        replies: dict[int, list[int]] = {}
+        for part in prefill(model, prompts, self.observe, batching, _unreported):
+            steerings = map(self.steering, self.choose(part.activations))
+            orders = [*map(Order, part.places, steerings)]
+            sampling = float(temperature), seed
+            written = part.write(orders, self.inject, max_tokens, _unreported, *sampling)
+            replies |= zip(part.places, (reply.tokens for reply in written), strict=True)
+        return [replies[place] for place in range(len(prompts))]
+
+    def choose(self, activations: Float[np.ndarray, "rows D"]) -> Int[np.ndarray, " rows"]:
+        """The index of each row's remedy, or `NO_REMEDY`, from its `activations` at `observe`."""
+        if not self.remedies:
+            return np.full(len(activations), NO_REMEDY)
+        need = np.column_stack([remedy.need.probability(activations) for remedy in self.remedies])
+        miss = np.column_stack([remedy.miss.probability(activations) for remedy in self.remedies])
+        fires = (need >= self.threshold) & (miss >= self.min_miss)
+        return np.where(fires.any(axis=1), np.where(fires, need, -1).argmax(axis=1), NO_REMEDY)
+
+    def steering(self, chosen: int) -> Steering:
+        """What is done to the reply of a row for which `choose` gave the index `chosen`."""
+        if self.entrant == BIAS:
+            return Steering(bias=LogitBias(self.opener, self.bias))
+        if not self.has_gates or chosen == NO_REMEDY:
+            return Steering()
+        remedy = self.remedies[chosen]
+        if self.entrant == EDIT:
+            return Steering(self.dose * np.asarray(remedy.vector, np.float32))
+        if remedy.opening:
+            return Steering(opening=remedy.opening)
+        return Steering(bias=LogitBias(self.opener, -np.inf))
+
+    def _check(self, model: Model, prompts: Prompts, max_tokens: int = 1) -> None:
+        identity.check_model(self.model, model)
+        limits = model.spec.short_length, model.spec.max_length
+        for i, row in enumerate(request.check_rows(model.spec, prompts, None)):
+            if why := no_room(len(row.prompt), max_tokens, *limits):
+                raise InputError(f"Row {i} {why}. Lower max_tokens.")
+            if self.entrant == PROMPT and not self._has_line(model, row.prompt):
+                raise InputError(
+                    f"The prompt of row {i} lacks this fix's line, {self.line!r}. Make prompts "
+                    "with `fix.encode(model, messages, tools)`, which adds it."
+                )
+
+    def _has_line(self, model: Model, prompt: Ids) -> bool:
+        ids, length = tuple(prompt.tolist()), len(self.line_tokens)
+        if length and any(ids[i : i + length] == self.line_tokens for i in range(len(ids))):
+            return True
+        # In a prompt, the line's first and last tokens may have merged with the text around them.
+        return self.line.strip() in model.tokenizer.decode(ids)
+
+
+def _unreported(share: float) -> None:
+    """Stands for a progress bar."""

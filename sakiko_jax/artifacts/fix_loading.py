@@ -1,15 +1,20 @@
 """Finds the fix in a folder or a file, or says why there is none."""
 
+import math
 import os
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
 
+import numpy as np
 import safetensors
 
-from sakiko_jax.artifacts import fix_file
-from sakiko_jax.artifacts.fix import ENTRANTS, Fix
+from sakiko_jax.artifacts import fix_file, identity
+from sakiko_jax.artifacts.fix import BIAS, EDIT, ENTRANTS, FORCE, PROMPT, Fix
 from sakiko_jax.data.text import existing_file
+from sakiko_jax.engine.request import Point
 from sakiko_jax.errors import InputError
+from sakiko_jax.interventions import SITES
 from sakiko_jax.runs import files
 from sakiko_jax.runs.folder import RunFolder
 
@@ -95,7 +100,8 @@ def _why_none(run: RunFolder) -> str:
 
 def _read(file: Path) -> Fix:
     try:
-        return fix_file.read(file)
+        fix = fix_file.read(file)
+        unusable = [name for name, is_usable in _usable_fields(fix).items() if not is_usable]
     except InputError:
         raise
     except (
@@ -109,3 +115,47 @@ def _read(file: Path) -> Fix:
         raise InputError(
             f"{file} is not a whole fix ({error!r}). Copy it again from its run."
         ) from error
+    if unusable:
+        raise InputError(
+            f"{file} is damaged: its {unusable[0]} cannot be used. Copy it again from its run."
+        )
+    return fix
+
+
+def _usable_fields(fix: Fix) -> dict[str, bool]:
+    """A field that is out of range would otherwise fail much later, or silently do nothing."""
+    model, remedies = fix.model, fix.remedies
+
+    def is_point(point: Point) -> bool:
+        site, layer = point
+        return site in SITES and layer in range(model.layers)
+
+    def is_vector(vector: np.ndarray | None, site: str) -> bool:
+        if vector is None or vector.ndim != 1 or not np.isfinite(vector).all():
+            return False
+        return len(vector) == model.width or site == "attn_heads"  # That has a width of its own.
+
+    def are_tokens(tokens: Iterable[int]) -> bool:
+        return all(isinstance(token, int) and 0 <= token < model.vocab for token in tokens)
+
+    probes = [probe for remedy in remedies for probe in (remedy.need, remedy.miss)]
+    bans = fix.entrant == FORCE and not all(remedy.opening for remedy in remedies)
+    texts = fix.verdict, fix.parser, fix.system, fix.line, model.name, model.revision
+    return {
+        "entrant": fix.entrant in ENTRANTS,
+        "text": all(isinstance(text, str) for text in texts),
+        "dtype": model.dtype in identity.TOLERANCES,
+        "signature": model.signature is None or is_vector(model.signature, "resid_post"),
+        "test_fired": 0 <= fix.test_fired <= fix.test_rows,
+        "observe": is_point(fix.observe),
+        "inject": is_point(fix.inject),
+        "probes": all(is_vector(p.weight, fix.observe[0]) and not np.isnan(p.bias) for p in probes),
+        "vectors": fix.entrant != EDIT or all(is_vector(r.vector, fix.inject[0]) for r in remedies),
+        "opening": all(are_tokens(remedy.opening) for remedy in remedies),
+        "opener": are_tokens([fix.opener]) or not (bans or fix.entrant == BIAS),
+        "threshold": math.isfinite(fix.threshold),
+        "min_miss": math.isfinite(fix.min_miss),
+        "dose": math.isfinite(fix.dose),
+        "bias": not math.isnan(fix.bias),
+        "line": bool(fix.line) or fix.entrant != PROMPT,
+    }

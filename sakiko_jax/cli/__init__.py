@@ -10,13 +10,14 @@ import sys
 from collections.abc import Sequence
 
 from sakiko_jax import __version__
-from sakiko_jax.cli import export, fit, overrides, results, running, tables
+from sakiko_jax.cli import export, fit, overrides, results, running, tables, trying
 from sakiko_jax.cli.command import ExitCode
 from sakiko_jax.errors import InputError
 from sakiko_jax.report.terminal import printable
 
 _COMMANDS = (
     running.REPAIR,
+    trying.TRY,
     running.RUN,
     running.PREFLIGHT,
     running.FREEZE,
