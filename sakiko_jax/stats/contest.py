@@ -1,8 +1,8 @@
 """A contest between several fixes, its entrants, that were tested on the same rows.
 
-It answers two questions, and each answer is wrong with a chance of at most `rules.max_p`: which
-entrants are certified (`holm_levels`), and whether one is right more often than every other
-(`compare`, then `winner`). docs/certified.md gives the method and its simulated error rates.
+It answers two questions, each at its own level: which entrants are certified (`holm_levels`), and
+whether one is right more often than every other (`compare`, then `winner`). docs/certified.md gives
+the method and its simulated error rates.
 """
 
 from __future__ import annotations
@@ -49,7 +49,8 @@ def compare(
     This is Gaffke's test that a group's losses / (wins + losses) is below 1/2 on average. That
     alone would favour an entrant that wins one row in many groups and loses many rows in a few, so
     the p-value is the larger of that test's and its row-weighted guard's. For single rows, both
-    are McNemar's exact test.
+    are McNemar's exact test. The guard is approximate: it is too lenient when the losses come only
+    from rare, long groups.
 
     Args:
       first: Whether the first entrant is right on each row, [rows].

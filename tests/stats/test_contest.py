@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import scipy.stats
 
+from experiments import contest_calibration as simulation
 from sakiko_jax import InputError
 from sakiko_jax.stats import Counts, Rules, gaffke
 from sakiko_jax.stats.certified import certify_chain
@@ -63,6 +64,12 @@ def test_a_winner_beats_every_other_at_its_share_of_the_level():
     assert winner({}, 0.05) is None
     with pytest.raises(InputError, match="both orders"):
         winner({("a", "b"): Comparison(9, 1, 0.01)}, 0.05)
+
+
+def test_in_simulated_dialogues_only_a_better_entrant_wins_often():
+    equal = simulation.wins(simulation.ACCURACY, simulation.DIALOGUES, 0.8, rows=1000, tests=200)
+    better = simulation.wins(simulation.BETTER, simulation.DIALOGUES, 0.8, rows=3000, tests=20)
+    assert max(equal.values()) <= 0.05 and min(better.values()) >= 0.9
 
 
 def setting(broken):
