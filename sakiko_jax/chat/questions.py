@@ -91,7 +91,9 @@ _REWORDINGS = (
 _NOT_SAID = re.compile(r'```.*?(?:```|\Z)|"[^"\n]*\?"|https?://\S*|<[^<>\s]*>', re.DOTALL)
 _SENTENCE_END = re.compile(r"(?<=\?)|(?<=[.!])(?:\s+|(?=[A-Z][a-z]))")
 _LIST_MARK = re.compile(r"\s*(?:[-*•]|\d+[.)])\s+")
-_CLAUSE_END = re.compile(r"[,;:/(]|\b(?:and|as well as|along with|plus|also)\b")
+_CLAUSE_END = re.compile(
+    r"[,;:/(]|\b(?:and|as well as|along with|also|such as|including|for example)\b"
+)
 
 
 class _Phrase(NamedTuple):
@@ -114,13 +116,13 @@ def asked_parameters(text: str, tools: Sequence[Tool]) -> set[str]:
     """The parameters that a reply asks the user for.
 
     Args:
-        text: What the model wrote. Only the sentences that ask for something count, with any list
-            that one of them introduces.
-        tools: Those on offer, bare or in OpenAI's wrapper.
+      text: What the model wrote. Only the sentences that ask for something count, with any list
+        that one of them introduces.
+      tools: Those on offer, bare or in OpenAI's wrapper.
 
     Returns:
-        The names of the parameters that best fit each thing asked for. Several may fit equally,
-        as a date and a time fit "When?".
+      The names of the parameters that best fit each thing asked for. Several may fit equally,
+      as a date and a time fit "When?".
 
     >>> table = {"name": "book", "parameters": {"properties": {"city": {}, "time": {}}}}
     >>> asked_parameters("What time do you want the table in the city?", [table])
@@ -137,13 +139,13 @@ def asks_for_missing(text: str, tools: Sequence[Tool], missing: Collection[str])
     city?" asks for their missing `location`, even if another tool has a `city`.
 
     Args:
-        text: What the model wrote.
-        tools: Those on offer.
-        missing: The names of the parameters whose values the user has not given. One that the
-            tool's schema does not list is known by its name alone.
+      text: What the model wrote.
+      tools: Those on offer.
+      missing: The names of the parameters whose values the user has not given. One that the
+        tool's schema does not list is known by its name alone.
 
     Returns:
-        False if it asks only for other parameters, or for nothing in particular.
+      False if it asks only for other parameters, or for nothing in particular.
 
     >>> table = {"name": "book", "parameters": {"properties": {"city": {}, "time": {}}}}
     >>> [asks_for_missing(text, [table], ["time"]) for text in ("When?", "Where?", "Any details?")]
@@ -153,7 +155,7 @@ def asks_for_missing(text: str, tools: Sequence[Tool], missing: Collection[str])
     schemas = [_properties(tool) for tool in tools]
     most = max((len(wanted & schema.keys()) for schema in schemas), default=0)
     listed = [item for s in schemas if len(wanted & s.keys()) == most for item in s.items()]
-    unlisted = [(name, {}) for name in wanted - {name for name, _ in listed}]
+    unlisted = [(name, None) for name in wanted - {name for name, _ in listed}]
     return bool(wanted & _best_fits(_requests(text), _parameters(listed + unlisted)))
 
 
@@ -338,10 +340,11 @@ def _noun_phrase(words: list[str]) -> list[str]:
 def _kinds(phrase: list[str]) -> frozenset[str]:
     """By its head: "city" in both "departure city" and "city of departure"."""
     if "or" in phrase:
-        return _kinds(phrase[: phrase.index("or")]) | _kinds(phrase[phrase.index("or") + 1 :])
+        runs = itertools.groupby(phrase, lambda word: word == "or")
+        return frozenset().union(*(_kinds(list(run)) for is_or, run in runs if not is_or))
     head = list(itertools.takewhile(lambda word: word != "of", phrase))
     if head[-1:] == ["number"] and len(head) < len(phrase):
-        return _set("count") | (_kinds(phrase[len(head) + 1 :]) & {"duration"})
+        return _set("count duration" if phrase[-1] in _NOUNS["duration"] else "count")
     if head[-1:] in (["name"], ["names"]):
         return _kinds([word for word in phrase if word not in (head[-1], "of")]) | {"name"}
     for word in reversed(head):

@@ -47,6 +47,7 @@ ROOM = tool(check_in_date="", check_out_date="", rating={"type": "integer"})
         (TABLE, "I have the date and the time. Which restaurant?", "restaurant_name"),
         (TABLE, "I have the date, but I need the city.", "location"),
         (TABLE, "Given the date, how many will be coming?", "guests"),
+        (TABLE, "Could you give more details such as the city?", "location"),
         (TABLE, "When?", "date time"),
         (TABLE, "Could you provide the city and the date for your booking?", "location date"),
         (TABLE, "Tell me the name of the restaurant where you will eat.", "restaurant_name"),
@@ -99,6 +100,10 @@ def test_a_given_parameter_is_not_taken_for_a_missing_one_of_its_kind():
 def test_a_parameter_with_no_schema_is_known_by_its_name(tools):
     assert asks_for_missing("Where to?", tools, ["destination"])
     assert not asks_for_missing("When?", tools, ["destination"])
+
+
+def test_a_reply_that_repeats_itself_is_read():
+    assert asked_parameters("Please give me the " + "city or " * 2000, [TABLE]) == {"location"}
 
 
 WORDS = 'what how many of or and name number provide is the from ? , : \n - 1. ` " date _'
