@@ -22,5 +22,7 @@ def get_config() -> ConfigDict:
     config.direction.estimator = "trained"
     config.dose.grid = (0.75, 1.0)
     config.arms.random = 19
+    config.contest.update(rivals=("prompt", "bias", "force"), scored_rows=16)
+    config.side_effects.rows = 24
     config.licence.binding = "certified"
     return config

@@ -64,6 +64,7 @@ def config_for(model_folder, data):
     config = sj.load_config("agent_log")
     config.model.name, config.data.path = str(model_folder), str(data)
     config.readout.max_tokens, config.execution.block = 8, 256
+    config.readout.candidates = {"tool_call": CALL, "request_for_info": TEXTS["ASK"]}
     return config
 
 

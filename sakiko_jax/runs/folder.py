@@ -22,6 +22,8 @@ _WRITTEN_BY_A_RUN = {
     "checkpoints",
     "development",
     "direction.safetensors",
+    "fix.safetensors",
+    "fixes",
     "ledger",
     "monitor.safetensors",
     "records",
@@ -30,6 +32,7 @@ _WRITTEN_BY_A_RUN = {
     "rows",
     "seal.json",
     "sealed",
+    "tables",
 }
 
 
@@ -264,15 +267,23 @@ class RunFolder:
         opened = self.ledger.find("opened") or {}
         return {key: opened.get(key, 0) for key in ("looks", "fitted_elsewhere")}
 
-    def finish(self, records: pd.DataFrame | None = None, rows: pd.DataFrame | None = None) -> None:
+    def finish(
+        self,
+        records: pd.DataFrame | None = None,
+        rows: pd.DataFrame | None = None,
+        others: Mapping[str, pd.DataFrame] | None = None,
+    ) -> None:
         """Stores the test's outcome, fixes it by hash, and removes the checkpoints.
 
         Args:
           records: What the model did, row by row. None if development stopped the run.
           rows: The text and metadata of the test rows.
+          others: Further tables, by name.
         """
         self._lock.check()
         tables = {} if rows is None else {self.root / "rows" / "test.parquet": rows}
+        for name, table in (others or {}).items():
+            tables[self.root / "tables" / f"{name}.parquet"] = table
         if records is not None:
             for shard, start in enumerate(range(0, len(records), _SHARD_ROWS)):
                 path = self.root / "records" / f"{shard:05}.parquet"
@@ -291,6 +302,10 @@ class RunFolder:
     def rows(self) -> pd.DataFrame:
         """The text and metadata of every row that has been opened."""
         return pd.concat(self._tables("rows/"), ignore_index=True)
+
+    def table(self, name: str) -> pd.DataFrame | None:
+        """One of the `others` that were given to `finish`; None if there is none of this name."""
+        return next(iter(self._tables(f"tables/{name}.parquet")), None)
 
     def shards(self, prefix: str) -> list[Path]:
         """The files that the ledger has fixed whose path in the folder starts with `prefix`."""

@@ -25,11 +25,16 @@ def _result_1_to_2(result: dict[str, Any]) -> dict[str, Any]:
     return result
 
 
+def _result_2_to_3(result: dict[str, Any]) -> dict[str, Any]:
+    """Format 3 adds the contest to the result of `sakiko repair`. An earlier run held none."""
+    return result
+
+
 UPGRADES: dict[Kind, tuple[Callable[[Any], Any], ...]] = {
     "plan": (),
     "seal": (),
     "ledger entry": (),
-    "result": (_result_1_to_2,),
+    "result": (_result_1_to_2, _result_2_to_3),
     "table": (),
     "direction": (),
     "monitor": (),

@@ -12,6 +12,7 @@ from sakiko_jax.studies.repair.presets import preset_of
 from sakiko_jax.studies.repair.verdicts.terms import LICENCE_CHECKS, licence_keys
 
 CONTROLS = ("reversed", "wrong_layer", "ungated", "score_shift", "difference_of_means")
+RIVALS = ("prompt", "bias", "force")
 
 
 def default_config() -> ConfigDict:
@@ -59,8 +60,11 @@ def default_config() -> ConfigDict:
             "random_rows": 20,
             "covariance": 0,
             "shuffled": 0,
+            "arbitrary": 0,
             "controls": CONTROLS,
         },
+        "contest": {"rivals": (), "line": "", "default_lines": 2, "scored_rows": 0},
+        "side_effects": {"path": "", "rows": 0},
         "zero_arm": {"factor": 4.0, "floor": 1e-3},
         "licence": licence_keys(),
     }
@@ -83,6 +87,10 @@ _RULES: dict[str, configs.Rule] = {
     **dict.fromkeys(("training.rows", "training.steps", "training.batch_size"), POSITIVE),
     **dict.fromkeys(("training.tokens", "training.first_token_weight"), POSITIVE),
     "arms.random_rows": POSITIVE,
+    "arms.arbitrary": between(0, 10_000),
+    "contest.rivals": (lambda x: set(x) <= set(RIVALS), f"some of {', '.join(RIVALS)}"),
+    "contest.default_lines": between(0, 4),
+    **dict.fromkeys(("contest.scored_rows", "side_effects.rows"), NOT_NEGATIVE),
     **dict.fromkeys(("zero_arm.factor", "zero_arm.floor", "dose.min_exits"), NOT_NEGATIVE),
     **dict.fromkeys(("sites.observe_depth", "sites.inject_depth"), SHARE),
     **dict.fromkeys(("router.min_auc", "router.min_precision", "router.min_miss"), SHARE),

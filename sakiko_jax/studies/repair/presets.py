@@ -48,7 +48,10 @@ PAPER = Preset(
     audits_a_channel=True,
     curtails_arms=False,
     description="without a trained edit",
-    unused_keys=("data.hold_out_tools", "router.min_miss", "training", "arms.random_rows"),
+    unused_keys=(
+        *("data.hold_out_tools", "router.min_miss", "training", "contest", "side_effects"),
+        *("arms.random_rows", "arms.arbitrary"),
+    ),
 )
 
 AGENT = Preset(
@@ -62,7 +65,7 @@ AGENT = Preset(
         *("go_on_past_gates", "data.folds", "readout.call_syntax", "channels"),
         *("support.train_references", "support.dev_references", "sites.experts"),
         *("router.min_precision", "direction.transition", "direction.path", "dose.min_exits"),
-        *("arms.covariance", "arms.shuffled", "arms.controls"),
+        *("arms.covariance", "arms.controls"),
         *("licence.min_errors", "licence.min_gain", "licence.min_hit", "licence.min_coverage"),
     ),
 )

@@ -30,7 +30,8 @@ def _prepare(config: FrozenConfigDict, model: Any) -> Prepared:
 
     def test(folder: RunFolder) -> None:
         choices = folder.sealed_choices()
-        if choices["stopped_at"]:  # The test rows stay unseen, for another plan to use.
+        # With nothing worth testing, the test rows stay unseen for another plan to use.
+        if choices["stopped_at"] and not choices.get("rival_is_promising"):
             folder.finish()
             return
         folder.open_test([row.key for row in inputs.splits["test"]])

@@ -69,10 +69,12 @@ class Tested(NamedTuple):
     Attributes:
       records: A decision log, with an entry for each arm and row.
       rows: The test rows, as `rows.table` gives them.
+      tables: Any other measurements, by name.
     """
 
     records: pd.DataFrame
     rows: pd.DataFrame
+    tables: dict[str, pd.DataFrame] | None = None
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """The fields of what `sakiko repair` seals."""
 
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from sakiko_jax.studies.repair.result import Stage
 from sakiko_jax.studies.repair.rows import Agreement
@@ -42,11 +42,49 @@ class ActionChoices(RemedyOnDev):
 
 
 class SettingCounts(TypedDict):
-    """A `fix.Setting`, with the whole fix's `counts` under it."""
+    """A setting of the edit, with the whole fix's `counts` under it."""
 
     threshold: float
     dose: float
     counts: CountsFields
+
+
+class TriedSetting(TypedDict):
+    """An `entrants.Setting` of a rival or a null, with the whole fix's `counts` under it."""
+
+    threshold: float
+    value: float | str
+    counts: CountsFields
+
+
+class Tuned(TypedDict):
+    """What development chose for a rival or a null.
+
+    Attributes:
+      settings: Every one that was tried on dev. A null that development stopped has none.
+      chain: The indices of those that are to be tested, in order.
+      remedies: If it has gates, their actions, in the order of its arrays.
+      tokens: For forcing, each remedy's opening. For the prompt, each setting's line.
+    """
+
+    settings: list[TriedSetting]
+    chain: list[int]
+    remedies: list[str]
+    tokens: list[list[int]]
+
+
+class ModelMarks(TypedDict):
+    """What a fix needs to know of the model, beyond the plan. The array `signature` goes with it.
+
+    Attributes:
+      template: The hash of its chat template.
+      signature_tokens: The prompt from which the signature was taken.
+      opener: The token that the rivals bias and ban.
+    """
+
+    template: str
+    signature_tokens: list[int]
+    opener: int
 
 
 class WorthLabelling(TypedDict):
@@ -64,7 +102,7 @@ class WorthLabelling(TypedDict):
 
 
 class Choices(Agreement):
-    """What `seal.json` holds.
+    """What `seal.json` holds. The last four fields are absent from a run in result format 2.
 
     Attributes:
       actions: Every gold action, those with most train errors first.
@@ -75,6 +113,10 @@ class Choices(Agreement):
       worth_labelling: The most promising unlabelled rows.
       rows_seen: How many labelled rows development read.
       accuracy: Of the unedited model on those.
+      rivals: By name, those that could be built.
+      rival_is_promising: Whether one did well enough on dev to be tested even with no edit.
+      nulls: By the name of their arm.
+      model_marks: As in `ModelMarks`.
     """
 
     actions: list[ActionChoices]
@@ -85,3 +127,7 @@ class Choices(Agreement):
     worth_labelling: list[WorthLabelling]
     rows_seen: int
     accuracy: float | None
+    rivals: NotRequired[dict[str, Tuned]]
+    rival_is_promising: NotRequired[bool]
+    nulls: NotRequired[dict[str, Tuned]]
+    model_marks: NotRequired[ModelMarks]

@@ -1,6 +1,7 @@
 """The zero arm and the random arms, on a few of the test errors that the fix fired on."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import jax
 import numpy as np
@@ -15,7 +16,7 @@ from sakiko_jax.report.progress import progress_bar
 from sakiko_jax.studies.arms import ZERO, Arm, Role, null_arms
 from sakiko_jax.studies.repair.agent import records
 from sakiko_jax.studies.repair.agent.answers import Answers, graded
-from sakiko_jax.studies.repair.agent.fix import Fix, Outcome
+from sakiko_jax.studies.repair.agent.entrants import Gated, Tried
 from sakiko_jax.studies.repair.agent.inputs import AgentInputs
 from sakiko_jax.studies.replies import Reply
 
@@ -42,9 +43,7 @@ def lead(gold: str, before: str, after: str) -> int:
     return 1 if after == gold else -int(after != before)
 
 
-def run(
-    test: Answers, fix: Fix, dose: float, real: Outcome, inputs: AgentInputs
-) -> list[pd.DataFrame]:
+def run(test: Answers, shipped: Tried, inputs: AgentInputs) -> list[pd.DataFrame]:
     """Writes replies with a zero vector, and with random ones as long as the fix's.
 
     A random arm is curtailed: it stops once its remaining rows could not bring it level with the
@@ -52,15 +51,14 @@ def run(
 
     Args:
       test: The test rows and their baseline.
-      fix: The sealed one.
-      dose: Of the setting that ships.
-      real: That setting's outcome.
+      shipped: The edit, at the setting that ships.
       inputs: The run's.
 
     Returns:
       Each arm's entries of the decision log. There are none if the fix fired on no error.
     """
     config, gold, before = inputs.config, test.gold, test.before
+    fix, dose, real = cast(Gated, shipped.entrant), shipped.setting.value, shipped.outcome
     fired_errors = np.flatnonzero(real.fired & (gold != before)).tolist()
     by_id = {test.rows[i].decision.id: i for i in fired_errors}
     rows = [by_id[name] for name in chosen_ids([*by_id], config.arms.random_rows, config.seed)]
@@ -73,9 +71,10 @@ def run(
     vectors[ZERO] = np.zeros((len(fix.remedies), inputs.model.identity.width))
     replies: dict[Arm, dict[int, Reply]] = {arm: {} for arm in vectors}
     prompts = [test.rows[i].encoded.prompt for i in rows]
+    actions: list[str | None] = [remedy.action for remedy in fix.remedies]
 
     def order(arm: Arm, place: int) -> Order:
-        return Order(place, Steering(vectors[arm][real.remedy[rows[place]]]))
+        return Order(place, Steering(vectors[arm][actions.index(real.remedies[rows[place]])]))
 
     with progress_bar("Zero and random arms", 1) as advance:
         for part in inputs.model.prefill(prompts, inputs.sites.observe, ignore_progress):
@@ -89,7 +88,7 @@ def run(
                     if arm.role == Role.RANDOM:
                         slack[arm] += lead(gold[i], before[i], replies[arm][i].action) - 1
             advance(len(part.places) / len(rows))
-    remedies = {i: fix.remedies[real.remedy[i]].action for i in rows}
+    remedies = {i: real.remedies[i] for i in rows}
     logs = {arm: records.arm_log(arm, test, replies[arm], remedies) for arm in vectors}
     logs[ZERO]["drift"] = [_drift(reply, test.baseline[i]) for i, reply in replies[ZERO].items()]
     return list(logs.values())
@@ -106,7 +105,7 @@ def _next_round(waiting: dict[Arm, list[int]], slack: dict[Arm, int]) -> list[tu
 
 
 def _random_vectors(
-    fix: Fix, dose: float, inputs: AgentInputs
+    fix: Gated, dose: float, inputs: AgentInputs
 ) -> dict[Arm, Float[np.ndarray, "remedies D"]]:
     count, remedies, width = (
         inputs.config.arms.random,
@@ -114,7 +113,7 @@ def _random_vectors(
         inputs.model.identity.width,
     )
     units = directions.random(jax.random.key(inputs.config.seed), count * remedies, width)
-    norms = np.array([[dose * np.linalg.norm(remedy.vector)] for remedy in fix.remedies])
+    norms = np.array([[np.linalg.norm(np.asarray(r.steerings[dose].vector))] for r in fix.remedies])
     vectors = np.asarray(units).reshape(count, remedies, width) * norms
     return dict(zip(null_arms(Role.RANDOM, count), vectors, strict=True))
 

@@ -7,7 +7,6 @@ import numpy as np
 from jaxtyping import Float
 
 from sakiko_jax.backends.interface import LanguageModel, ignore_progress
-from sakiko_jax.chat import candidates
 from sakiko_jax.chat.messages import Message
 from sakiko_jax.data import splits
 from sakiko_jax.engine.prefill import Order
@@ -19,7 +18,6 @@ from sakiko_jax.studies.checkpointing import Checkpointed
 from sakiko_jax.studies.examples import Example
 from sakiko_jax.studies.repair import gates
 from sakiko_jax.studies.repair.agent.answers import Answers
-from sakiko_jax.studies.repair.agent.fix import Remedy
 from sakiko_jax.studies.repair.agent.inputs import AgentInputs
 from sakiko_jax.studies.repair.estimators import ESTIMATORS, Targets
 from sakiko_jax.studies.repair.presets import AGENT
@@ -32,34 +30,47 @@ class _Start(NamedTuple):
     is_open: bool
 
 
-def fit_remedy(
-    action: str, train: Answers, inputs: AgentInputs, checkpointed: Checkpointed
-) -> Remedy:
-    """Fits a gate on every train row, and a vector on a sample of one action's errors.
+def fit_gate(action: str, train: Answers, inputs: AgentInputs) -> gates.Gate:
+    """Fits the gate for an action on every train row.
 
     Args:
       action: That the model too often fails to take.
       train: The unedited model's replies to the train rows.
+      inputs: The run's.
+    """
+    labelled = gates.Labelled(train.cues.activations, train.gold, train.before)
+    return AGENT.gate.fit(labelled, gates.Errors(action), inputs.config.router)
+
+
+def training_errors(action: str, train: Answers, inputs: AgentInputs) -> list[Example]:
+    """Draws the rows that a vector is trained on.
+
+    Args:
+      action: Whose errors to draw from.
+      train: The unedited model's replies to the train rows.
+      inputs: The run's.
+    """
+    errors = sorted(
+        (train.rows[i] for i in np.flatnonzero(train.errors(action))),
+        key=lambda row: splits.shuffle_key(inputs.config.seed, f"train {row.decision.id}"),
+    )
+    return errors[: inputs.config.training.rows]
+
+
+def fit_vector(
+    action: str, rows: list[Example], inputs: AgentInputs, checkpointed: Checkpointed
+) -> Float[np.ndarray, " D"]:
+    """Trains a vector that makes the model take an action.
+
+    Args:
+      action: The gold action of all the rows.
+      rows: To train on.
       inputs: The run's.
       checkpointed: The model, and where its work is kept.
 
     Raises:
       InputError: If a row has no reply to be trained towards, and the action has no default.
     """
-    config = inputs.config
-    labelled = gates.Labelled(train.activations, train.gold, train.before)
-    gate = AGENT.gate.fit(labelled, gates.Errors(action), config.router)
-    errors = sorted(
-        (train.rows[i] for i in np.flatnonzero(train.errors(action))),
-        key=lambda row: splits.shuffle_key(config.seed, f"train {row.decision.id}"),
-    )
-    vector = _vector(action, errors[: config.training.rows], inputs, checkpointed)
-    return Remedy(action, gate, vector)
-
-
-def _vector(
-    action: str, rows: list[Example], inputs: AgentInputs, checkpointed: Checkpointed
-) -> Float[np.ndarray, " D"]:
     config, model = inputs.config, inputs.model
     prompts = [row.encoded.prompt for row in rows]
     starts = [_start(row, inputs) for row in rows]
@@ -88,14 +99,13 @@ def _start(row: Example, inputs: AgentInputs) -> _Start:
         if before_arguments := _before_arguments(reply, ids, model):
             return _Start(before_arguments, True)
         return _Start((ids + model.end_of_turn)[: inputs.config.training.tokens], False)
-    given = inputs.config.readout.candidates
-    if not (opening := given.get(action) or candidates.default_candidate(action, model.call_text)):
+    if not (opening := inputs.opening(action)):
         raise InputError(
             f"{decision.origin} needs the action {action!r}, and has no gold_reply that the parser "
             "reads as that. Add one to such rows, or say how the reply begins with "
             f"--config.readout.candidates.{action}=TEXT."
         )
-    return _Start(model.tokenize(opening), True)
+    return _Start(opening, True)
 
 
 def _before_arguments(reply: Message, ids: list[int], model: LanguageModel) -> list[int]:

@@ -3,18 +3,22 @@
 import collections
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any, TypedDict, cast
 
 from ml_collections import FrozenConfigDict
 from typing_extensions import override
 
+from sakiko_jax.artifacts.fix import BIAS, FORCE, PROMPT
 from sakiko_jax.backends.ported import PortedModel
-from sakiko_jax.chat import parsers
+from sakiko_jax.chat import candidates, parsers
 from sakiko_jax.chat.actions import ACTIONS
-from sakiko_jax.data import benchmarks, demo_agents, splits
+from sakiko_jax.chat.system import with_system
+from sakiko_jax.data import benchmarks, demo_agents, splits, unrelated
 from sakiko_jax.data.agent_log import read_agent_log
 from sakiko_jax.data.decisions import Decision
+from sakiko_jax.data.requests import read_requests
 from sakiko_jax.errors import InputError
 from sakiko_jax.models.model import Model
 from sakiko_jax.runs.files import digest
@@ -44,6 +48,10 @@ def check(config: FrozenConfigDict) -> None:
                 f"readout.actions or readout.candidates names {unknown[0]!r}, and the parser's "
                 f"actions are {', '.join(ACTIONS)}."
             )
+    if config.contest.line and PROMPT not in config.contest.rivals:
+        raise InputError("contest.line is for the rival prompt, which contest.rivals leaves out.")
+    if config.side_effects.path and not config.side_effects.rows:
+        raise InputError("side_effects.path is given, but side_effects.rows is 0. Raise that.")
     if config.data.source in ("toolbox", "log"):
         raise InputError(f"A trained edit cannot use data.source={config.data.source}.")
 
@@ -123,11 +131,13 @@ class AgentInputs(Inputs):
       model: One that can be trained through.
       rows: As they were read.
       to_rank: A sample of the unlabelled rows, to find those that are worth labelling.
+      unrelated: Requests that have nothing to do with the fix, on which to see its side effects.
     """
 
     model: PortedModel
     rows: Rows
     to_rank: list[Example]
+    unrelated: list[Example]
 
     @classmethod
     def read(cls, config: FrozenConfigDict, model: Any) -> "AgentInputs":
@@ -146,12 +156,41 @@ class AgentInputs(Inputs):
         }
         _check_support_is_possible(by_split["train"], config)
         to_rank = _to_rank(rows.unlabelled, by_split["test"], config, model)
-        return cls(config, model, sites, by_split, rows, to_rank)
+        other_traffic = _unrelated(by_split["train"], config, model)
+        return cls(config, model, sites, by_split, rows, to_rank, other_traffic)
 
     @property
     def reader(self) -> ActionReader:
         """Of the actions that replies take."""
         return self.rows.reader
+
+    def opening(self, action: str) -> list[int]:
+        """How a reply that takes an action is made to begin; empty if nothing says how."""
+        given = self.config.readout.candidates.get(action)
+        text = given or candidates.default_candidate(action, self.model.call_text)
+        return self.model.tokenize(text) if text else []
+
+    @property
+    def needs_margins(self) -> bool:
+        """Whether a rival acts on the opener's logit."""
+        return bool({BIAS, FORCE} & {*self.config.contest.rivals})
+
+    @functools.cached_property
+    def opener(self) -> int:
+        """The token that the rivals bias and ban: the first of a call's opening."""
+        return self.opening(candidates.CALL)[0]
+
+    def with_line(self, rows: Sequence[Example], line: str) -> list[Example]:
+        """The `rows`, with a `line` that ends their system prompt wherever there is room for it."""
+
+        def lengthened(row: Example) -> Example:
+            messages = with_system(row.decision.messages, self.config.readout.system, line)
+            prompt = self.model.encode(messages, row.decision.tools)
+            if self.model.identity.no_room(len(prompt), self.config.readout.max_tokens):
+                return row
+            return row._replace(encoded=row.encoded._replace(prompt=prompt))
+
+        return [*map(lengthened, rows)]
 
     @override
     def plan(self) -> dict[str, Any]:
@@ -161,6 +200,8 @@ class AgentInputs(Inputs):
             "to_rank": digest([row.encoded for row in self.to_rank]),
             "counts": {**self.rows.counts(), "left_out": self.rows.left_out},
         }
+        if self.unrelated:
+            planned["data"]["unrelated"] = digest([row.encoded for row in self.unrelated])
         parser = parsers.source_hash(self.config.readout.parser)
         return planned | {"parser": parser, "sites": self.sites._asdict()}
 
@@ -204,6 +245,20 @@ def _to_rank(
     for row in splits.sample(others, _MOST_UNLABELLED, config.seed):
         # A row that is set aside must not stop the run by being too long.
         with contextlib.suppress(InputError):
+            sample += _encoded([row], config, model)
+    return sample
+
+
+def _unrelated(train: list[Example], config: FrozenConfigDict, model: PortedModel) -> list[Example]:
+    """A sample of the user's file, or else built-in requests that are offered the agent's tools."""
+    path, count = config.side_effects.path, config.side_effects.rows
+    if not count:
+        return []
+    if path:
+        return _encoded(splits.sample(read_requests(path), count, config.seed), config, model)
+    sample = []
+    for row in unrelated.generate([row.decision.tools for row in train], count, config.seed):
+        with contextlib.suppress(InputError):  # Ours must not stop the run by being too long.
             sample += _encoded([row], config, model)
     return sample
 

@@ -7,15 +7,17 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
+from sakiko_jax.artifacts.fix import EDIT
 from sakiko_jax.chat.candidates import CALL
 from sakiko_jax.runs.folder import RunFolder
 from sakiko_jax.stats import certified
 from sakiko_jax.stats.licence import null_p_value
 from sakiko_jax.stats.precision import ratio
-from sakiko_jax.studies.arms import REAL, ZERO, Arm, Role, null_arms
-from sakiko_jax.studies.repair.agent import calls, controls
+from sakiko_jax.studies.arms import ZERO, Role, null_arms
+from sakiko_jax.studies.repair.agent import calls, chains, contest, controls, edit, tuning
 from sakiko_jax.studies.repair.agent.choices import Choices
-from sakiko_jax.studies.repair.agent.records import GroupCounts, count_groups, setting_counts
+from sakiko_jax.studies.repair.agent.contest_result import Share
+from sakiko_jax.studies.repair.agent.records import count_log, on_all_rows, setting_counts
 from sakiko_jax.studies.repair.agent.result import (
     Accuracy,
     AgentResult,
@@ -25,13 +27,11 @@ from sakiko_jax.studies.repair.agent.result import (
     Link,
     RemedyOnTest,
     SealedRows,
-    Share,
     Specificity,
     TestedFix,
     UntestedFix,
     ZeroArm,
 )
-from sakiko_jax.studies.repair.agent.sealed_test import chain_of
 from sakiko_jax.studies.repair.result import repair_heading, untested
 from sakiko_jax.studies.repair.rows import units
 from sakiko_jax.studies.repair.verdicts.assessment import assess
@@ -56,7 +56,20 @@ def result(folder: RunFolder) -> AgentResult:
         },
         "development": cast(Choices, folder.sealed_choices()),
     }
-    return _untested(heading) if records is None else _tested(folder, heading, records)
+    has_contest, choices = folder.result_format() > 2, heading["development"]
+    if records is None:
+        return _untested({**heading, "rivals": {}, "contest": None} if has_contest else heading)
+    walked = contest.walk(records, choices, rules_of(config))
+    problems = code(records).problems + walked.problems
+    if sorted(walked.real["id"]) != sorted(plan["splits"]["test"]):
+        problems.append("the arm real does not list exactly the test rows")
+    if not choices["remedies"]:  # Only rivals were tested.
+        return _untested({**heading, **contest.judge(folder, choices, walked, None, not problems)})
+    tested = _tested(folder, heading, records, walked.real, problems)
+    if not has_contest:
+        return tested
+    checks = tested["zero_arm"]["passed"], not tested["integrity_problems"]
+    return {**tested, **contest.judge(folder, choices, walked, *checks)}
 
 
 def _untested(heading: FixHeading) -> UntestedFix:
@@ -78,20 +91,23 @@ def _untested(heading: FixHeading) -> UntestedFix:
     }
 
 
-def _tested(folder: RunFolder, heading: FixHeading, records: pd.DataFrame) -> TestedFix:
+def _tested(
+    folder: RunFolder,
+    heading: FixHeading,
+    records: pd.DataFrame,
+    real: pd.DataFrame,
+    problems: list[str],
+) -> TestedFix:
     plan, choices = folder.plan(), heading["development"]
     config, rows = plan["config"], folder.rows()
-    real = records[records["arm"] == REAL.name].set_index("id", drop=False)
     test = rows[rows["split"] == "test"].set_index("id").loc[real.index]
-    chain, chain_gaps = _chain(records, real, choices, config)
+    chain = _chain(records, real, choices, config)
     specificity, p_value, gaps = _specificity(records, real, config)
-    if sorted(real["id"]) != sorted(plan["splits"]["test"]):
-        gaps.append("the arm real does not list exactly the test rows")
     zero_arm = _zero_arm(records, plan)
 
     # The other arms are curtailed, so they are checked for faults but not counted.
     log = code(real.reset_index(drop=True))
-    log = dataclasses.replace(log, problems=code(records).problems + gaps + chain_gaps)
+    log = dataclasses.replace(log, problems=problems + gaps)
     terms = Terms(
         rules_of(config),
         heading["licence"],
@@ -141,34 +157,19 @@ def _tested(folder: RunFolder, heading: FixHeading, records: pd.DataFrame) -> Te
 
 def _chain(
     records: pd.DataFrame, real: pd.DataFrame, choices: Choices, config: dict[str, Any]
-) -> tuple[list[Link], list[str]]:
-    """Walks the chain again from its records, and says if it would ship another setting."""
-    settings = chain_of(choices)
-    logs = [_on_all_rows(records, arm, real) for arm in settings]
-    groups = [_by_group(log) for log in logs]
+) -> list[Link]:
+    settings = tuning.chain_of(edit.tuned(choices))
+    arms = [chains.link_arm(EDIT, link) for link in range(len(settings))]
+    groups = [count_log(on_all_rows(records, arm, real)) for arm in arms]
     ships, certificates = certified.certify_chain(groups, rules=rules_of(config))
-    links: list[Link] = [
+    return [
         {
             **setting_counts(setting, groups[i]),
             "passed": not certificates[i].failed if i < len(certificates) else None,
             "ships": i == ships,
         }
-        for i, setting in enumerate(settings.values())
+        for i, setting in enumerate(settings)
     ]
-    is_real = logs[ships][["prediction", "fired"]].equals(real[["prediction", "fired"]])
-    return links, [] if is_real else ["the arm real is not the setting that the chain ships"]
-
-
-def _on_all_rows(records: pd.DataFrame, arm: Arm, real: pd.DataFrame) -> pd.DataFrame:
-    """An arm that lists only its fired rows, with every other row at its baseline."""
-    listed = records[records["arm"] == arm.name].drop_duplicates("id").set_index("id")["prediction"]
-    prediction = listed.reindex(real.index).fillna(real["baseline"])
-    return real.assign(prediction=prediction, fired=real.index.isin(listed.index))
-
-
-def _by_group(log: pd.DataFrame) -> GroupCounts:
-    gold, before, after = (log[c].to_numpy(object) for c in ("gold", "baseline", "prediction"))
-    return count_groups(units(log).tolist(), gold, before, after, log["fired"].to_numpy(bool))
 
 
 def _accuracy(real: pd.DataFrame) -> Accuracy:

@@ -14,10 +14,10 @@ from sakiko_jax.report.terminal import say, tabulate
 from sakiko_jax.runs.folder import RunFolder
 from sakiko_jax.studies import Report
 from sakiko_jax.studies.arms import REAL
-from sakiko_jax.studies.repair.agent import words
+from sakiko_jax.studies.repair.agent import chains, contest_report, words
 from sakiko_jax.studies.repair.agent.choices import SettingCounts
 from sakiko_jax.studies.repair.agent.inputs import RowCounts
-from sakiko_jax.studies.repair.agent.result import AgentResult, Calls, Share, TestedFix
+from sakiko_jax.studies.repair.agent.result import AgentResult, Calls, TestedFix
 from sakiko_jax.studies.repair.verdicts import certified_words
 
 _FIRST_FIXED, _MOST_ROWS, _MOST_LETTERS = 4, 100, 700
@@ -32,7 +32,7 @@ def report(folder: RunFolder, result: AgentResult) -> Report:
     """Presents a folder's result. Only the page shows replies."""
     return Report(
         html=lambda: _page(folder, result),
-        show=lambda: _document(result, None).show(),
+        show=lambda: _document(result, None, []).show(),
         figures=lambda: _figures(result),
     )
 
@@ -45,11 +45,19 @@ def show_row_counts(counts: RowCounts) -> None:
 
 
 def _page(folder: RunFolder, result: AgentResult) -> bytes:
-    records, replies = folder.records(), None
-    if records is not None:
-        fired = records[(records["arm"] == REAL.name) & records["fired"]]
-        replies = fired.merge(folder.rows()[["id", "text"]], on="id")
-    return _document(result, replies).html()
+    if (records := folder.records()) is None:
+        return _document(result, None, []).html()
+    real = records[records["arm"] == REAL.name].merge(folder.rows()[["id", "text"]], on="id")
+    details = []
+    if contest := result.get("contest"):
+        errors = real[real["baseline"] != real["gold"]].set_index("id")
+        for name in contest["entrants"]:
+            arm = records[records["arm"] == chains.arm_of(name).name].set_index("id")
+            errors[name] = arm["reply"].where((arm["reply"] != arm["baseline_reply"]).fillna(False))
+        # Gold actions take turns, so that the first few rows show each of them.
+        errors = errors.iloc[errors.groupby("gold").cumcount().to_numpy().argsort(kind="stable")]
+        details = contest_report.details(contest, errors, folder.table("side_effects"))
+    return _document(result, real[real["fired"]], details).html()
 
 
 def _figures(result: AgentResult) -> dict[str, str]:
@@ -57,6 +65,8 @@ def _figures(result: AgentResult) -> dict[str, str]:
         "Verdict": (result["verdict"] or "sealed") + ", exploratory" * result["exploratory"],
         "Failed": ", ".join(result["failed"]) or "none",
     }
+    if contest := result.get("contest"):
+        verdict["Recommended"] = contest["recommended"] or "none"
     if result["stopped_at"] is not None:
         return verdict
     values: dict[str, Any] = {f"Accuracy {when}": x for when, x in result["accuracy"].items()}
@@ -64,10 +74,13 @@ def _figures(result: AgentResult) -> dict[str, str]:
     return verdict | {name: number(value) for name, value in values.items()}
 
 
-def _document(result: AgentResult, replies: pd.DataFrame | None) -> Document:
+def _document(
+    result: AgentResult, replies: pd.DataFrame | None, contest_details: list[Section]
+) -> Document:
     first, rest = ([], []) if replies is None else _replies(replies)
-    tested = [*first, *_evidence(result)] if result["stopped_at"] is None else []
-    sections = [*tested, *_development(result), *rest]
+    summary = [contest_report.summary(contest)] if (contest := result.get("contest")) else []
+    of_edit = [*first, *_evidence(result)] if result["stopped_at"] is None else []
+    sections = [*summary, *of_edit, *contest_details, *_development(result), *rest]
     headline, tone = words.headline(result), result["verdict"] or "plain"
     return Document("Agent repair", about(result), headline, words.lines(result), sections, tone)
 
@@ -134,7 +147,7 @@ def _evidence(result: TestedFix) -> list[Section]:
         result["calls"]["after"]["well_formed"]["of"]
         + result["calls"]["before"]["well_formed"]["of"]
     ):
-        note = "Of the calls attempted on test rows that need one. Their values are not checked."
+        note = "Of the calls attempted on test rows that need one. "
         sections.insert(1, Section("The calls", note, (), [_calls(result["calls"])], True))
     return sections
 
@@ -177,13 +190,9 @@ def _channels(result: TestedFix) -> Table:
 
 
 def _calls(calls: Calls) -> Table:
-    def share(count: Share) -> str:
-        passed, total = count["passed"], count["of"]
-        return f"{passed:,} of {total:,} ({passed / total:.0%})" if total else "-"
-
     columns = calls["before"], calls["after"], calls["added"]
     rows = [
-        [title, *(share(column[check]) for column in columns)]
+        [title, *(contest_report.share(column[check]) for column in columns)]
         for check, title in _CALL_CHECKS.items()
     ]
     return Table(["Calls", "Before", "After", "Added by the fix"], rows)

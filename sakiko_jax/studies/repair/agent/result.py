@@ -4,6 +4,7 @@ from typing import TypedDict
 
 from sakiko_jax.stats.certified import CertificateFields
 from sakiko_jax.studies.repair.agent.choices import Choices, SettingCounts
+from sakiko_jax.studies.repair.agent.contest_result import ContestFields, Share
 from sakiko_jax.studies.repair.agent.inputs import RowCounts
 from sakiko_jax.studies.repair.result import RepairHeading, Untested
 from sakiko_jax.studies.repair.verdicts.result import (
@@ -55,7 +56,7 @@ class RemedyOnTest(TypedDict):
 
 
 class ShippedFix(TypedDict):
-    """The `fix.Setting` that the verdict is about, and what each of its `remedies` did."""
+    """The edit's setting that the verdict is about, and what each of its `remedies` did."""
 
     threshold: float
     dose: float
@@ -124,13 +125,6 @@ class ZeroArm(TypedDict):
     ties: int
 
 
-class Share(TypedDict):
-    """How many calls `passed` a check, `of` those that it applies to."""
-
-    passed: int
-    of: int
-
-
 class Calls(TypedDict):
     """Each of `calls.CHECKS`, on the calls that were attempted on rows that need one.
 
@@ -165,7 +159,7 @@ class SealedRows(TypedDict):
     accuracy_with_unseen_tools: Accuracy
 
 
-class FixHeading(RepairHeading):
+class FixHeading(RepairHeading, ContestFields):
     """What the result has whether or not the test was run.
 
     Attributes:
@@ -182,7 +176,7 @@ class FixHeading(RepairHeading):
 
 
 class TestedFix(FixHeading, RulingFields, RatesFields):
-    """The result of a run that opened its test. Its counts and rates pool all errors.
+    """The result of a run that tested its edit. Its counts and rates pool all errors.
 
     The fields that are not described here are as in `verdicts.result.Assessment`.
 
@@ -220,7 +214,7 @@ class TestedFix(FixHeading, RulingFields, RatesFields):
 
 
 class UntestedFix(FixHeading, Untested):
-    """The result of a run that did not. Its fields are those of `TestedFix`, or None."""
+    """The result of a run that tested no edit. Its fields are those of `TestedFix`, or None."""
 
     exploratory: bool
     accuracy: Accuracy

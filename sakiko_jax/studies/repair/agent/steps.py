@@ -2,17 +2,11 @@
 
 from ml_collections import FrozenConfigDict
 
-from sakiko_jax.runs.folder import RunFolder
 from sakiko_jax.studies import DryRun
-from sakiko_jax.studies.repair.agent import development, judging, sealed_test
+from sakiko_jax.studies.repair.agent import development, exchange, judging, sealed_test
 from sakiko_jax.studies.repair.agent.inputs import AgentInputs, check, count_rows
 from sakiko_jax.studies.repair.agent.report import report, show_row_counts
-from sakiko_jax.studies.repair.agent.result import AgentResult
 from sakiko_jax.studies.repair.steps import Steps
-
-
-def _artifacts(folder: RunFolder, result: AgentResult) -> dict[str, bytes]:
-    return {}  # A fix is no single direction. Its arrays are in the seal.
 
 
 def _dry_run(config: FrozenConfigDict) -> DryRun:
@@ -27,6 +21,6 @@ STEPS = Steps(
     test=sealed_test.run,
     result=judging.result,
     report=report,
-    artifacts=_artifacts,
+    artifacts=exchange.artifacts,
     dry_run=_dry_run,
 )

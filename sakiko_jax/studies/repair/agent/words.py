@@ -1,6 +1,8 @@
 """A fix's verdict, what the fix does and what to do next, in plain words."""
 
+from sakiko_jax.artifacts.fix import EDIT
 from sakiko_jax.report.formats import counted, describe_test_set_uses, number
+from sakiko_jax.studies.repair.agent import contest_words
 from sakiko_jax.studies.repair.agent.choices import ActionChoices
 from sakiko_jax.studies.repair.agent.result import AgentResult, SealedRows, TestedFix, UntestedFix
 from sakiko_jax.studies.repair.verdicts import certified_words
@@ -14,15 +16,15 @@ _VERBS = {
     "no_call": "reply without a call",
 }
 _VERDICTS = {
-    "ADMIT": "the fix is a certified repair",
-    "DECLINE": "the fix is not a repair, so do not ship it",
-    "UNADJUDICABLE": "this test cannot tell whether the fix is a repair",
+    "ADMIT": "the edit is a certified repair",
+    "DECLINE": "the edit is not a repair, so do not ship it",
+    "UNADJUDICABLE": "this test cannot tell whether the edit is a repair",
     "VOID": "the run's own checks failed, so its numbers cannot be trusted",
 }
 _STOPS = {
-    "support": "no fix was made, because the model makes too few errors here to learn one from",
-    "router": "no fix was made, because no gate could tell the errors from the other rows",
-    "dose": "no fix was made, because the trained edit did not fix enough for what it broke",
+    "support": "because the model makes too few errors here to learn one from",
+    "router": "because no gate could tell the errors from the other rows",
+    "dose": "because the trained edit did not fix enough for what it broke",
 }
 
 
@@ -35,17 +37,24 @@ def headline(result: AgentResult) -> str:
     """The verdict in one line."""
     if result["stopped_at"] == "seal":
         return "SEALED: a fix is ready, and the test rows have not been opened."
+    contest = result.get("contest")
+    chosen = contest["recommended"] if contest else None
+    rival = f" The simpler fix {chosen} is certified, and recommended." * (
+        chosen not in (None, EDIT)
+    )
     if result["stopped_at"] is not None:
-        return f"{result['verdict']}: {_STOPS[result['stopped_at']]}."
+        made = "no edit was made" if contest else "no fix was made"
+        return f"{result['verdict']}: {made}, {_STOPS[result['stopped_at']]}.{rival}"
     before, after = result["accuracy"]["before"], result["accuracy"]["after"]
     verdict = f"{result['verdict']}: {_VERDICTS[result['verdict']]}"
-    return f"Accuracy {before:.1%} → {after:.1%}. {verdict}."
+    return f"Accuracy {before:.1%} → {after:.1%}. {verdict}.{rival}"
 
 
 def lines(result: AgentResult) -> list[str]:
     """What happened, why the verdict is what it is, and what limits it."""
     events = _tested(result) if result["stopped_at"] is None else _untested(result)
-    return [*events, *_caveats(result)]
+    advice = contest_words.lines(contest) if (contest := result.get("contest")) else []
+    return [*events, *advice, *_caveats(result)]
 
 
 def reasons(result: TestedFix) -> list[str]:
@@ -84,7 +93,7 @@ def _tested(result: TestedFix) -> list[str]:
         f"{counts['fixed']:,} of {counted(counts['channel_errors'], 'error')}, sent "
         f"{counts['other_wrong']:,} sideways to another wrong action, and broke "
         f"{counts['broken']:,} of {counted(counts['correct'], 'correct decision')}.",
-        "The fix reads each prompt's last token. Where it expects a mistake, it adds a trained "
+        "The edit reads each prompt's last token. Where it expects a mistake, it adds a trained "
         f"vector at layer {layer} that gets the model {jobs}. The other "
         f"{test['rows'] - test['fired']:,} replies are untouched.",
         *([] if result["verdict"] == "ADMIT" else reasons(result)),
@@ -110,9 +119,10 @@ def _tools(test: SealedRows) -> str:
 
 def _untested(result: UntestedFix) -> list[str]:
     development = result["development"]
+    opened = "The test was opened for rivals." if result["looks"] else "No test row was opened."
     baseline = (
         f"The model is right on {development['accuracy']:.1%} of the "
-        f"{counted(development['rows_seen'], 'row')} read so far. No test row was opened."
+        f"{counted(development['rows_seen'], 'row')} of development. {opened}"
     )
     go_on = ["Run it again without --development-only to open the test."]
     return [baseline, *_left_unrepaired(result), *go_on * (result["stopped_at"] == "seal")]

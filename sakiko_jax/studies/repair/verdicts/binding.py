@@ -123,7 +123,7 @@ def origin(log: Source) -> Origin | None:
         raise InputError(f"{root} has no records: its test has not been run.")
     stored = files.read_json(RunFolder(root).result_path)
     drifted = ["the run's zero arm moved the scores"] * ("zero_arm" in stored.get("failed", ()))
-    faults = drifted + stored.get("integrity_problems", [])
+    faults = drifted + (stored.get("integrity_problems") or [])
     folder, exploratory = RunFolder(root), stored.get("exploratory", False)
     partial_arms = preset_of(folder.plan()["config"]).curtails_arms
     return Origin(root, exploratory, faults, is_second_look(folder), partial_arms)

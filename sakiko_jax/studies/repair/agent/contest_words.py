@@ -1,0 +1,82 @@
+"""What the contest recommends and why, in plain words."""
+
+from sakiko_jax.artifacts.fix import BIAS, EDIT, FORCE, PROMPT
+from sakiko_jax.report.formats import counted
+from sakiko_jax.studies.repair.agent.contest_result import Contest, EntrantOnTest
+from sakiko_jax.studies.repair.agent.rivals import FORCED
+
+CLAIMS = {
+    "fewer_breaks": "breaks fewer correct rows",
+    "better_replies": "writes better replies",
+    "better_transfer": "does better on unseen tools",
+}
+
+
+def describe(name: str, entrant: EntrantOnTest) -> str:
+    """What the `entrant` of this `name` does, as a phrase."""
+    value = entrant["value"]
+    if name == PROMPT:
+        return f'end the system prompt with "{value}"'
+    if name == BIAS:
+        return f"add {value:+g} to the logit of the call's opener, for the reply's first token"
+    gate = f"where a gate reaches {entrant['threshold']:g}"
+    if name == FORCE:
+        how = "force the reply's opening" if value == FORCED else "force or ban the call's opener"
+        return f"{gate}, {how}"
+    return f"{gate}, add the trained vector at a dose of {value:g}"
+
+
+def lines(contest: Contest) -> list[str]:
+    """The recommendation, its reasons, and what to know before following it."""
+    entrants, name = contest["entrants"], contest["recommended"]
+    if name is None:
+        return ["No rival is admitted either."] * (len(entrants) > 1) + _corrections(contest)
+    counts = entrants[name]["counts"]
+    return [
+        f"Recommended: {name}. That is: {describe(name, entrants[name])}. It fixed "
+        f"{counts['fixed']:,} and broke {counts['broken']:,}. {_reason(name, contest)}".strip(),
+        *_corrections(contest),
+        *_side_effects(entrants[name]),
+        "To ship it: sakiko export RUN_FOLDER NEW_FOLDER --to transformers",
+    ]
+
+
+def _reason(name: str, contest: Contest) -> str:
+    entrants = contest["entrants"]
+    others = [n for n, entrant in entrants.items() if entrant["verdict"] == "ADMIT" and n != name]
+    if len(entrants) == 1:
+        return "No rival was tested."
+    if contest["winner"] == name:
+        return "It is right more often than every other entrant, beyond chance."
+    if not others:
+        return "It is the only entrant that is admitted."
+    upheld = [CLAIMS[claim["name"]] for claim in contest["claims"] if claim["upheld"]]
+    if name == EDIT and upheld and FORCE in others and not entrants[FORCE]["beaten_by"]:
+        return f"Forcing is simpler and about as often right, but the edit {' and '.join(upheld)}."
+    return "It is the simplest admitted entrant that no other was shown to beat."
+
+
+def _corrections(contest: Contest) -> list[str]:
+    """Where Holm's correction made the difference, either way."""
+    entrants, sentences = contest["entrants"], []
+    correction = f"the correction for {counted(len(entrants), 'entrant')}"
+    for name, entrant in entrants.items():
+        if entrant["passes_alone"] and not entrant["passes_holm"]:
+            sentences.append(
+                f"The edit's verdict is that of the run's one planned question. It would not pass "
+                f"{correction}, which the rivals must."
+                if name == EDIT
+                else f"The rival {name} would pass alone, but not with {correction}."
+            )
+    return sentences
+
+
+def _side_effects(entrant: EntrantOnTest) -> list[str]:
+    if not (sources := entrant["side_effects"]):
+        return []
+    rows, changed = sum(s["rows"] for s in sources), sum(s["changed"] for s in sources)
+    advice = " Send it only traffic like the log's, and check yours with `sakiko try`."
+    return [
+        f"On {counted(rows, 'unrelated request')}, it changed {changed:,} of the replies."
+        + advice * bool(changed)
+    ]
