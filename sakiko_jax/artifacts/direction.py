@@ -16,6 +16,12 @@ from sakiko_jax.interventions import Edit, check_site
 from sakiko_jax.models.model import Model
 from sakiko_jax.probes import Probe
 
+GATE_LOST = (
+    "The gate that was tested is not in this file, so the edit applies to every request, and the "
+    "audit's verdict does not carry over."
+)
+"""The `caveat` of a direction that was tested with a gate, and has none."""
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Gate:
@@ -58,8 +64,11 @@ class Direction:
       budget: The strength.
       model: The name of the model that it was made for, if known.
       gate: Picks the rows to steer. With None, all are steered.
-      verdict: That of the audit which tested this very edit and gate; otherwise empty.
+      verdict: That of the audit which it comes from; empty if there was none. It holds for this
+        direction only if there is no `caveat`.
       experts: As in `Edit`.
+      caveat: Says how the gate differs from the one that was tested; empty if it does not. A
+        direction with a verdict and no gate always has one.
 
     Raises:
       InputError: For an unknown site, a negative layer, vectors that are not of one width, or one
@@ -73,9 +82,12 @@ class Direction:
     gate: Gate | None = None
     verdict: str = ""
     experts: tuple[int, ...] = ()
+    caveat: str = ""
 
     def __post_init__(self) -> None:
         check_site(self.site)
+        if self.verdict and self.gate is None:
+            object.__setattr__(self, "caveat", GATE_LOST)
         shapes = {np.shape(vector) for vector in self.vectors.values()}
         if len(shapes) != 1 or len(next(iter(shapes))) != 1:
             raise InputError(

@@ -17,7 +17,7 @@ from sakiko_jax.runs import formats
 
 NAME = "direction.safetensors"  # In a run folder.
 _METADATA_KEY = "sakiko_direction"
-_JSON_FIELDS = ("site", "budget", "model", "verdict", "experts")
+_JSON_FIELDS = ("site", "budget", "model", "verdict", "experts", "caveat")
 
 
 def to_bytes(direction: Direction) -> bytes:
@@ -60,4 +60,5 @@ def read(path: Path) -> Direction:
         gate = Gate(probe, **stored | {"point": tuple(stored["point"])})
     vectors = {int(name.removeprefix("layer.")): vector for name, vector in tensors.items()}
     settings["experts"] = tuple(settings["experts"])
+    settings.setdefault("caveat", "")  # Earlier releases gave no verdict where it would need one.
     return Direction(vectors, gate=gate, **{name: settings[name] for name in _JSON_FIELDS})

@@ -1,5 +1,6 @@
 """Loading and saving directions, in the format that a file's ending names."""
 
+import dataclasses
 import json
 import os
 import warnings
@@ -7,8 +8,8 @@ from pathlib import Path
 
 import safetensors
 
-from sakiko_jax.artifacts import direction_file, foreign
-from sakiko_jax.artifacts.direction import Direction
+from sakiko_jax.artifacts import direction_file, fix_file, foreign
+from sakiko_jax.artifacts.direction import GATE_LOST, Direction
 from sakiko_jax.data.text import existing_file
 from sakiko_jax.errors import InputError
 from sakiko_jax.models import loading
@@ -33,17 +34,24 @@ def load_direction(path: str | os.PathLike, site: str | None = None) -> Directio
         other file's own site is checked against it.
 
     Returns:
-      The direction. Only this package's own files hold a gate, a budget and a verdict.
+      The direction. Only this package's own format holds a gate and a budget.
 
     Raises:
       InputError: If the file is missing, damaged, of another kind, or for another site.
     """
     given = Path(path).expanduser()
+    if _holds(given, fix_file.NAME, "sakiko_fix"):
+        raise InputError(
+            f"{path} holds a fix from `sakiko repair`, which is no single direction: .gguf, .pt "
+            "and a direction's .safetensors cannot hold its gates. Use `sakiko export SOURCE "
+            "FOLDER --to transformers`, or `load_fix`."
+        )
     if given.is_dir() and not (given / direction_file.NAME).exists():
         raise InputError(
             f"{path} has no {direction_file.NAME}: only a dial has one, or an audit of the paper's "
-            "preset that ran its test and is no cross-fit. A fix from `sakiko repair` has several "
-            "gates and vectors, and is no single direction."
+            "preset that ran its test and is no cross-fit. A fix from `sakiko repair` is no "
+            "single direction, and a direction's formats cannot hold its gates: export it with "
+            "--to transformers."
         )
     file = existing_file(given / direction_file.NAME if given.is_dir() else given)
     readers = {
@@ -87,8 +95,8 @@ def save_direction(
     Args:
       direction: What to save.
       path: Ends in .safetensors, which keeps everything; or in .gguf (llama.cpp) or .pt
-        (lm-evaluation-harness), which keep only a shift of each block's output. If those lose a
-        gate, there is a warning.
+        (lm-evaluation-harness), which keep only a shift of each block's output. If the gate that
+        was tested is not in the file, both the file and a warning say so.
       model: For .gguf and .pt, the hub name or folder of the model, whose config says how to move
         the edit to a block's output. By default it is `direction.model`.
 
@@ -104,17 +112,36 @@ def save_direction(
     if ending == ".safetensors":
         content = direction_file.to_bytes(direction)
     else:
-        content = _foreign_bytes(direction, ending, model or direction.model)
         if direction.gate:
-            warnings.warn(
-                f"A {ending} file cannot hold the router, so the edit will apply to every request. "
-                "The audit's verdict does not carry over.",
-                stacklevel=2,
-            )
+            direction = dataclasses.replace(direction, gate=None, caveat=GATE_LOST)
+        content = _foreign_bytes(direction, ending, model or direction.model)
     try:
         store.write(target, content)
     except OSError as error:
         raise InputError(f"{path} cannot be written: {error}") from error
+    if direction.caveat:
+        verdict = f" That verdict was {direction.verdict}." if direction.verdict else ""
+        warnings.warn(f"{path}: {direction.caveat}{verdict}", stacklevel=2)
+
+
+def holds_direction(path: str | os.PathLike) -> bool:
+    """Whether `path` is a direction's file, in any format, or a run folder that has one."""
+    given = Path(path).expanduser()
+    is_foreign = given.is_file() and given.suffix.lower() in (".gguf", ".svec", ".pt")
+    return is_foreign or _holds(given, direction_file.NAME, "sakiko_direction")
+
+
+def _holds(given: Path, name: str, metadata_key: str) -> bool:
+    """Whether a folder has a file of this `name`, or a safetensors file has this key."""
+    if given.is_dir():
+        return (given / name).exists()
+    if not given.is_file():
+        return False
+    try:
+        with safetensors.safe_open(given, "numpy") as file:
+            return metadata_key in (file.metadata() or {})
+    except (OSError, safetensors.SafetensorError):  # Its own reader will say what is wrong.
+        return False
 
 
 def _foreign_bytes(direction: Direction, ending: str, model: str | os.PathLike) -> bytes:
@@ -123,7 +150,8 @@ def _foreign_bytes(direction: Direction, ending: str, model: str | os.PathLike) 
     folder = loading.locate(model)
     spec, _ = loading.read_architecture(folder)
     shifts = foreign.output_shifts(direction, spec)
+    notes = {name: text for name in ("verdict", "caveat") if (text := getattr(direction, name))}
     if ending == ".pt":
-        return foreign.lm_eval_bytes(shifts)
+        return foreign.lm_eval_bytes(shifts, notes)
     model_type = json.loads((folder / "config.json").read_bytes())["model_type"]
-    return foreign.gguf_bytes(shifts, model_type)
+    return foreign.gguf_bytes(shifts, model_type, notes)

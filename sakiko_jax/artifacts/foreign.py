@@ -16,6 +16,9 @@ from sakiko_jax.models.spec import Spec
 Shifts = dict[int, Float[np.ndarray, " D"]]
 """What to add to each block's output."""
 
+Notes = dict[str, str]
+"""A direction's "verdict" and "caveat", where it has them, for whoever finds the file."""
+
 _ARCHITECTURE = "controlvector"
 
 
@@ -69,11 +72,18 @@ def read_gguf(path: Path) -> Direction:
     if (kind := reader.fields["general.architecture"].contents()) != _ARCHITECTURE:
         raise InputError(f"it holds a {kind} model, not a control vector")
     vectors = {int(t.name.removeprefix("direction.")): np.array(t.data) for t in reader.tensors}
-    return Direction(_without_zeros(vectors), "resid_post")
+    fields = (reader.get_field(f"sakiko.{name}") for name in ("verdict", "caveat"))
+    verdict, caveat = (field.contents() if field else "" for field in fields)
+    return Direction(_without_zeros(vectors), "resid_post", verdict=verdict, caveat=caveat)
 
 
-def gguf_bytes(shifts: Shifts, model_type: str) -> bytes:
-    """A control vector for llama.cpp, with the `model_type` of the model's config as its hint.
+def gguf_bytes(shifts: Shifts, model_type: str, notes: Notes) -> bytes:
+    """A control vector for llama.cpp.
+
+    Args:
+      shifts: By layer.
+      model_type: From the model's config, for the file's hint.
+      notes: Become the metadata `sakiko.verdict` and `sakiko.caveat`.
 
     Raises:
       InputError: If `shifts` has one for block 0, or the `gguf` extra is not installed.
@@ -85,6 +95,8 @@ def gguf_bytes(shifts: Shifts, model_type: str) -> bytes:
         writer = import_optional("gguf", "gguf").GGUFWriter(path, _ARCHITECTURE)
         writer.add_string(f"{_ARCHITECTURE}.model_hint", model_type)
         writer.add_uint32(f"{_ARCHITECTURE}.layer_count", len(shifts))
+        for name, text in notes.items():
+            writer.add_string(f"sakiko.{name}", text)
         for layer, shift in sorted(shifts.items()):
             writer.add_tensor(f"direction.{layer}", shift)
         writer.write_header_to_file()
@@ -107,10 +119,15 @@ def read_svec(path: Path, site: str | None) -> Direction:
     return Direction(_without_zeros(vectors), site)
 
 
-def lm_eval_bytes(shifts: Shifts) -> bytes:
-    """A .pt file of `shifts` for lm-evaluation-harness's `steered` model. It needs PyTorch."""
+def lm_eval_bytes(shifts: Shifts, notes: Notes) -> bytes:
+    """A .pt file of `shifts` for lm-evaluation-harness's `steered` model. It needs PyTorch.
+
+    The harness takes every top-level key for a module's name, so the `notes` go inside each entry,
+    as `sakiko_verdict` and `sakiko_caveat`. There it reads only the keys that it knows.
+    """
     torch, buffer = import_optional("torch", "torch"), io.BytesIO()
     settings = {"steering_coefficient": 1.0, "action": "add", "head_index": None, "bias": None}
+    settings |= {f"sakiko_{name}": text for name, text in notes.items()}
     hooks = {
         f"layers.{layer}": settings | {"steering_vector": torch.tensor(shift[None])}
         for layer, shift in shifts.items()

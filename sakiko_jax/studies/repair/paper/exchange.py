@@ -1,9 +1,9 @@
 """The direction that leaves an audit."""
 
-from typing import cast
+from typing import Any, cast
 
 from sakiko_jax.artifacts import direction_file
-from sakiko_jax.artifacts.direction import Direction, Gate
+from sakiko_jax.artifacts.direction import GATE_LOST, Direction, Gate
 from sakiko_jax.runs.folder import RunFolder
 from sakiko_jax.studies.arms import REAL
 from sakiko_jax.studies.models import portable_name
@@ -20,7 +20,7 @@ def artifacts(folder: RunFolder, result: PaperResult) -> dict[str, bytes]:
 
 
 def _audited(folder: RunFolder, verdict: str) -> Direction:
-    """The primary channel's edit as it was tested."""
+    """The primary channel's edit, with as much of its gate as a file can hold."""
     plan, choices = folder.plan(), cast(Choices, folder.sealed_choices())
     config, (site, layer) = plan["config"], plan["sites"]["inject"]
     treatment, gate = unseal(choices, folder.sealed_arrays(), config)[0], None
@@ -34,15 +34,28 @@ def _audited(folder: RunFolder, verdict: str) -> Direction:
             dict(zip(actions, shared, strict=True)),
             plan["model"]["vocab"],
         )
-    # The verdict goes only with the very gate that was tested.
-    outbid = config["channels"]["steered"] > 1 and config["channels"]["priority"] == "probability"
-    keeps_verdict = gate is not None and not (plan["own_candidates"] or outbid)
     return Direction(
         {layer: treatment.directions[REAL.name]},
         site,
         treatment.budget,
         portable_name(plan["model"]),
         gate,
-        verdict if keeps_verdict else "",
+        verdict,
         tuple(config["sites"]["experts"]),
+        _caveat(plan) if gate else GATE_LOST,
+    )
+
+
+def _caveat(plan: dict[str, Any]) -> str:
+    """How a gate that can be saved differs from the one that was tested; empty if it does not."""
+    channels, differences = plan["config"]["channels"], []
+    if plan["own_candidates"]:
+        differences.append("scores the shared candidates, where the audit's rows had their own")
+    if channels["steered"] > 1 and channels["priority"] == "probability":
+        differences.append("keeps rows that another channel's gate could take in the audit")
+    if not differences:
+        return ""
+    return (
+        f"The gate that was tested is not in this file. This one {', and '.join(differences)}. "
+        "It may fire on other rows, so the audit's verdict does not carry over."
     )

@@ -1,0 +1,48 @@
+"""Writes a fix as two files that run on transformers, with no JAX."""
+
+import os
+from pathlib import Path
+
+from sakiko_jax.artifacts import fix_file
+from sakiko_jax.artifacts.fix import EDIT, Fix
+from sakiko_jax.errors import InputError
+from sakiko_jax.interventions import SITES
+from sakiko_jax.runs import store
+
+MODULE = "sakiko_fix.py"  # Beside this file. It imports torch, so it is copied and never imported.
+
+
+def to_transformers(fix: Fix, folder: str | os.PathLike) -> None:
+    """Writes fix.safetensors and sakiko_fix.py into `folder`, which is made if need be.
+
+    Raises:
+      InputError: If either file exists or cannot be written, or one forward pass of transformers
+        cannot apply the `fix`.
+    """
+    _check_points(fix)
+    target = Path(folder).expanduser()
+    contents = {
+        target / fix_file.NAME: fix_file.to_bytes(fix),
+        target / MODULE: Path(__file__).with_name(MODULE).read_bytes(),
+    }
+    for path in contents:
+        if os.path.lexists(path):
+            raise InputError(f"{path} exists already. Name another folder, or remove that file.")
+    for path, content in contents.items():
+        try:
+            store.write(path, content)
+        except OSError as error:
+            raise InputError(f"{path} cannot be written: {error}") from error
+
+
+def _check_points(fix: Fix) -> None:
+    points = [fix.observe] * bool(fix.remedies) + [fix.inject] * (fix.entrant == EDIT)
+    for site, _ in points:
+        if site not in SITES:
+            raise InputError(f"{MODULE} has no hook at {site}, only at {', '.join(SITES)}.")
+    order = [(layer, SITES.index(site)) for site, layer in points]
+    if order != sorted(order):
+        raise InputError(
+            f"This fix's gates read {fix.observe}, above its edit at {fix.inject}, so one forward "
+            "pass cannot apply it. Run it again with sites.observe_layer at or below the edit."
+        )

@@ -1,0 +1,325 @@
+"""Applies a fix from `sakiko repair` to a transformers model. It needs only torch and safetensors.
+
+    from sakiko_fix import attach
+
+    with attach(model, "fix.safetensors", tokenizer) as fix:
+        batch = tokenizer.apply_chat_template(
+            [fix.messages(messages, tools)], tools=tools, add_generation_prompt=True,
+            enable_thinking=False, return_tensors="pt", return_dict=True,
+        )
+        output = model.generate(**batch, max_new_tokens=256)
+        print(fix.fired)
+
+A fix is of one of four kinds, its *entrant*:
+
+    prompt   ends the system prompt with a line, which `fix.messages` adds
+    bias     adds a constant to the logit of the token that opens a tool call, as a reply's first
+    force    where a gate fires, forces the reply's first tokens, or bans that opener as its first
+    edit     where a gate fires, adds a vector to the activations, from the last prompt token on
+
+A *gate* is two linear probes of the last prompt token, read during the prompt's own forward pass.
+Only `generate` is changed. A plain `model(...)` does not say where its prompt ends, so it runs
+without the fix, and warns. `sakiko export` copies this file as it is.
+"""
+
+import hashlib
+import json
+import os
+import threading
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import safetensors
+import torch
+from torch import Tensor
+
+FORMAT = 1
+# The signature's greatest relative error: with float32 on both sides, and with fewer bits.
+_EXACT, _ROUNDED = 0.005, 0.05
+# Each of these runs other passes than one over the prompt and then one for each new token.
+_UNSUPPORTED = (
+    *("assistant_model", "assistant_early_exit", "prompt_lookup_num_tokens", "use_mtp"),
+    *("prefill_chunk_size", "guidance_scale", "penalty_alpha", "dola_layers", "token_healing"),
+    *("constraints", "force_words_ids", "num_beam_groups", "custom_generate", "inputs_embeds"),
+)
+
+
+def attach(model: Any, path: str | os.PathLike, tokenizer: Any = None) -> "AttachedFix":
+    """Makes `model.generate` apply a fix, until a `with` block ends or `detach` is called.
+
+    Args:
+      model: The transformers model that the fix was tested on. One short pass checks that it is.
+      path: The exported fix.safetensors.
+      tokenizer: If it is given, its chat template is checked too.
+
+    Returns:
+      The fix, already attached. If it was not admitted, there is a warning.
+
+    Raises:
+      ValueError: If the model or template is another, or the model has a fix already.
+    """
+    with safetensors.safe_open(path, "pt") as file:
+        settings = json.loads((file.metadata() or {}).get("sakiko_fix", "{}"))
+        tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    if settings.get("format") != FORMAT:
+        raise ValueError(f"{path} is not a fix of format {FORMAT}. Run `sakiko export` again.")
+    if hasattr(model, "sakiko_fix"):
+        raise ValueError("This model has a fix already. Detach that one first.")
+    audited = settings["model"]
+    if difference := _difference(model, tokenizer, audited, tensors.get("signature")):
+        name = f"{audited['name'] or 'a local model'} at revision {audited['revision']}"
+        raise ValueError(f"This fix is for another model, {name}: {difference}.")
+    if settings["verdict"] != "ADMIT":
+        message = f"This fix's verdict is {settings['verdict']}, so it is not a certified repair."
+        warnings.warn(message, stacklevel=2)
+    return AttachedFix(model, tokenizer, settings, tensors)
+
+
+class AttachedFix:
+    """A fix on a model, from `attach`. Several threads may call `generate` at once.
+
+    Attributes:
+      settings: The file's, such as "entrant", "verdict" and "remedies".
+      fired: For each prompt of the latest `generate`, whether the fix acted on it.
+    """
+
+    def __init__(self, model: Any, tokenizer: Any, settings: dict, tensors: dict) -> None:
+        self.settings, self._tensors, self._model = settings, tensors, model
+        self.fired: list[bool] = []
+        self._tokenizer, self._plain_generate = tokenizer, model.generate
+        self._thread = threading.local()  # Its `call` is the `generate` that is under way.
+        self._hooks = [model.register_forward_hook(self._after_pass)]
+        if settings["remedies"]:  # Hooks run in this order, so a gate reads before the edit.
+            self._hooks.append(_hook(model, *settings["observe"], self._read))
+        if settings["entrant"] == "edit":
+            self._hooks.append(_hook(model, *settings["inject"], self._add))
+        added = {"generate": self._generate, "init_continuous_batching": _refuse_batching}
+        self._shadowed = {name: vars(model).get(name) for name in [*added, "sakiko_fix"]}
+        vars(model).update(added, sakiko_fix=self)
+
+    def __enter__(self) -> "AttachedFix":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.detach()
+
+    def detach(self) -> None:
+        """Leaves the model as it was before `attach`. A second call does nothing."""
+        for hook in self._hooks:
+            hook.remove()
+        for name, earlier in self._shadowed.items():
+            delattr(self._model, name) if earlier is None else setattr(self._model, name, earlier)
+        self._hooks, self._shadowed = [], {}
+
+    def messages(self, messages: Sequence[dict], tools: Sequence[dict] = ()) -> list[dict]:
+        """A conversation as the test showed it to the chat template. The arguments are unchanged.
+
+        It gets the run's system prompt if it has none, and a `prompt` fix's line. Whatever this
+        model's template leaves out (`tools`, earlier calls or the system role) is written as text.
+        """
+        rendering, turns = self.settings["model"]["rendering"], list(messages)
+        system = {"role": "system", "content": self.settings["system"]}
+        system = turns.pop(0) if turns[0]["role"] == "system" else system
+        parts = [system["content"], self.settings["line"]]
+        if tools and (listing := rendering.get("tools", "template")) != "template":
+            parts.append(listing.format(tools="\n".join(map(_as_json, tools))))
+        if (form := rendering.get("calls", "template")) != "template":
+            for i, turn in enumerate(turns):
+                if calls := [form.format(call=_as_json(c)) for c in turn.get("tool_calls") or ()]:
+                    content = "\n".join(filter(None, [turn.get("content"), *calls]))
+                    turns[i] = {"role": turn["role"], "content": content}
+        if not (text := "\n\n".join(filter(None, parts))):
+            return list(messages[: len(messages) - len(turns)]) + turns
+        if rendering.get("system", "template") != "template" and turns[0]["role"] == "user":
+            return [turns[0] | {"content": f"{text}\n\n{turns[0]['content']}"}, *turns[1:]]
+        return [system | {"content": text}, *turns]
+
+    def _generate(
+        self,
+        inputs: Tensor | None = None,
+        generation_config: Any = None,
+        logits_processor: Sequence | None = None,
+        stopping_criteria: Any = None,
+        **options: Any,
+    ) -> Any:
+        given = {}
+        for config in filter(None, [self._model.generation_config, generation_config]):
+            given |= {name: value for name, value in vars(config).items() if value is not None}
+        given |= options
+        cache = options.get("cache", options.get("past_key_values"))
+        ids, mask = options.get("input_ids", inputs), options.get("attention_mask")
+        _check_call(given, cache, ids, mask)
+        length = (ids if mask is None else mask).shape[1]
+        if length > ids.shape[1] and (self.settings["line"] or hasattr(cache, "edited_from")):
+            raise ValueError("With this fix and a cache, pass the whole conversation's input_ids.")
+        if self.settings["line"]:
+            self._check_line(ids.tolist())
+        _forget_edits(cache)
+        self.fired = [not self.settings["remedies"]] * len(ids)
+        self._thread.call = call = _Call(self.settings, len(ids), length)
+        try:
+            # Processors that are passed in run before sampling's temperature, top-k and top-p.
+            processors = [call, *(logits_processor or ())]
+            arguments = inputs, generation_config, processors, stopping_criteria
+            return self._plain_generate(*arguments, **options)
+        finally:
+            del self._thread.call
+
+    def _check_line(self, prompts: list[list[int]]) -> None:
+        line, tokens = self.settings["line"], self.settings["line_tokens"]
+        # The line's first and last tokens may merge with the text around them.
+        margin = (len(tokens) > 2) + (len(tokens) > 7)
+        core = tokens[margin : len(tokens) - margin]
+        for row, ids in enumerate(prompts):
+            if any(ids[i : i + len(core)] == core for i in range(len(ids))):
+                continue
+            if self._tokenizer is None or line not in self._tokenizer.decode(ids):
+                raise ValueError(
+                    f"This fix is a line in the system prompt, and prompt {row} lacks it: "
+                    f"{line!r}. Build each prompt from `fix.messages(messages, tools)`."
+                )
+
+    def _read(self, hidden: Tensor) -> Tensor:
+        """Lets the gates choose each row's remedy from `hidden`, `[rows, tokens, D]`."""
+        if (call := getattr(self._thread, "call", None)) is None or call.written:
+            return hidden
+        copies = len(hidden) // call.prompts  # Beams and samples of one prompt are neighbours.
+        last, tensors = hidden[::copies, -1].cpu().double(), self._tensors
+        need, miss = (
+            torch.sigmoid(last @ tensors[f"{probe}_weights"].T + tensors[f"{probe}_biases"])
+            for probe in ("need", "miss")
+        )
+        fires = (need >= self.settings["threshold"]) & (miss >= self.settings["min_miss"])
+        chosen = torch.where(fires.any(1), torch.where(fires, need, -1).argmax(1), -1)
+        self.fired, chosen = (chosen >= 0).tolist(), chosen.repeat_interleave(copies)
+        call.remedies = {row: i for row, i in enumerate(chosen.tolist()) if i >= 0}
+        if call.remedies and self.settings["entrant"] == "edit":
+            vectors = self.settings["dose"] * tensors["vectors"][chosen]
+            call.shift = torch.where(chosen[:, None] >= 0, vectors, 0)[:, None]
+        return hidden
+
+    def _add(self, hidden: Tensor) -> Tensor:
+        """Adds each row's vector to `hidden`, `[rows, tokens, D]`."""
+        if (call := getattr(self._thread, "call", None)) is None or call.shift is None:
+            return hidden
+        # The last prompt token and the reply so far. With a cache, only the newest is here.
+        start, edited = -1 - call.written, hidden.clone()
+        call.shift = call.shift.to(hidden.device)
+        edited[:, start:] = hidden[:, start:] + call.shift
+        return edited
+
+    def _after_pass(self, model: Any, inputs: Any, output: Any) -> None:
+        if (call := getattr(self._thread, "call", None)) is None:
+            warnings.warn("A fix acts only in `model.generate`, not in this pass.", stacklevel=1)
+        elif call.shift is not None:
+            cache = output.get("cache") if "cache" in output else output.get("past_key_values")
+            if cache is not None:
+                cache.edited_from = call.length - 1
+
+
+class _Call:
+    """The state of one `generate`, and its logits processor."""
+
+    def __init__(self, settings: dict, prompts: int, length: int) -> None:
+        self.settings, self.prompts, self.length = settings, prompts, length
+        self.written = 0  # How many tokens each reply has so far.
+        self.remedies: dict[int, int] = {}  # The index of each fired row's.
+        self.shift: Tensor | None = None  # What an edit adds, `[rows, 1, D]`.
+
+    def __call__(self, ids: Tensor, scores: Tensor) -> Tensor:
+        settings, step = self.settings, self.written
+        self.written += 1
+        if settings["entrant"] == "bias" and step == 0:
+            scores = scores.clone()
+            scores[:, settings["opener"]] += settings["bias"]
+        elif settings["entrant"] == "force" and self.remedies:
+            scores = scores.clone()
+            for row, remedy in self.remedies.items():
+                if step < len(opening := settings["remedies"][remedy]["opening"]):
+                    scores[row] = -torch.inf
+                    scores[row, opening[step]] = 0
+                elif step == 0:
+                    scores[row, settings["opener"]] = -torch.inf
+        return scores
+
+
+def _hook(model: Any, site: str, layer: int, change: Callable[[Tensor], Tensor]) -> Any:
+    """Passes the activations at one site of one block through `change`. Returns the handle."""
+    block = model.get_decoder().layers[layer]
+    if site == "resid_pre":
+        return block.register_forward_pre_hook(lambda _, args: (change(args[0]), *args[1:]))
+    mlp = "shared_mlp" if hasattr(block, "shared_mlp") else "mlp"
+    module = block.get_submodule({"attn_out": "self_attn", "mlp_out": mlp, "resid_post": ""}[site])
+    return module.register_forward_hook(
+        lambda _, __, out: (change(out[0]), *out[1:]) if isinstance(out, tuple) else change(out)
+    )
+
+
+def _difference(model: Any, tokenizer: Any, audited: dict, signature: Tensor | None) -> str:
+    """How the model differs from the one that was tested; empty if it does not."""
+    config = model.config.get_text_config()
+    shape = config.num_hidden_layers, config.hidden_size, config.vocab_size
+    if shape != (expected := (audited["layers"], audited["width"], audited["vocab"])):
+        return f"its layers, width and vocabulary are {expected}, and this one's are {shape}"
+    if tokenizer is not None and audited["template"]:
+        template = tokenizer.get_chat_template(tools=[{}])
+        if hashlib.sha256(template.encode()).hexdigest() != audited["template"]:
+            return "this tokenizer has a different chat template"
+    if signature is None:
+        folder = os.path.basename(os.path.normpath(model.name_or_path))  # A snapshot's is a commit.
+        commits = {audited["revision"], getattr(model.config, "_commit_hash", None) or folder}
+        differ = len(commits) == 2 and all(len(commit) == 40 for commit in commits)
+        return f"this one is at revision {min(commits - {audited['revision']})}" if differ else ""
+    seen: list[Tensor] = []
+
+    def keep(hidden: Tensor) -> Tensor:
+        seen.append(hidden[0, -1].float().cpu())
+        return hidden
+
+    with _hook(model, "resid_post", shape[0] - 1, keep), torch.no_grad():
+        model(torch.tensor([audited["signature_tokens"]], device=model.device), use_cache=False)
+    error = float((seen[0] - signature).norm() / signature.norm())
+    most = _EXACT if (audited["dtype"], model.dtype) == ("float32", torch.float32) else _ROUNDED
+    differs = f"this one's activations differ by {error:.1%}, and rounding explains {most:.1%}"
+    return "" if error <= most else differs
+
+
+def _check_call(given: dict, cache: Any, ids: Tensor | None, mask: Tensor | None) -> None:
+    """Refuses a call of `generate` whose result would not be the fix that was tested."""
+    for name in _UNSUPPORTED:
+        idle = 1 if name in ("guidance_scale", "num_beam_groups") else 0
+        if (value := given.get(name)) is not None and (torch.is_tensor(value) or value != idle):
+            raise ValueError(f"A fix cannot be applied with `{name}`. Call `generate` without it.")
+    kind = f"{given.get('cache_implementation')} {type(cache).__name__}".lower()
+    if "paged" in kind:
+        _refuse_batching()
+    if "static" in kind and not given.get("disable_compile"):
+        raise ValueError("A fix cannot be compiled. With a static cache, set disable_compile=True.")
+    if ids is None:
+        raise ValueError("A fix needs a prompt: pass input_ids to `generate`.")
+    padded = given.get("pad_token_id") in ids[:, -1].tolist() if mask is None else 0 in mask[:, -1]
+    if padded:
+        raise ValueError("A prompt ends in padding. Set tokenizer.padding_side = 'left'.")
+
+
+def _forget_edits(cache: Any) -> None:
+    """Drops an earlier turn's edited reply from its cache, since the test's history had no edit."""
+    if hasattr(cache, "edited_from"):
+        if any(cache.is_sliding):  # A sliding window cannot be wound back.
+            cache.reset()
+        elif (edited := int(cache.get_seq_length()) - cache.edited_from) > 0:
+            cache.crop(-edited)
+        del cache.edited_from
+
+
+def _refuse_batching(*_: Any, **__: Any) -> None:
+    raise ValueError("A fix cannot be applied with continuous batching. Use plain `generate`.")
+
+
+def _as_json(entry: dict) -> str:
+    """A tool or a call, bare or in OpenAI's wrapper, as the text that stands for it in a prompt."""
+    fields = {k: v for k, v in entry.get("function", entry).items() if k not in ("type", "id")}
+    if "arguments" in fields:
+        fields = {"name": fields["name"], "arguments": fields["arguments"]}
+    return json.dumps(fields, ensure_ascii=False)
