@@ -80,8 +80,8 @@ def _spelt(value: object) -> str:
 
 def _missing(decision: Decision) -> set[str]:
     """The parameters that the row names as missing, or else those that its gold reply asks for."""
-    if named := str(decision.metadata.get("missing", "")):
-        return {name.strip() for name in named.split(",")}
+    if decision.missing:
+        return set(decision.missing)
     gold_text = (decision.gold_reply or {}).get("content") or ""
     return questions.asked_parameters(gold_text, decision.tools)
 
