@@ -1,4 +1,4 @@
-"""Compares the edit's replies with forcing's on dev, so that it can be improved with the test sealed.
+"""Compares the edit's replies with forcing's on dev, while the test is still sealed.
 
     python experiments/dev_replies.py sgd out/dev --config.training.tokens=32
 

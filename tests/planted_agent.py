@@ -68,5 +68,10 @@ def config_for(model_folder, data):
     return config
 
 
+def without_contest(config):
+    config.contest.rivals, config.contest.scored_rows, config.side_effects.rows = (), 0, 0
+    return config
+
+
 def first_word(text):
     return next(iter(text.split()), "unparsed")

@@ -29,13 +29,15 @@ def model_folder(tmp_path_factory):
     return folder
 
 
+def edit_alone(model_folder, data):
+    return planted_agent.without_contest(planted_agent.config_for(model_folder, data))
+
+
 @pytest.fixture
 def config_of(model_folder, tmp_path, monkeypatch):
     """Each test has a ledger of its own, so its run is a first look."""
     monkeypatch.setenv("SAKIKO_LEDGER", str(tmp_path / "ledger"))
-    return lambda rows: planted_agent.config_for(
-        model_folder, planted.write_rows(tmp_path / "log.jsonl", rows)
-    )
+    return lambda rows: edit_alone(model_folder, planted.write_rows(tmp_path / "log.jsonl", rows))
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +46,7 @@ def repaired(model_folder, tmp_path_factory):
     data = planted.write_rows(folder / "log.jsonl", planted_agent.rows())
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SAKIKO_LEDGER", str(folder / "ledger"))
-        return folder / "run", sj.run(planted_agent.config_for(model_folder, data), folder / "run")
+        return folder / "run", sj.run(edit_alone(model_folder, data), folder / "run")
 
 
 def said(result):
@@ -166,7 +168,6 @@ def test_a_partly_labelled_log_with_no_gold_replies(config_of, tmp_path):
     rows = [row | {"gold": names[row["gold"]], "gold_reply": None} for row in planted_agent.rows()]
     rows = [row | {"gold": None} if i % 12 == 0 else row for i, row in enumerate(rows)]
     config = config_of([*rows, {"messages": rows[0]["messages"] * 200}])
-    config.readout.candidates = {"tool_call": CALL, "request_for_info": TEXTS["ASK"]}
     result = sj.run(config, tmp_path / "run")
     assert (result["verdict"], result["data"]["unlabelled"]) == ("ADMIT", 51)
     listed = {row["id"].partition("-")[0] for row in result["development"]["worth_labelling"]}
