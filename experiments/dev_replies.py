@@ -26,15 +26,14 @@ def main() -> None:
     parser.add_argument("workdir")
     parser.add_argument("--show", type=int, default=0)
     args, rest = parser.parse_known_args()
-    given = overrides.parse(rest) | {"contest.rivals": "force"}
-    config = configs.resolve(args.config, given)
+    config = configs.resolve(args.config, overrides.parse(rest))
     sj.run(config, args.workdir, development_only=True)
 
     folder, inputs = RunFolder(args.workdir), AgentInputs.read(config, None)
     choices, arrays = folder.sealed_choices(), folder.sealed_arrays()
     checkpointed, rows = inputs.checkpointed(folder), inputs.splits["dev"]
     fitted = edit.Fitted.unsealed(arrays, choices["remedies"], config)
-    fixes = rivals.unseal(choices["rivals"], arrays, inputs, checkpointed)
+    fixes = rivals.unseal({"force": choices["rivals"]["force"]}, arrays, inputs, checkpointed)
     fixes["edit"] = fitted.at(tuning.chain_of(edit.tuned(choices))[-1:])
     variants = [variant for fix in fixes.values() for variant in fix.variants()]
     longest = config.readout.max_tokens
