@@ -35,8 +35,8 @@ import torch
 from torch import Tensor
 
 FORMAT = 1
-# The signature's greatest relative error: with float32 on both sides, and with fewer bits.
-_EXACT, _ROUNDED = 0.005, 0.05
+# The relative error that rounding may cause in a model's signature.
+TOLERANCES = {"float32": 0.005, "float16": 0.03, "bfloat16": 0.1}
 # Each of these runs other passes than one over the prompt and then one for each new token.
 _UNSUPPORTED = (
     *("assistant_model", "assistant_early_exit", "prompt_lookup_num_tokens", "use_mtp"),
@@ -280,7 +280,7 @@ def _difference(model: Any, tokenizer: Any, audited: dict, signature: Tensor | N
     with _hook(model, "resid_post", shape[0] - 1, keep), torch.no_grad():
         model(torch.tensor([audited["signature_tokens"]], device=model.device), use_cache=False)
     error = float((seen[0] - signature).norm() / signature.norm())
-    most = _EXACT if (audited["dtype"], model.dtype) == ("float32", torch.float32) else _ROUNDED
+    most = max(TOLERANCES[audited["dtype"]], TOLERANCES.get(str(model.dtype).split(".")[1], 0))
     differs = f"this one's activations differ by {error:.1%}, and rounding explains {most:.1%}"
     return "" if error <= most else differs
 

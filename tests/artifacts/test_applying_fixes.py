@@ -32,6 +32,10 @@ def model(tiny):
 
 @pytest.fixture(scope="module")
 def fix(model):
+    return random_fix(model)
+
+
+def random_fix(model):
     ported, tokens = PortedModel.loaded(model), [*range(3, 22)]
     shape = model.layers, model.width, oracle.VOCAB
     signature = identity.signature(ported, tokens)

@@ -10,6 +10,7 @@ import pytest
 import torch
 
 import sakiko_jax as sj
+from sakiko_jax.artifacts.direction import GATE_LOST
 from sakiko_jax.cli import main
 from tests import oracle, planted
 
@@ -40,6 +41,20 @@ def test_an_export_says_that_the_gate_is_lost(audit, planted_files, tmp_path, ca
     assert tensor.name == "direction.1"
     np.testing.assert_allclose(tensor.data, direction.budget * direction.vectors[1], rtol=1e-6)
     assert main(command) == 2
+
+
+def test_a_file_that_lost_its_gate_says_so_wherever_it_goes(audit, planted_files, tmp_path):
+    direction = sj.load_direction(audit[0])
+    assert direction.caveat == ""
+    for name in ("v.gguf", "v.pt"):
+        with pytest.warns(UserWarning, match="does not carry over. That verdict was ADMIT"):
+            sj.save_direction(direction, tmp_path / name, planted_files[0])
+    (hook,) = torch.load(tmp_path / "v.pt", weights_only=True).values()
+    assert (hook["sakiko_verdict"], hook["sakiko_caveat"]) == ("ADMIT", GATE_LOST)
+    with pytest.warns(UserWarning, match="does not carry over"):
+        sj.save_direction(sj.load_direction(tmp_path / "v.gguf"), tmp_path / "back.safetensors")
+    back = sj.load_direction(tmp_path / "back.safetensors")
+    assert (back.gate, back.verdict, back.caveat) == (None, "ADMIT", GATE_LOST)
 
 
 @pytest.mark.parametrize("site", ["resid_pre", "mlp_out", "resid_post"])

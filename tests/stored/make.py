@@ -24,6 +24,8 @@ def runs(scratch):
     repair.arms.random, sweep.data.sample = 19, 40
     planted_agent.save_model(scratch / "agent")
     log = planted.write_rows(scratch / "log.jsonl", planted_agent.rows())
+    edit_alone = planted_agent.without_contest(planted_agent.config_for(scratch / "agent", log))
+    edit_alone.readout.candidates = {}
     dial = sj.load_config("propensity_demo")
     dial.dial.layers, dial.generation.max_tokens, dial.data.sample = (1,), 200, 32
     backtrace = sj.default_config("backtrace")
@@ -37,7 +39,8 @@ def runs(scratch):
     slices.columns.error = "wrong"
     return {
         "repair": (repair, None),
-        "agent": (planted_agent.config_for(scratch / "agent", log), None),
+        "agent": (edit_alone, None),
+        "contest": (planted_agent.config_for(scratch / "agent", log), None),
         "sweep": (sweep, None),
         "propensity": (dial, test_propensity.Scripted()),
         "monitor": (test_monitor.config_for(model, scratch, test_monitor.logs(20, 0)), None),
