@@ -57,6 +57,16 @@ def test_a_file_that_lost_its_gate_says_so_wherever_it_goes(audit, planted_files
     assert (back.gate, back.verdict, back.caveat) == (None, "ADMIT", GATE_LOST)
 
 
+def test_a_direction_carries_the_verdict_if_rows_had_own_candidates(config, tmp_path, monkeypatch):
+    monkeypatch.setenv("SAKIKO_LEDGER", str(tmp_path / "ledger"))
+    rows = [row | {"candidates": planted.REPLIES} for row in planted.rows()]
+    config.data.path = str(planted.write_rows(tmp_path / "rows.jsonl", rows))
+    config.arms.random, config.arms.controls = 1, ()
+    result, direction = sj.run(config, tmp_path / "run"), sj.load_direction(tmp_path / "run")
+    assert direction.verdict == result["verdict"]
+    assert "the audit's rows had their own" in direction.caveat
+
+
 @pytest.mark.parametrize("site", ["resid_pre", "mlp_out", "resid_post"])
 def test_an_export_does_the_same_from_a_blocks_output(tiny, tmp_path, site):
     model, reference = tiny("granite")

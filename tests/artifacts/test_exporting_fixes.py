@@ -179,7 +179,7 @@ def test_another_model_is_refused_and_another_dtype_is_not(tiny, llama, attach):
     tuned = copy.deepcopy(reference)
     tuned.model.layers[1].mlp.down_proj.weight *= 1.2
     for other in (tuned, tiny("mistral")[1]):
-        with pytest.raises(ValueError, match="for another model.*activations differ by"):
+        with pytest.raises(ValueError, match=r"for another model.*activations differ by"):
             attach(other, fix)
     deeper = dataclasses.replace(fix, model=fix.model._replace(layers=9))
     with pytest.raises(ValueError, match=r"are \(9, 32, 97\), and this one's are \(4, 32, 97\)"):
