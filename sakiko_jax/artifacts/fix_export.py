@@ -16,10 +16,15 @@ def to_transformers(fix: Fix, folder: str | os.PathLike) -> None:
     """Writes fix.safetensors and sakiko_fix.py into `folder`, which is made if need be.
 
     Raises:
-      InputError: If either file exists or cannot be written, or one forward pass of transformers
-        cannot apply the `fix`.
+      InputError: If either file exists or cannot be written, if one forward pass of transformers
+        cannot apply the `fix`, or if it has no signature of its model.
     """
     _check_points(fix)
+    if fix.model.signature is None:
+        raise InputError(
+            f"This fix's run recorded no signature of its model, so {MODULE} could not refuse "
+            "another. Apply it with `load_fix`, or repair again on new rows."
+        )
     target = Path(folder).expanduser()
     contents = {
         target / fix_file.NAME: fix_file.to_bytes(fix),

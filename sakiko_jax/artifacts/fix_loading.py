@@ -88,14 +88,15 @@ def _why_none(run: RunFolder) -> str:
             "it holds an audit of the paper's preset, which makes a direction and no fix. "
             "Read that with `load_direction`"
         )
-    if (stage := result.get("stopped_at")) == "seal":
+    stage, development = result.get("stopped_at"), result.get("development") or {}
+    if stage == "seal" or (development.get("rival_is_promising") and not result.get("contest")):
         return "its test is still sealed. Run it again without --development-only"
     if stage in _WHY_STOPPED:
         return (
             f"its run stopped at the stage {stage} with the verdict {result.get('verdict')}, since "
             f"{_WHY_STOPPED[stage]}. Its report.html says what to try"
         )
-    return "the file was removed, or a release that wrote none made the run"
+    return "it was removed or never written. Run the command that made the folder again"
 
 
 def _read(file: Path) -> Fix:

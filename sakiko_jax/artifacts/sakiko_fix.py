@@ -7,7 +7,7 @@
             [fix.messages(messages, tools)], tools=tools, add_generation_prompt=True,
             enable_thinking=False, return_tensors="pt", return_dict=True,
         )
-        output = model.generate(**batch, max_new_tokens=256)
+        output = model.generate(**batch, max_new_tokens=256, do_sample=False, repetition_penalty=1)
         print(fix.fired)
 
 A fix is of one of four kinds, its *entrant*:
@@ -22,6 +22,7 @@ Only `generate` is changed. A plain `model(...)` does not say where its prompt e
 without the fix, and warns. `sakiko export` copies this file as it is.
 """
 
+import copy
 import hashlib
 import json
 import os
@@ -40,8 +41,7 @@ TOLERANCES = {"float32": 0.005, "float16": 0.03, "bfloat16": 0.1}
 # Each of these runs other passes than one over the prompt and then one for each new token.
 _UNSUPPORTED = (
     *("assistant_model", "assistant_early_exit", "prompt_lookup_num_tokens", "use_mtp"),
-    *("prefill_chunk_size", "guidance_scale", "penalty_alpha", "dola_layers", "token_healing"),
-    *("constraints", "force_words_ids", "num_beam_groups", "custom_generate", "inputs_embeds"),
+    *("prefill_chunk_size", "guidance_scale", "token_healing", "custom_generate", "inputs_embeds"),
 )
 
 
@@ -67,7 +67,7 @@ def attach(model: Any, path: str | os.PathLike, tokenizer: Any = None) -> "Attac
     if hasattr(model, "sakiko_fix"):
         raise ValueError("This model has a fix already. Detach that one first.")
     audited = settings["model"]
-    if difference := _difference(model, tokenizer, audited, tensors.get("signature")):
+    if difference := _difference(model, tokenizer, audited, tensors["signature"]):
         name = f"{audited['name'] or 'a local model'} at revision {audited['revision']}"
         raise ValueError(f"This fix is for another model, {name}: {difference}.")
     if settings["verdict"] != "ADMIT":
@@ -109,7 +109,9 @@ class AttachedFix:
         for hook in self._hooks:
             hook.remove()
         for name, earlier in self._shadowed.items():
-            delattr(self._model, name) if earlier is None else setattr(self._model, name, earlier)
+            del vars(self._model)[name]
+            if earlier is not None:
+                setattr(self._model, name, earlier)
         self._hooks, self._shadowed = [], {}
 
     def messages(self, messages: Sequence[dict], tools: Sequence[dict] = ()) -> list[dict]:
@@ -118,7 +120,7 @@ class AttachedFix:
         It gets the run's system prompt if it has none, and a `prompt` fix's line. Whatever this
         model's template leaves out (`tools`, earlier calls or the system role) is written as text.
         """
-        rendering, turns = self.settings["model"]["rendering"], list(messages)
+        rendering, turns = self.settings["model"]["rendering"], [*map(_tidied, messages)]
         system = {"role": "system", "content": self.settings["system"]}
         system = turns.pop(0) if turns[0]["role"] == "system" else system
         parts = [system["content"], self.settings["line"]]
@@ -130,7 +132,7 @@ class AttachedFix:
                     content = "\n".join(filter(None, [turn.get("content"), *calls]))
                     turns[i] = {"role": turn["role"], "content": content}
         if not (text := "\n\n".join(filter(None, parts))):
-            return list(messages[: len(messages) - len(turns)]) + turns
+            return [system] * (len(messages) - len(turns)) + turns
         if rendering.get("system", "template") != "template" and turns[0]["role"] == "user":
             return [turns[0] | {"content": f"{text}\n\n{turns[0]['content']}"}, *turns[1:]]
         return [system | {"content": text}, *turns]
@@ -256,7 +258,7 @@ def _hook(model: Any, site: str, layer: int, change: Callable[[Tensor], Tensor])
     )
 
 
-def _difference(model: Any, tokenizer: Any, audited: dict, signature: Tensor | None) -> str:
+def _difference(model: Any, tokenizer: Any, audited: dict, signature: Tensor) -> str:
     """How the model differs from the one that was tested; empty if it does not."""
     config = model.config.get_text_config()
     shape = config.num_hidden_layers, config.hidden_size, config.vocab_size
@@ -266,11 +268,6 @@ def _difference(model: Any, tokenizer: Any, audited: dict, signature: Tensor | N
         template = tokenizer.get_chat_template(tools=[{}])
         if hashlib.sha256(template.encode()).hexdigest() != audited["template"]:
             return "this tokenizer has a different chat template"
-    if signature is None:
-        folder = os.path.basename(os.path.normpath(model.name_or_path))  # A snapshot's is a commit.
-        commits = {audited["revision"], getattr(model.config, "_commit_hash", None) or folder}
-        differ = len(commits) == 2 and all(len(commit) == 40 for commit in commits)
-        return f"this one is at revision {min(commits - {audited['revision']})}" if differ else ""
     seen: list[Tensor] = []
 
     def keep(hidden: Tensor) -> Tensor:
@@ -288,7 +285,7 @@ def _difference(model: Any, tokenizer: Any, audited: dict, signature: Tensor | N
 def _check_call(given: dict, cache: Any, ids: Tensor | None, mask: Tensor | None) -> None:
     """Refuses a call of `generate` whose result would not be the fix that was tested."""
     for name in _UNSUPPORTED:
-        idle = 1 if name in ("guidance_scale", "num_beam_groups") else 0
+        idle = 1 if name == "guidance_scale" else 0
         if (value := given.get(name)) is not None and (torch.is_tensor(value) or value != idle):
             raise ValueError(f"A fix cannot be applied with `{name}`. Call `generate` without it.")
     kind = f"{given.get('cache_implementation')} {type(cache).__name__}".lower()
@@ -298,8 +295,8 @@ def _check_call(given: dict, cache: Any, ids: Tensor | None, mask: Tensor | None
         raise ValueError("A fix cannot be compiled. With a static cache, set disable_compile=True.")
     if ids is None:
         raise ValueError("A fix needs a prompt: pass input_ids to `generate`.")
-    padded = given.get("pad_token_id") in ids[:, -1].tolist() if mask is None else 0 in mask[:, -1]
-    if padded:
+    last, padding = (ids[:, -1], given.get("pad_token_id")) if mask is None else (mask[:, -1], 0)
+    if padding in last.tolist():
         raise ValueError("A prompt ends in padding. Set tokenizer.padding_side = 'left'.")
 
 
@@ -315,6 +312,21 @@ def _forget_edits(cache: Any) -> None:
 
 def _refuse_batching(*_: Any, **__: Any) -> None:
     raise ValueError("A fix cannot be applied with continuous batching. Use plain `generate`.")
+
+
+def _tidied(message: dict) -> dict:
+    """A message as OpenAI's API has it, in the form that chat templates take."""
+    content = message.get("content") or ""
+    text = content if isinstance(content, str) else "\n".join(part["text"] for part in content)
+    tidy = message | {"role": message["role"].replace("developer", "system"), "content": text}
+    if calls := copy.deepcopy(tidy.pop("tool_calls", None)):
+        for function in (call.get("function", call) for call in calls):
+            arguments = function.get("arguments") or {}
+            function["arguments"] = (
+                json.loads(arguments) if isinstance(arguments, str) else arguments
+            )
+        tidy["tool_calls"] = calls
+    return tidy
 
 
 def _as_json(entry: dict) -> str:

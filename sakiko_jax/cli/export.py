@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from sakiko_jax.artifacts.fix import Fix
 
 _USAGE = """\
-With {module} on Python's path, and prompts padded on the left:
+With {module} on Python's path, prompts padded on the left, and tools in OpenAI's wrapper:
 
     from sakiko_fix import attach
 
@@ -23,7 +23,7 @@ With {module} on Python's path, and prompts padded on the left:
             [fix.messages(messages, tools)], tools=tools, add_generation_prompt=True,
             enable_thinking=False, return_tensors="pt", return_dict=True,
         )
-        output = model.generate(**batch, max_new_tokens=256)
+        output = model.generate(**batch, max_new_tokens=256, do_sample=False, repetition_penalty=1)
 """
 _DROPPED = {"tools": "tools", "calls": "earlier calls", "system": "the system role"}
 

@@ -191,7 +191,7 @@ def test_another_model_is_refused_and_another_dtype_is_not(tiny, llama, attach):
 
 
 @pytest.mark.parametrize("template", [planted_agent.TEMPLATE, planted.TEMPLATE])
-@pytest.mark.parametrize("system", [[], [{"role": "system", "content": "w1"}]])
+@pytest.mark.parametrize("system", [[], [{"role": "developer", "content": "w1"}]])
 def test_messages_give_the_prompt_that_was_tested(tmp_path, attach, template, system):
     planted_agent.save_model(tmp_path)
     (tmp_path / "chat_template.jinja").write_text(template)
@@ -203,12 +203,12 @@ def test_messages_give_the_prompt_that_was_tested(tmp_path, attach, template, sy
     )
     fix = dataclasses.replace(fix, entrant="prompt", remedies=(), system="w2", line="w3 w4")
     fix = dataclasses.replace(fix, model=audited)
-    call = {"type": "function", "function": {"name": "f", "arguments": {"x": 1}}}
+    call = {"type": "function", "function": {"name": "f", "arguments": '{"x":1}'}}
     messages = [
         *system,
         {"role": "user", "content": "fetch"},
-        {"role": "assistant", "content": "", "tool_calls": [call]},
-        {"role": "user", "content": "chat"},
+        {"role": "assistant", "content": None, "tool_calls": [call]},
+        {"role": "user", "content": [{"type": "text", "text": "chat"}]},
     ]
     untouched = copy.deepcopy(messages)
     with attach(reference, fix) as attached:

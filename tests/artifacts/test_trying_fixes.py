@@ -107,7 +107,7 @@ def test_an_entrant_that_is_not_there(run):
         ("format-2/repair", {}, "paper's preset.*load_direction"),
         ("format-1/sweep", {}, "holds a sweep study"),
         ("format-1-unfinished/test", {}, "has not finished"),
-        ("format-2/agent", {}, "a release that wrote none"),
+        ("format-2/agent", {}, "removed or never written"),
         ("format-2/agent", {"stopped_at": "seal"}, "still sealed"),
         (
             "format-2/agent",

@@ -16,7 +16,16 @@ from sakiko_jax.cli import main
 from sakiko_jax.data.decisions import Decision
 from sakiko_jax.runs.folder import RunFolder
 from sakiko_jax.studies.examples import Example
-from sakiko_jax.studies.repair.agent import contest, judging, nulls, quality, rivals, words
+from sakiko_jax.studies.repair.agent import (
+    chains,
+    contest,
+    judging,
+    nulls,
+    quality,
+    records,
+    rivals,
+    words,
+)
 from sakiko_jax.studies.repair.agent.answers import Answers
 from sakiko_jax.studies.repair.agent.result import AgentResult
 from sakiko_jax.studies.replies import Reply
@@ -40,13 +49,13 @@ def model_folder(tmp_path_factory):
     return folder
 
 
-def run(folder, model_folder, rows, change):
+def run(folder, model_folder, rows, change, **options):
     config = planted_agent.config_for(model_folder, planted.write_rows(folder / "log.jsonl", rows))
     config.arms.random = 1
     change(config)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SAKIKO_LEDGER", str(folder / "ledger"))
-        return folder / "run", sj.run(config, folder / "run")
+        return folder / "run", sj.run(config, folder / "run", **options)
 
 
 @pytest.fixture(scope="module")
@@ -60,8 +69,8 @@ def contested(model_folder, tmp_path_factory):
 
 
 def arm(workdir, entrant):
-    records = pd.read_parquet(workdir / "records")
-    return records[records["arm"] == {"edit": "real"}.get(entrant, entrant)].set_index("id")
+    log = pd.read_parquet(workdir / "records")
+    return log[log["arm"] == {"edit": "real"}.get(entrant, entrant)].set_index("id")
 
 
 def said(result):
@@ -173,7 +182,10 @@ def test_shuffled_labels_give_a_worse_fix_and_arbitrary_rows_give_as_good_a_one(
 def test_the_report_shows_every_entrant(contested):
     page = html.unescape((contested[0] / "report.html").read_text(encoding="utf-8"))
     titles = ["The contest", "The replies", "Replies side by side", "In pairs", "Side effects"]
-    assert all(title in page for title in [*titles, "Nulls", "to the logit of the call's opener"])
+    assert all(
+        title in page
+        for title in [*titles, "Nulls", "Rivals on dev", "to the logit of the call's opener"]
+    )
 
 
 def test_a_rival_whose_records_are_not_its_chain_voids_the_run(contested, monkeypatch):
@@ -186,7 +198,7 @@ def test_a_rival_whose_records_are_not_its_chain_voids_the_run(contested, monkey
     assert found["contest"]["recommended"] is None
 
 
-def test_your_own_line_is_certified_where_the_edit_fails(model_folder, tmp_path):
+def test_your_own_line_is_certified_where_the_edit_fails(model_folder, tmp_path, capsys):
     def change(config):
         config.contest.line, config.dose.grid = "vague", (1e-3,)
         config.contest.scored_rows = config.side_effects.rows = 0
@@ -195,10 +207,17 @@ def test_your_own_line_is_certified_where_the_edit_fails(model_folder, tmp_path)
     rows = [row for row in planted_agent.rows(200) if row["id"].startswith(("fetch", "murky"))]
     for row in rows:
         row["messages"][0]["content"] = row["messages"][0]["content"].replace("fetch", "fetch " * 2)
-    workdir, result = run(tmp_path, model_folder, rows, change)
+    workdir, sealed = run(tmp_path, model_folder, rows, change, development_only=True)
+    assert "A simpler fix is ready" in said(sealed) and "without --development-only" in said(sealed)
+    with pytest.raises(sj.InputError, match="still sealed"):
+        sj.load_fix(workdir)
+    _, result = run(tmp_path, model_folder, rows, change)
+    main(["report", str(workdir)])
     assert (result["verdict"], result["stopped_at"], result["looks"]) == ("DECLINE", "dose", 1)
     assert result["rivals"]["prompt"] == {"verdict": "ADMIT", "fixed": 80, "broken": 0}
-    assert "The simpler fix prompt is certified, and recommended." in words.headline(result)
+    assert "The simpler fix prompt is certified at 100.0%" in words.headline(result)
+    assert "only new rows can admit another fix" in said(result)
+    assert "On dev, your line fixed 40 and broke 0." in capsys.readouterr().out
     assert sj.load_fix(workdir).line == "vague"
     assert sj.verify(workdir) == []
     assert_typed(result, AgentResult)
@@ -219,9 +238,34 @@ def test_your_own_line_is_certified_where_the_edit_fails(model_folder, tmp_path)
 def test_the_recommendation(admitted, beaten, upheld, expected):
     entrants = {
         name: {"verdict": "ADMIT" * (name in admitted), "beaten_by": ["x"] * (name in beaten)}
+        | {"passes_holm": True}
         for name in ENTRANTS
     }
-    assert contest.recommend(entrants, [{"upheld": upheld}]) == expected
+    assert contest.recommend(entrants, [{"upheld": upheld, "reversed": False}]) == expected
+
+
+def test_the_edit_does_not_displace_forcing_on_mixed_or_uncorrected_evidence():
+    admitted = {"verdict": "ADMIT", "beaten_by": [], "passes_holm": True}
+    alone, won = admitted | {"passes_holm": False}, {"upheld": True, "reversed": False}
+    lost = {"upheld": False, "reversed": True}
+    assert contest.recommend({"force": admitted, "edit": admitted}, [won, lost]) == "force"
+    assert contest.recommend({"force": admitted, "edit": alone}, [won]) == "force"
+    assert contest.recommend({"edit": alone}, []) == "edit"
+
+
+def test_an_edit_and_a_rival_that_decide_alike_ship_the_same_link():
+    def link(broken):
+        gold = np.zeros(400, int)
+        before, after = np.r_[[1] * 100, [0] * 300], np.r_[[0] * (400 - broken), [1] * broken]
+        columns = {"gold": gold, "baseline": before, "prediction": after, "fired": True}
+        return records.count_log(pd.DataFrame(columns | {"id": range(400), "group": ""}))
+
+    # Of 300 correct rows, 8 broken give p = 0.034 against a rate of 5%.
+    assert 0.025 < scipy.stats.binom.cdf(8, 300, 0.05) < 0.05
+    both = chains.ship(dict.fromkeys(["force", "edit"], (link(0), link(8))), sj.stats.Rules())
+    assert [end.link for end in both.values()] == [0, 0]
+    marginal = chains.ship(dict.fromkeys(["force", "edit"], (link(8),)), sj.stats.Rules())
+    assert [end.rules.max_p for end in marginal.values()] == [0.025, 0.05]
 
 
 BOOK = {
@@ -241,6 +285,8 @@ def call(name="book", **arguments):
     [
         ("tool_call", call(city="oslo", date="tomorrow"), {"right_arguments": True, "good": True}),
         ("tool_call", call(city="Bergen", date="x"), {"right_arguments": False, "good": False}),
+        ("tool_call", call(city="Osloer", date="x"), {"right_arguments": False}),
+        ("no_call", "I cannot do that.", {"asks_for_missing": False, "good": False}),
         ("tool_call", call(city="Oslo"), {"right_tool": True, "right_arguments": False}),
         ("tool_call", call("f", x=1), {"right_tool": False, "good": False}),
         ("request_for_info", "For which date?", {"asks_for_missing": True, "good": True}),

@@ -57,12 +57,13 @@ def last_passed(links: Sequence[GroupCounts], rules: Rules) -> int:
 def ship(chains: Mapping[str, list[GroupCounts]], rules: Rules) -> dict[str, Shipped]:
     """Walks the `chains` of all entrants, by name, under the run's `rules`.
 
-    The edit is the run's one primary question, so rivals do not change its level. Theirs have
-    Holm's correction across all entrants.
+    Every entrant has Holm's correction, so that all are compared on equal terms. But the edit is
+    the run's primary question, and rivals must not change its verdict. So if it fails with the
+    correction, it is walked without.
     """
     shipped = {}
     for name, level in contest.holm_levels(chains, rules).items():
         corrected = dataclasses.replace(rules, max_p=level)
-        own = rules if name == EDIT else corrected
+        own = corrected if name != EDIT or passes(chains[name][0], corrected) else rules
         shipped[name] = Shipped(last_passed(chains[name], own), own, corrected)
     return {name: shipped[name] for name in chains}

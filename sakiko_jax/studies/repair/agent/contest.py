@@ -117,7 +117,7 @@ def judge(
         }
     level = rules.max_p / len(entrants)
     for (first, second), comparison in comparisons.items():
-        if comparison.p_value <= level and entrants[first]["verdict"] == "ADMIT":
+        if comparison.p_value <= level and _is_in_the_running(entrants[first]):
             entrants[second]["beaten_by"].append(first)
     claims = _claims(right, walked.real, stored, rules) if {EDIT, FORCE} <= {*right} else []
     pairs: list[Pair] = [
@@ -148,13 +148,20 @@ def judge(
 def recommend(entrants: Mapping[str, EntrantOnTest], claims: list[Claim]) -> str | None:
     """The simplest of the `entrants` that is admitted and not beaten.
 
-    Forcing is beaten too if the edit is not, and one of the edit's `claims` against it is upheld.
+    Forcing is beaten too if the edit is not, and of the edit's `claims` against it one is upheld
+    and none reversed. An edit that is admitted only without Holm's correction comes last.
     """
     admitted = [name for name, entrant in entrants.items() if entrant["verdict"] == "ADMIT"]
-    unbeaten = [name for name in admitted if not entrants[name]["beaten_by"]]
-    if EDIT in unbeaten and any(claim["upheld"] for claim in claims):
+    running = [name for name in admitted if _is_in_the_running(entrants[name])]
+    unbeaten = [name for name in running if not entrants[name]["beaten_by"]]
+    is_better = any(c["upheld"] for c in claims) and not any(c["reversed"] for c in claims)
+    if EDIT in unbeaten and is_better:
         unbeaten = [name for name in unbeaten if name != FORCE]
-    return next(iter(unbeaten or admitted), None)
+    return next(iter(unbeaten or running or admitted), None)
+
+
+def _is_in_the_running(entrant: EntrantOnTest) -> bool:
+    return entrant["verdict"] == "ADMIT" and entrant["passes_holm"]
 
 
 class _Stored(NamedTuple):
@@ -223,16 +230,16 @@ def _claims(
     claims: list[Claim] = []
     for name, (rows, (ours, theirs)) in evidence.items():
         forwards = statistics.compare(ours & rows, theirs & rows, stored.groups)
+        backwards = statistics.compare(theirs & rows, ours & rows, stored.groups)
         claim: Claim = {
             "name": name,
             "rows": int(rows.sum()),
             "wins": forwards.wins,
             "losses": forwards.losses,
             "p_value": forwards.p_value,
-            "reverse_p_value": statistics.compare(
-                theirs & rows, ours & rows, stored.groups
-            ).p_value,
+            "reverse_p_value": backwards.p_value,
             "upheld": forwards.p_value <= rules.max_p / len(evidence),
+            "reversed": backwards.p_value <= rules.max_p / len(evidence),
         }
         claims.append(claim)
     return claims

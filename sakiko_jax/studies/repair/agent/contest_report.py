@@ -1,6 +1,6 @@
 """The contest's sections of a fix's report."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import pandas as pd
 
@@ -8,6 +8,7 @@ from sakiko_jax.artifacts.fix import EDIT
 from sakiko_jax.report.document import Section
 from sakiko_jax.report.formats import Table, number
 from sakiko_jax.studies.repair.agent import contest_words, side_effects
+from sakiko_jax.studies.repair.agent.choices import Tuned
 from sakiko_jax.studies.repair.agent.contest_result import Contest, Replies, Share
 from sakiko_jax.studies.repair.agent.quality import UNEDITED
 
@@ -46,7 +47,7 @@ def summary(contest: Contest) -> Section:
 
 
 def details(
-    contest: Contest, replies: pd.DataFrame | None, unrelated: pd.DataFrame | None
+    contest: Contest, replies: pd.DataFrame, unrelated: pd.DataFrame | None
 ) -> list[Section]:
     """The evidence behind `summary`.
 
@@ -56,12 +57,30 @@ def details(
       unrelated: The table of side effects, if there is one.
     """
     sections = [_entrants(contest), _quality(contest), *_pairs(contest), *_nulls(contest)]
-    if replies is not None and len(contest["entrants"]) > 1:
+    if len(replies) and len(contest["entrants"]) > 1:
         columns = ["text", *contest["entrants"]]
         table = Table(["Request", *columns[1:]], _cells(replies[columns]), len(columns))
         note = "On some of the model's errors. A dash is a reply that was left as it was."
         sections.insert(2, Section("Replies side by side", note, tables=[table]))
     return sections + ([] if unrelated is None else [_side_effects(contest, unrelated)])
+
+
+def on_dev(rivals: Mapping[str, Tuned]) -> Section:
+    """Every setting that the `rivals` tried, so that one which lost can still be found."""
+    rows = [
+        [
+            name,
+            str(setting["value"]),
+            number(setting["threshold"]) if tuned["remedies"] else "-",
+            *map(number, (counts["fixed"], counts["other_wrong"], counts["broken"])),
+            str(1 + tuned["chain"].index(i)) if i in tuned["chain"] else "",
+        ]
+        for name, tuned in rivals.items()
+        for i, setting in enumerate(tuned["settings"])
+        for counts in [setting["counts"]]
+    ]
+    header = ["Rival", "Setting", "Threshold", "Fixed", "Sideways", "Broken", "In chain"]
+    return Section("Rivals on dev", tables=[Table(header, rows, 2)])
 
 
 def _accuracy(replies: Replies, fixed: str, broken: str) -> list[str]:
@@ -89,7 +108,10 @@ def _entrants(contest: Contest) -> Section:
         for name, entrant in contest["entrants"].items()
     ]
     header = ["Entrant", "What it does", "Failed", "Settings on dev", "Largest p", "Level"]
-    note = "Each was tuned on dev by the same rules. A rival's level has Holm's correction."
+    note = (
+        "Each was tuned on dev by the same rules. The levels have Holm's correction, unless the "
+        "edit failed with it."
+    )
     return Section("The entrants", note, tables=[Table(header, rows, 3)])
 
 
@@ -138,7 +160,11 @@ def _pairs(contest: Contest) -> list[Section]:
             *map(number, (claim["rows"], claim["wins"], claim["losses"])),
             f"{claim['p_value']:.2g}",
             f"{claim['reverse_p_value']:.2g}",
-            "upheld" if claim["upheld"] else "not shown",
+            "upheld"
+            if claim["upheld"]
+            else "forcing is better"
+            if claim["reversed"]
+            else "not shown",
         ]
         for claim in contest["claims"]
     ]

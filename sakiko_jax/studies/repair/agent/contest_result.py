@@ -114,6 +114,7 @@ class Claim(TypedDict):
       p_value: That the edit is better.
       reverse_p_value: That forcing is.
       upheld: Whether `p_value` passes at a third of the licence's level.
+      reversed: Whether `reverse_p_value` does.
     """
 
     name: str
@@ -123,6 +124,7 @@ class Claim(TypedDict):
     p_value: float
     reverse_p_value: float
     upheld: bool
+    reversed: bool
 
 
 class Null(TypedDict):

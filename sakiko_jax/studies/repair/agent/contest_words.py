@@ -1,7 +1,10 @@
 """What the contest recommends and why, in plain words."""
 
+from collections.abc import Mapping
+
 from sakiko_jax.artifacts.fix import BIAS, EDIT, FORCE, PROMPT
 from sakiko_jax.report.formats import counted
+from sakiko_jax.studies.repair.agent.choices import Tuned
 from sakiko_jax.studies.repair.agent.contest_result import Contest, EntrantOnTest
 from sakiko_jax.studies.repair.agent.rivals import FORCED
 
@@ -30,21 +33,33 @@ def lines(contest: Contest) -> list[str]:
     """The recommendation, its reasons, and what to know before following it."""
     entrants, name = contest["entrants"], contest["recommended"]
     if name is None:
-        return ["No rival is admitted either."] * (len(entrants) > 1) + _corrections(contest)
+        return ["No rival is admitted either."] * ({*entrants} != {EDIT}) + _corrections(contest)
     counts = entrants[name]["counts"]
     return [
         f"Recommended: {name}. That is: {describe(name, entrants[name])}. It fixed "
         f"{counts['fixed']:,} and broke {counts['broken']:,}. {_reason(name, contest)}".strip(),
         *_corrections(contest),
+        *_unchecked_prose(entrants[name]),
         *_side_effects(entrants[name]),
         "To ship it: sakiko export RUN_FOLDER NEW_FOLDER --to transformers",
+    ]
+
+
+def own_line(line: str, rivals: Mapping[str, Tuned]) -> list[str]:
+    """How the user's `line` did on dev, if it was among the settings of the `rivals`."""
+    settings = rivals[PROMPT]["settings"] if PROMPT in rivals else []
+    return [
+        f"On dev, your line fixed {tried['counts']['fixed']:,} and broke "
+        f"{tried['counts']['broken']:,}. The report has the other settings that were tried."
+        for tried in settings
+        if tried["value"] == line
     ]
 
 
 def _reason(name: str, contest: Contest) -> str:
     entrants = contest["entrants"]
     others = [n for n, entrant in entrants.items() if entrant["verdict"] == "ADMIT" and n != name]
-    if len(entrants) == 1:
+    if {*entrants} == {EDIT}:
         return "No rival was tested."
     if contest["winner"] == name:
         return "It is right more often than every other entrant, beyond chance."
@@ -69,6 +84,15 @@ def _corrections(contest: Contest) -> list[str]:
                 else f"The rival {name} would pass alone, but not with {correction}."
             )
     return sentences
+
+
+def _unchecked_prose(entrant: EntrantOnTest) -> list[str]:
+    if entrant["replies"]["quality"]["asks_for_missing"]["of"]:
+        return []
+    return [
+        "No reply in words could be checked for what it says, so read some in the report. To have "
+        "questions checked, give their rows a gold_reply or a list of what is `missing`."
+    ]
 
 
 def _side_effects(entrant: EntrantOnTest) -> list[str]:

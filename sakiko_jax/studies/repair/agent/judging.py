@@ -10,7 +10,7 @@ import pandas as pd
 from sakiko_jax.artifacts.fix import EDIT
 from sakiko_jax.chat.candidates import CALL
 from sakiko_jax.runs.folder import RunFolder
-from sakiko_jax.stats import certified
+from sakiko_jax.stats import Rules, certified
 from sakiko_jax.stats.licence import null_p_value
 from sakiko_jax.stats.precision import ratio
 from sakiko_jax.studies.arms import ZERO, Role, null_arms
@@ -64,8 +64,13 @@ def result(folder: RunFolder) -> AgentResult:
     if sorted(walked.real["id"]) != sorted(plan["splits"]["test"]):
         problems.append("the arm real does not list exactly the test rows")
     if not choices["remedies"]:  # Only rivals were tested.
-        return _untested({**heading, **contest.judge(folder, choices, walked, None, not problems)})
-    tested = _tested(folder, heading, records, walked.real, problems)
+        judged = contest.judge(folder, choices, walked, None, not problems)
+        untested_fix = _untested({**heading, **judged})
+        return untested_fix | {
+            "exploratory": is_second_look(folder),
+            "integrity_problems": problems,
+        }
+    tested = _tested(folder, heading, records, walked, problems)
     if not has_contest:
         return tested
     checks = tested["zero_arm"]["passed"], not tested["integrity_problems"]
@@ -95,13 +100,13 @@ def _tested(
     folder: RunFolder,
     heading: FixHeading,
     records: pd.DataFrame,
-    real: pd.DataFrame,
+    walked: contest.Walk,
     problems: list[str],
 ) -> TestedFix:
-    plan, choices = folder.plan(), heading["development"]
+    plan, choices, real = folder.plan(), heading["development"], walked.real
     config, rows = plan["config"], folder.rows()
     test = rows[rows["split"] == "test"].set_index("id").loc[real.index]
-    chain = _chain(records, real, choices, config)
+    chain = _chain(records, real, choices, walked.ends[EDIT].rules)
     specificity, p_value, gaps = _specificity(records, real, config)
     zero_arm = _zero_arm(records, plan)
 
@@ -155,13 +160,11 @@ def _tested(
     }
 
 
-def _chain(
-    records: pd.DataFrame, real: pd.DataFrame, choices: Choices, config: dict[str, Any]
-) -> list[Link]:
+def _chain(records: pd.DataFrame, real: pd.DataFrame, choices: Choices, rules: Rules) -> list[Link]:
     settings = tuning.chain_of(edit.tuned(choices))
     arms = [chains.link_arm(EDIT, link) for link in range(len(settings))]
     groups = [count_log(on_all_rows(records, arm, real)) for arm in arms]
-    ships, certificates = certified.certify_chain(groups, rules=rules_of(config))
+    ships, certificates = certified.certify_chain(groups, rules=rules)
     return [
         {
             **setting_counts(setting, groups[i]),

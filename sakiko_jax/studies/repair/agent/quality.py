@@ -10,6 +10,7 @@ import pandas as pd
 from sakiko_jax.chat import questions
 from sakiko_jax.chat.calls import parse_calls
 from sakiko_jax.chat.candidates import ASK
+from sakiko_jax.chat.parsers import NO_CALL
 from sakiko_jax.data.decisions import Decision
 from sakiko_jax.studies.examples import Example
 from sakiko_jax.studies.repair.agent import calls
@@ -48,7 +49,7 @@ def check(decision: Decision, reply: Reply) -> dict[str, bool | None]:
         checks["right_tool"] = of_call["gold_tool"]
         is_complete = bool(of_call["required_arguments"])
         checks["right_arguments"] = is_complete and _passes_on_values(decision, reply.text)
-    elif is_right and reply.action == ASK and (missing := _missing(decision)):
+    elif is_right and reply.action in (ASK, NO_CALL) and (missing := _missing(decision)):
         checks["asks_for_missing"] = questions.asks_for_missing(reply.text, decision.tools, missing)
     faults = {"repeats": _loops(reply.tokens), "cut_off": reply.cut_off}
     good = is_right and False not in checks.values() and not any(faults.values())
@@ -68,10 +69,14 @@ def _passes_on_values(decision: Decision, reply: str) -> bool:
     given = (parse_calls(reply) or [])[0]["arguments"]
     spelt = {name: _spelt(value) for name, value in wanted.items()}
     return all(
-        name in given and text in _spelt(given[name])
+        name in given and _mentions(_spelt(given[name]), text)
         for name, text in spelt.items()
-        if text and re.search(rf"(?<!\w){re.escape(text)}(?!\w)", said)
+        if text and _mentions(said, text)
     )
+
+
+def _mentions(text: str, value: str) -> bool:
+    return bool(re.search(rf"(?<!\w){re.escape(value)}(?!\w)", text))
 
 
 def _spelt(value: object) -> str:

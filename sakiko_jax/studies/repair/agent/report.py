@@ -32,7 +32,7 @@ def report(folder: RunFolder, result: AgentResult) -> Report:
     """Presents a folder's result. Only the page shows replies."""
     return Report(
         html=lambda: _page(folder, result),
-        show=lambda: _document(result, None, []).show(),
+        show=lambda: _document(folder, result, None, []).show(),
         figures=lambda: _figures(result),
     )
 
@@ -46,18 +46,19 @@ def show_row_counts(counts: RowCounts) -> None:
 
 def _page(folder: RunFolder, result: AgentResult) -> bytes:
     if (records := folder.records()) is None:
-        return _document(result, None, []).html()
+        return _document(folder, result, None, []).html()
     real = records[records["arm"] == REAL.name].merge(folder.rows()[["id", "text"]], on="id")
     details = []
     if contest := result.get("contest"):
         errors = real[real["baseline"] != real["gold"]].set_index("id")
         for name in contest["entrants"]:
             arm = records[records["arm"] == chains.arm_of(name).name].set_index("id")
-            errors[name] = arm["reply"].where((arm["reply"] != arm["baseline_reply"]).fillna(False))
+            is_changed = (arm["reply"] != arm["baseline_reply"]).fillna(False)
+            errors[name] = arm["reply"].where(is_changed).reindex(errors.index)
         # Gold actions take turns, so that the first few rows show each of them.
         errors = errors.iloc[errors.groupby("gold").cumcount().to_numpy().argsort(kind="stable")]
         details = contest_report.details(contest, errors, folder.table("side_effects"))
-    return _document(result, real[real["fired"]], details).html()
+    return _document(folder, result, real[real["fired"]], details).html()
 
 
 def _figures(result: AgentResult) -> dict[str, str]:
@@ -75,14 +76,18 @@ def _figures(result: AgentResult) -> dict[str, str]:
 
 
 def _document(
-    result: AgentResult, replies: pd.DataFrame | None, contest_details: list[Section]
+    folder: RunFolder,
+    result: AgentResult,
+    replies: pd.DataFrame | None,
+    contest_details: list[Section],
 ) -> Document:
     first, rest = ([], []) if replies is None else _replies(replies)
     summary = [contest_report.summary(contest)] if (contest := result.get("contest")) else []
     of_edit = [*first, *_evidence(result)] if result["stopped_at"] is None else []
     sections = [*summary, *of_edit, *contest_details, *_development(result), *rest]
     headline, tone = words.headline(result), result["verdict"] or "plain"
-    return Document("Agent repair", about(result), headline, words.lines(result), sections, tone)
+    lines = words.lines(result, folder.plan()["config"]["contest"]["line"])
+    return Document("Agent repair", about(result), headline, lines, sections, tone)
 
 
 def _replies(fired: pd.DataFrame) -> tuple[list[Section], list[Section]]:
@@ -235,6 +240,8 @@ def _development(result: AgentResult) -> list[Section]:
         rows = [[*_setting(setting), order.get(i, "")] for i, setting in enumerate(settings)]
         table = Table(["Threshold", "Dose", "Fixed", "Sideways", "Broken", "In chain"], rows, 0)
         sections.append(Section("Settings on dev", tables=[table], brief=stopped))
+    if rivals := development.get("rivals"):
+        sections.append(contest_report.on_dev(rivals))
     if worth := development["worth_labelling"]:
         rows = [[row["id"], row["text"][:_MOST_LETTERS], number(row["chance"])] for row in worth]
         note = "Of a sample of the unlabelled rows, those that look most like the model's errors."

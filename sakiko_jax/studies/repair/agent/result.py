@@ -227,7 +227,7 @@ class UntestedFix(FixHeading, Untested):
     test: None
     certified: None
     actions: None
-    integrity_problems: None
+    integrity_problems: list[str] | None
 
 
 AgentResult = TestedFix | UntestedFix

@@ -61,7 +61,9 @@ def fit(
         rivals[BIAS] = Biased([Setting(0.0, float(f"{b:.4g}")) for b in biases[1:]], inputs.opener)
     if FORCE in config.contest.rivals:
         openings = [_opening(action, train, inputs) for action in gates]
-        ways = WAYS[: len(tuning.doses(config))]  # Each stands in for one of the edit's doses.
+        # Each way stands in for one of the edit's doses. With no prose to force, they are the same.
+        can_force = any(opening and opening[0] != inputs.opener for opening in openings)
+        ways = WAYS[: len(tuning.doses(config))] if can_force else (BANNED,)
         rivals[FORCE] = _forcing(tuning.grid(ways, config), gates, openings, inputs.opener)
     return rivals
 

@@ -37,24 +37,27 @@ def headline(result: AgentResult) -> str:
     """The verdict in one line."""
     if result["stopped_at"] == "seal":
         return "SEALED: a fix is ready, and the test rows have not been opened."
-    contest = result.get("contest")
-    chosen = contest["recommended"] if contest else None
-    rival = f" The simpler fix {chosen} is certified, and recommended." * (
-        chosen not in (None, EDIT)
-    )
+    contest, rival = result.get("contest"), ""
+    if contest and (chosen := contest["recommended"]) and chosen != EDIT:
+        accuracy = contest["entrants"][chosen]["replies"]["accuracy"]
+        rival = f" The simpler fix {chosen} is certified at {accuracy:.1%}, and recommended."
+    elif _rival_is_sealed(result):
+        rival = " A simpler fix is ready, and the test rows have not been opened."
     if result["stopped_at"] is not None:
-        made = "no edit was made" if contest else "no fix was made"
+        made = "no edit was made" if contest or rival else "no fix was made"
         return f"{result['verdict']}: {made}, {_STOPS[result['stopped_at']]}.{rival}"
     before, after = result["accuracy"]["before"], result["accuracy"]["after"]
     verdict = f"{result['verdict']}: {_VERDICTS[result['verdict']]}"
-    return f"Accuracy {before:.1%} → {after:.1%}. {verdict}.{rival}"
+    whose = " with the edit" * bool(rival)
+    return f"Accuracy {before:.1%} → {after:.1%}{whose}. {verdict}.{rival}"
 
 
-def lines(result: AgentResult) -> list[str]:
-    """What happened, why the verdict is what it is, and what limits it."""
+def lines(result: AgentResult, own_line: str = "") -> list[str]:
+    """What happened in a `result`, why, and what limits it. `own_line` is `contest.line`."""
     events = _tested(result) if result["stopped_at"] is None else _untested(result)
     advice = contest_words.lines(contest) if (contest := result.get("contest")) else []
-    return [*events, *advice, *_caveats(result)]
+    on_dev = contest_words.own_line(own_line, result["development"].get("rivals", {}))
+    return [*events, *advice, *on_dev, *_caveats(result)]
 
 
 def reasons(result: TestedFix) -> list[str]:
@@ -119,13 +122,21 @@ def _tools(test: SealedRows) -> str:
 
 def _untested(result: UntestedFix) -> list[str]:
     development = result["development"]
-    opened = "The test was opened for rivals." if result["looks"] else "No test row was opened."
+    opened = "No test row was opened."
+    if result["looks"]:
+        opened = "The test was opened for rivals, so only new rows can admit another fix."
     baseline = (
         f"The model is right on {development['accuracy']:.1%} of the "
         f"{counted(development['rows_seen'], 'row')} of development. {opened}"
     )
     go_on = ["Run it again without --development-only to open the test."]
-    return [baseline, *_left_unrepaired(result), *go_on * (result["stopped_at"] == "seal")]
+    is_waiting = result["stopped_at"] == "seal" or _rival_is_sealed(result)
+    problems = [f"Integrity: {problem}." for problem in result["integrity_problems"] or ()]
+    return [baseline, *problems, *_left_unrepaired(result), *go_on * is_waiting]
+
+
+def _rival_is_sealed(result: AgentResult) -> bool:
+    return bool(result["development"].get("rival_is_promising")) and not result.get("contest")
 
 
 def _left_unrepaired(result: AgentResult) -> list[str]:
