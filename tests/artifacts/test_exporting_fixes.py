@@ -122,8 +122,8 @@ def test_a_cache_kept_between_turns_forgets_the_edit(tiny, attach, family):
     fix = dataclasses.replace(random_fix(model), threshold=0.0, min_miss=0.0)
     cache, first = transformers.DynamicCache(config=reference.config), [*range(3, 20)]
     with attach(reference, fix):
-        second = [*first, *replies(reference, [first], past_key_values=cache)[0], 5, 6]
-        with_cache = replies(reference, [second], past_key_values=cache)
+        second = [*first, *replies(reference, [first], cache=cache)[0], 5, 6]
+        with_cache = replies(reference, [second], cache=cache)
     assert with_cache == fix.generate(model, [second], **SHORT)
 
 

@@ -38,7 +38,7 @@ ENTRANTS = ["prompt", "bias", "force", "edit"]
 ROWS = {row["id"]: row for row in planted_agent.rows()}
 UNRELATED = [
     {"messages": [{"role": "user", "content": f"{topic} w{i}"}], "tools": [TOOL], "source": topic}
-    for topic in ("chat", "hard")
+    for topic in ("chat", "murky")
     for i in range(3)
 ]
 
@@ -156,8 +156,10 @@ def test_side_effects_are_counted_by_source(contested, model_folder):
         changed = [a != b for a, b in zip(plain, fix.generate(model, prompts), strict=True)]
         expected = np.reshape([fix.fires(model, prompts), changed], (2, 2, 3)).sum(axis=2).T
         assert [[s["fired"], s["changed"]] for s in entrant["side_effects"]] == expected.tolist()
-        assert [s["source"] for s in entrant["side_effects"]] == ["chat", "hard"]
-    assert sum(s["changed"] for s in entrant["side_effects"]) == 3
+        assert [s["source"] for s in entrant["side_effects"]] == ["chat", "murky"]
+    # The edit asks on `murky` requests, whatever file they come from.
+    effects = contested[1]["contest"]["entrants"]["edit"]["side_effects"]
+    assert [(s["calls_added"], s["calls_dropped"]) for s in effects] == [(0, 0), (0, 3)]
 
 
 def test_likelihoods_agree_with_transformers(contested, model_folder):
@@ -258,7 +260,7 @@ def test_an_edit_and_a_rival_that_decide_alike_ship_the_same_link():
         gold = np.zeros(400, int)
         before, after = np.r_[[1] * 100, [0] * 300], np.r_[[0] * (400 - broken), [1] * broken]
         columns = {"gold": gold, "baseline": before, "prediction": after, "fired": True}
-        return records.count_log(pd.DataFrame(columns | {"id": range(400), "group": ""}))
+        return records.count_log(pd.DataFrame(columns | {"id": [*map(str, range(400))], "group": None}))
 
     # Of 300 correct rows, 8 broken give p = 0.034 against a rate of 5%.
     assert 0.025 < scipy.stats.binom.cdf(8, 300, 0.05) < 0.05
@@ -303,7 +305,7 @@ def test_a_reply_of_the_right_kind_can_still_be_bad(gold, text, expected):
         metadata={"missing": "date"},
         gold_reply={"tool_calls": [{"function": {"name": "book", "arguments": arguments}}]},
     )
-    reply = Reply(text=text, tokens=[1], cut_off=False, action=gold)
+    reply = Reply.of(text)._replace(action=gold)
     assert quality.check(decision, reply).items() >= expected.items()
 
 
@@ -312,7 +314,7 @@ def test_a_reply_of_the_right_kind_can_still_be_bad(gold, text, expected):
     [([*range(30)], False, True), ([*range(10)] * 3, False, False), ([1], True, False)],
 )
 def test_a_reply_that_loops_or_is_cut_off_is_bad(tokens, cut_off, good):
-    reply = Reply(text=TEXTS["SAY"], tokens=tokens, cut_off=cut_off, action="direct")
+    reply = Reply.of(TEXTS["SAY"], cut_off)._replace(action="direct", tokens=tokens)
     assert quality.check(Decision("1", [], [], "direct"), reply)["good"] is good
 
 
@@ -342,7 +344,7 @@ def test_shuffling_keeps_each_size_of_group_its_labels():
         for i in range(100)
         for turn, gold in enumerate(labels)
     ]
-    answers = Answers([Example(decision, None) for decision in decisions], None, [], {})
+    answers = Answers([Example(decision, -1, None) for decision in decisions], None, [], {})
     shuffled = nulls.relabelled(answers, np.random.RandomState(0)).gold
     assert set(shuffled[:100]) == {"direct"}
     calls = shuffled[100:].reshape(100, 3) == "tool_call"
