@@ -3,8 +3,8 @@
     sakiko repair --demo --workdir out/demo
     sakiko run repair_demo --workdir out/demo   # the same
 
-To finish in minutes on a CPU, it tries one dose and only strict thresholds. Most of its rows go to
-the test, where they are needed to bound the harm. docs/results.md has its figures.
+To finish in minutes on a CPU, it tries one dose, one prompt line and only strict thresholds. Most of
+its rows go to the test, where they are needed to bound the harm. docs/results.md has its figures.
 """
 
 from ml_collections import ConfigDict
@@ -17,4 +17,6 @@ def get_config() -> ConfigDict:
     config.data.update(source="demo", splits=(0.3, 0.12, 0.58))
     config.router.thresholds = (0.8, 0.9, 0.95)
     config.dose.grid = (1.0,)
+    config.contest.update(default_lines=1, scored_rows=8)
+    config.side_effects.rows = 12
     return config

@@ -160,6 +160,7 @@ def test_side_effects_are_counted_by_source(contested, model_folder):
     # The edit asks on `murky` requests, whatever file they come from.
     effects = contested[1]["contest"]["entrants"]["edit"]["side_effects"]
     assert [(s["calls_added"], s["calls_dropped"]) for s in effects] == [(0, 0), (0, 3)]
+    assert "changed 3 of the replies, adding 0 calls and dropping 3." in said(contested[1])
 
 
 def test_likelihoods_agree_with_transformers(contested, model_folder):
@@ -260,7 +261,9 @@ def test_an_edit_and_a_rival_that_decide_alike_ship_the_same_link():
         gold = np.zeros(400, int)
         before, after = np.r_[[1] * 100, [0] * 300], np.r_[[0] * (400 - broken), [1] * broken]
         columns = {"gold": gold, "baseline": before, "prediction": after, "fired": True}
-        return records.count_log(pd.DataFrame(columns | {"id": [*map(str, range(400))], "group": None}))
+        return records.count_log(
+            pd.DataFrame(columns | {"id": [*map(str, range(400))], "group": None})
+        )
 
     # Of 300 correct rows, 8 broken give p = 0.034 against a rate of 5%.
     assert 0.025 < scipy.stats.binom.cdf(8, 300, 0.05) < 0.05

@@ -99,8 +99,13 @@ def _side_effects(entrant: EntrantOnTest) -> list[str]:
     if not (sources := entrant["side_effects"]):
         return []
     rows, changed = sum(s["rows"] for s in sources), sum(s["changed"] for s in sources)
+    added, dropped = (
+        sum(s["calls_added"] for s in sources),
+        sum(s["calls_dropped"] for s in sources),
+    )
+    calls = f", adding {counted(added, 'call')} and dropping {dropped:,}" * bool(added or dropped)
     advice = " Send it only traffic like the log's, and check yours with `sakiko try`."
     return [
-        f"On {counted(rows, 'unrelated request')}, it changed {changed:,} of the replies."
+        f"On {counted(rows, 'unrelated request')}, it changed {changed:,} of the replies{calls}."
         + advice * bool(changed)
     ]

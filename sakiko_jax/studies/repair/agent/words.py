@@ -92,8 +92,8 @@ def _tested(result: TestedFix) -> list[str]:
         f"to {verb(r['action'])} ({counted(r['fired'], 'row')})" for r in result["fix"]["remedies"]
     )
     return [
-        f"On {counted(test['rows'], 'sealed test row')}, judged on what the model wrote, it fixed "
-        f"{counts['fixed']:,} of {counted(counts['channel_errors'], 'error')}, sent "
+        f"On {counted(test['rows'], 'sealed test row')}, judged on what the model wrote, the edit "
+        f"fixed {counts['fixed']:,} of {counted(counts['channel_errors'], 'error')}, sent "
         f"{counts['other_wrong']:,} sideways to another wrong action, and broke "
         f"{counts['broken']:,} of {counted(counts['correct'], 'correct decision')}.",
         "The edit reads each prompt's last token. Where it expects a mistake, it adds a trained "
