@@ -3,8 +3,8 @@
     sakiko repair --demo --workdir out/demo
     sakiko run repair_demo --workdir out/demo   # the same
 
-To finish in minutes on a CPU, it tries one dose, one prompt line and only strict thresholds. Most of
-its rows go to the test, where they are needed to bound the harm. docs/results.md has its figures.
+To finish in minutes on a CPU, it tries one dose, one prompt line and only strict thresholds. Most
+of its rows go to the test, where they are needed to bound the harm. docs/results.md has figures.
 """
 
 from ml_collections import ConfigDict
