@@ -91,9 +91,9 @@ class AttachedFix:
         self._thread = threading.local()  # Its `call` is the `generate` that is under way.
         self._hooks = [model.register_forward_hook(self._after_pass)]
         if settings["remedies"]:  # Hooks run in this order, so a gate reads before the edit.
-            self._hooks.append(_hook(model, *settings["observe"], self._read))
+            self._hooks.append(_hook(model, settings["observe"], self._read))
         if settings["entrant"] == "edit":
-            self._hooks.append(_hook(model, *settings["inject"], self._add))
+            self._hooks.append(_hook(model, settings["inject"], self._add))
         added = {"generate": self._generate, "init_continuous_batching": _refuse_batching}
         self._shadowed = {name: vars(model).get(name) for name in [*added, "sakiko_fix"]}
         vars(model).update(added, sakiko_fix=self)
@@ -145,12 +145,14 @@ class AttachedFix:
         stopping_criteria: Any = None,
         **options: Any,
     ) -> Any:
-        given = {}
+        given: dict[str, Any] = {}
         for config in filter(None, [self._model.generation_config, generation_config]):
             given |= {name: value for name, value in vars(config).items() if value is not None}
         given |= options
         cache = options.get("cache", options.get("past_key_values"))
         ids, mask = options.get("input_ids", inputs), options.get("attention_mask")
+        if ids is None:
+            raise ValueError("A fix needs a prompt: pass input_ids to `generate`.")
         _check_call(given, cache, ids, mask)
         length = (ids if mask is None else mask).shape[1]
         if length > ids.shape[1] and (self.settings["line"] or hasattr(cache, "edited_from")):
@@ -246,8 +248,9 @@ class _Call:
         return scores
 
 
-def _hook(model: Any, site: str, layer: int, change: Callable[[Tensor], Tensor]) -> Any:
+def _hook(model: Any, point: tuple[str, int], change: Callable[[Tensor], Tensor]) -> Any:
     """Passes the activations at one site of one block through `change`. Returns the handle."""
+    site, layer = point
     block = model.get_decoder().layers[layer]
     if site == "resid_pre":
         return block.register_forward_pre_hook(lambda _, args: (change(args[0]), *args[1:]))
@@ -274,7 +277,7 @@ def _difference(model: Any, tokenizer: Any, audited: dict, signature: Tensor) ->
         seen.append(hidden[0, -1].float().cpu())
         return hidden
 
-    with _hook(model, "resid_post", shape[0] - 1, keep), torch.no_grad():
+    with _hook(model, ("resid_post", shape[0] - 1), keep), torch.no_grad():
         model(torch.tensor([audited["signature_tokens"]], device=model.device), use_cache=False)
     error = float((seen[0] - signature).norm() / signature.norm())
     most = max(TOLERANCES[audited["dtype"]], TOLERANCES.get(str(model.dtype).split(".")[1], 0))
@@ -282,7 +285,7 @@ def _difference(model: Any, tokenizer: Any, audited: dict, signature: Tensor) ->
     return "" if error <= most else differs
 
 
-def _check_call(given: dict, cache: Any, ids: Tensor | None, mask: Tensor | None) -> None:
+def _check_call(given: dict, cache: Any, ids: Tensor, mask: Tensor | None) -> None:
     """Refuses a call of `generate` whose result would not be the fix that was tested."""
     for name in _UNSUPPORTED:
         idle = 1 if name == "guidance_scale" else 0
@@ -293,8 +296,6 @@ def _check_call(given: dict, cache: Any, ids: Tensor | None, mask: Tensor | None
         _refuse_batching()
     if "static" in kind and not given.get("disable_compile"):
         raise ValueError("A fix cannot be compiled. With a static cache, set disable_compile=True.")
-    if ids is None:
-        raise ValueError("A fix needs a prompt: pass input_ids to `generate`.")
     last, padding = (ids[:, -1], given.get("pad_token_id")) if mask is None else (mask[:, -1], 0)
     if padding in last.tolist():
         raise ValueError("A prompt ends in padding. Set tokenizer.padding_side = 'left'.")
@@ -319,14 +320,12 @@ def _tidied(message: dict) -> dict:
     content = message.get("content") or ""
     text = content if isinstance(content, str) else "\n".join(part["text"] for part in content)
     tidy = message | {"role": message["role"].replace("developer", "system"), "content": text}
-    if calls := copy.deepcopy(tidy.pop("tool_calls", None)):
-        for function in (call.get("function", call) for call in calls):
-            arguments = function.get("arguments") or {}
-            function["arguments"] = (
-                json.loads(arguments) if isinstance(arguments, str) else arguments
-            )
-        tidy["tool_calls"] = calls
-    return tidy
+    tidy.pop("tool_calls", None)
+    calls = copy.deepcopy(message.get("tool_calls") or [])
+    for function in (call.get("function", call) for call in calls):
+        given = function.get("arguments") or {}
+        function["arguments"] = json.loads(given) if isinstance(given, str) else given
+    return tidy | ({"tool_calls": calls} if calls else {})
 
 
 def _as_json(entry: dict) -> str:

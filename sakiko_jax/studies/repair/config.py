@@ -102,6 +102,7 @@ def check(config: FrozenConfigDict) -> None:
     known = {"direction.estimator": one_of(*ESTIMATORS)}
     configs.check(config, examples.RULES | _RULES | known | LICENCE_CHECKS)
     preset, defaults = preset_of(config), FrozenConfigDict(default_config())
+    preset.steps.check(config)
     for key in preset.unused_keys:
         if config[key] != defaults[key]:
             raise InputError(
@@ -115,4 +116,3 @@ def check(config: FrozenConfigDict) -> None:
             raise InputError(
                 f"direction.{key} is only for direction.estimator={' or '.join(owners)}."
             )
-    preset.steps.check(config)

@@ -177,7 +177,10 @@ def answer(
 
     def in_slot(slot: int) -> list[Reply | None]:
         kept = zip(arrays["tokens"][:, slot], arrays["logits"][:, slot], rows, strict=True)
-        return [None if ids[0] == NO_TOKEN else _kept(ids, *rest, inputs) for ids, *rest in kept]
+        return [
+            None if ids[0] == NO_TOKEN else _kept(ids, logits, row, inputs)
+            for ids, logits, row in kept
+        ]
 
     baseline = [reply for reply in in_slot(0) if reply]
     steered = {

@@ -44,8 +44,8 @@ class Fitted:
           prefix: As it was given.
         """
         gates = entrants.sealed_gates(arrays, actions, config["router"], prefix)
-        by_action = (zip(actions, x, strict=True) for x in (gates, arrays[f"{prefix}vectors"]))
-        return cls(*map(dict, by_action))
+        vectors = zip(actions, arrays[f"{prefix}vectors"], strict=True)
+        return cls(dict(zip(actions, gates, strict=True)), dict(vectors))
 
     def arrays(self, actions: Sequence[str], prefix: str = "") -> Arrays:
         """The vectors and gates of these `actions` for the seal, under names with this `prefix`."""

@@ -23,8 +23,8 @@ def artifacts(folder: RunFolder, result: AgentResult) -> dict[str, bytes]:
     plan, arrays, choices = folder.plan(), folder.sealed_arrays(), result["development"]
     marks, planned, files = choices.get("model_marks", _NO_MARKS), plan["model"], {}
     model = Audited(
-        portable_name(planned),
-        *(planned[field] for field in ("revision", "dtype", "layers", "width", "vocab")),
+        name=portable_name(planned),
+        **{field: planned[field] for field in ("revision", "dtype", "layers", "width", "vocab")},
         template=marks["template"],
         rendering=plan["rendering"],
         signature_tokens=marks["signature_tokens"],

@@ -68,7 +68,8 @@ def table(
 
 def _gold_replies(test: Answers, inputs: AgentInputs) -> dict[int, list[int]]:
     """By the index of each drawn row. No entrant's replies have a say in the draw."""
-    config, model, golds = inputs.config, inputs.model, {}
+    config, model = inputs.config, inputs.model
+    golds: dict[int, list[int]] = {}
     errors = np.flatnonzero(test.gold != test.before).tolist()
     for i in sorted(errors, key=lambda i: shuffle_key(config.seed, test.rows[i].decision.id)):
         if len(golds) < config.contest.scored_rows and (reply := test.rows[i].decision.gold_reply):

@@ -57,7 +57,7 @@ def develop(
     Returns:
       The choices by the name of each arm, and the arrays, for the seal.
     """
-    choices, arrays = {}, {}
+    choices, arrays = {}, Arrays()
     for kind, of_kind in arms(inputs.config).items():
         for index, arm in enumerate(of_kind):
             stream = np.random.RandomState([inputs.config.seed, index, kind == SHUFFLED])
@@ -112,8 +112,8 @@ def relabelled(answers: Answers, stream: np.random.RandomState) -> Answers:
 
 
 def _with_label(row: Example, donor: Example) -> Example:
-    label = {"gold": donor.decision.gold, "gold_reply": donor.decision.gold_reply}
-    return row._replace(decision=dataclasses.replace(row.decision, **label))
+    gold, reply = donor.decision.gold, donor.decision.gold_reply
+    return row._replace(decision=dataclasses.replace(row.decision, gold=gold, gold_reply=reply))
 
 
 def _whole_development(
