@@ -41,7 +41,8 @@ TOLERANCES = {"float32": 0.005, "float16": 0.03, "bfloat16": 0.1}
 # Each of these runs other passes than one over the prompt and then one for each new token.
 _UNSUPPORTED = (
     *("assistant_model", "assistant_early_exit", "prompt_lookup_num_tokens", "use_mtp"),
-    *("prefill_chunk_size", "guidance_scale", "token_healing", "custom_generate", "inputs_embeds"),
+    *("prefill_chunk_size", "guidance_scale", "penalty_alpha", "dola_layers", "token_healing"),
+    *("constraints", "force_words_ids", "num_beam_groups", "custom_generate", "inputs_embeds"),
 )
 
 
@@ -288,7 +289,7 @@ def _difference(model: Any, tokenizer: Any, audited: dict, signature: Tensor) ->
 def _check_call(given: dict, cache: Any, ids: Tensor, mask: Tensor | None) -> None:
     """Refuses a call of `generate` whose result would not be the fix that was tested."""
     for name in _UNSUPPORTED:
-        idle = 1 if name == "guidance_scale" else 0
+        idle = 1 if name in ("guidance_scale", "num_beam_groups") else 0
         if (value := given.get(name)) is not None and (torch.is_tensor(value) or value != idle):
             raise ValueError(f"A fix cannot be applied with `{name}`. Call `generate` without it.")
     kind = f"{given.get('cache_implementation')} {type(cache).__name__}".lower()

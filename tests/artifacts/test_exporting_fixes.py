@@ -154,6 +154,9 @@ def test_a_plain_pass_is_unedited_and_says_so(llama, attach):
     [
         ({"prompt_lookup_num_tokens": 3}, "with `prompt_lookup_num_tokens`"),
         ({"prefill_chunk_size": 4}, "with `prefill_chunk_size`"),
+        ({"penalty_alpha": 0.6}, "with `penalty_alpha`"),
+        ({"dola_layers": "high"}, "with `dola_layers`"),
+        ({"num_beams": 2, "num_beam_groups": 2}, "with `num_beam_groups`"),
         ({"cache_implementation": "static"}, "disable_compile=True"),
         ({"attention_mask": torch.tensor([[1, 1, 0]])}, "padding_side = 'left'"),
     ],
