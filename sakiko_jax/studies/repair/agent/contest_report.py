@@ -9,8 +9,9 @@ from sakiko_jax.report.document import Section
 from sakiko_jax.report.formats import Table, number
 from sakiko_jax.studies.repair.agent import contest_words, side_effects
 from sakiko_jax.studies.repair.agent.choices import Tuned
-from sakiko_jax.studies.repair.agent.contest_result import Contest, Replies, Share
+from sakiko_jax.studies.repair.agent.contest_result import Claim, Contest, Replies, Share
 from sakiko_jax.studies.repair.agent.quality import UNEDITED
+from sakiko_jax.studies.repair.verdicts.result import CountsFields
 
 _MOST_ROWS, _MOST_LETTERS = 12, 400
 _QUALITY = {
@@ -27,6 +28,11 @@ def share(count: Share) -> str:
     """A count as "3 of 4 (75%)", or a dash if it is of nothing."""
     passed, total = count["passed"], count["of"]
     return f"{passed:,} of {total:,} ({passed / total:.0%})" if total else "-"
+
+
+def moved(counts: CountsFields) -> list[str]:
+    """The cells of the columns Fixed, Sideways and Broken."""
+    return [*map(number, (counts["fixed"], counts["other_wrong"], counts["broken"]))]
 
 
 def summary(contest: Contest) -> Section:
@@ -72,12 +78,11 @@ def on_dev(rivals: Mapping[str, Tuned]) -> Section:
             name,
             str(setting["value"]),
             number(setting["threshold"]) if tuned["remedies"] else "-",
-            *map(number, (counts["fixed"], counts["other_wrong"], counts["broken"])),
+            *moved(setting["counts"]),
             str(1 + tuned["chain"].index(i)) if i in tuned["chain"] else "",
         ]
         for name, tuned in rivals.items()
         for i, setting in enumerate(tuned["settings"])
-        for counts in [setting["counts"]]
     ]
     header = ["Rival", "Setting", "Threshold", "Fixed", "Sideways", "Broken", "In chain"]
     return Section("Rivals on dev", tables=[Table(header, rows, 2)])
@@ -160,11 +165,7 @@ def _pairs(contest: Contest) -> list[Section]:
             *map(number, (claim["rows"], claim["wins"], claim["losses"])),
             f"{claim['p_value']:.2g}",
             f"{claim['reverse_p_value']:.2g}",
-            "upheld"
-            if claim["upheld"]
-            else "forcing is better"
-            if claim["reversed"]
-            else "not shown",
+            _outcome(claim),
         ]
         for claim in contest["claims"]
     ]
@@ -174,6 +175,12 @@ def _pairs(contest: Contest) -> list[Section]:
     outcome = f"{contest['winner']} wins." if contest["winner"] else "None beats every other."
     note = f"One entrant beats another if p is at most {contest['level']:.3g}. {outcome}"
     return [Section("In pairs", note, tables=tables)]
+
+
+def _outcome(claim: Claim) -> str:
+    if claim["upheld"]:
+        return "upheld"
+    return "forcing is better" if claim["reversed"] else "not shown"
 
 
 def _nulls(contest: Contest) -> list[Section]:

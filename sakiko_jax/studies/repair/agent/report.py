@@ -204,9 +204,8 @@ def _calls(calls: Calls) -> Table:
 
 
 def _setting(setting: SettingCounts) -> list[str]:
-    counts = setting["counts"]
-    moved = counts["fixed"], counts["other_wrong"], counts["broken"]
-    return [f"{setting['threshold']:g}", f"{setting['dose']:g}", *map(number, moved)]
+    moved = contest_report.moved(setting["counts"])
+    return [f"{setting['threshold']:g}", f"{setting['dose']:g}", *moved]
 
 
 def _chain(result: TestedFix) -> Table:

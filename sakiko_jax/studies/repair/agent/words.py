@@ -63,10 +63,9 @@ def lines(result: AgentResult, own_line: str = "") -> list[str]:
 def reasons(result: TestedFix) -> list[str]:
     """Why the certified licence gave its verdict, a sentence for each condition."""
     unit = "row" if result["test"]["groups"] == result["test"]["rows"] else "group"
-    problems = [f"Integrity: {problem}." for problem in result["integrity_problems"]]
     if not result["counts"]["channel_errors"] and result["verdict"] != "VOID":
         return ["The model made no error on the test rows, so there was nothing to repair."]
-    sentences = certified_words.reasons(result["certified"], unit) + problems
+    sentences = certified_words.reasons(result["certified"], unit) + _integrity(result)
     if result["verdict"] != "ADMIT" and not result["exploratory"]:
         sentences.append(
             "These test rows have now been seen, so only new ones can admit another fix."
@@ -131,8 +130,11 @@ def _untested(result: UntestedFix) -> list[str]:
     )
     go_on = ["Run it again without --development-only to open the test."]
     is_waiting = result["stopped_at"] == "seal" or _rival_is_sealed(result)
-    problems = [f"Integrity: {problem}." for problem in result["integrity_problems"] or ()]
-    return [baseline, *problems, *_left_unrepaired(result), *go_on * is_waiting]
+    return [baseline, *_integrity(result), *_left_unrepaired(result), *go_on * is_waiting]
+
+
+def _integrity(result: AgentResult) -> list[str]:
+    return [f"Integrity: {problem}." for problem in result["integrity_problems"] or ()]
 
 
 def _rival_is_sealed(result: AgentResult) -> bool:
