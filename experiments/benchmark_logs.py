@@ -51,7 +51,11 @@ def timed(*words: object) -> tuple[dict, dict]:
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         result = json.load(process.stdout)
         usage = os.wait4(process.pid, 0)[2]
-    cost = {"seconds": time.perf_counter() - start, "peak_gb": usage.ru_maxrss * 1024 / 1e9}
+    cost = {
+        "seconds": time.perf_counter() - start,
+        "cpu_seconds": usage.ru_utime + usage.ru_stime,
+        "peak_gb": usage.ru_maxrss * 1024 / 1e9,
+    }
     return cost, result
 
 

@@ -1,61 +1,122 @@
 """Error rates of the licences, their intervals and Janus, on simulated data with a known truth.
 
-python experiments/calibration.py
+python -m experiments.calibration [licences] [janus]
+
+It prints one JSON line for each setting. Each has a seed of its own, which follows from the
+setting. docs/results.md has the results.
 """
 
 import json
-from collections.abc import Iterator
+import sys
 
 import numpy as np
 import pandas as pd
 
 import sakiko_jax as sj
-from sakiko_jax import stats
-from sakiko_jax.stats.licence import Judgement
+from experiments import certified_calibration as simulation
+from experiments.certified_calibration import Layout, Truth
+from sakiko_jax.stats import Counts, Rules, certified, gaffke, intervals
+from sakiko_jax.stats.gaffke import Shares
+from sakiko_jax.stats.licence import LICENCES
+from sakiko_jax.stats.licence.evidence import Evidence
 
-SHARES = {"channel_share": 0.2, "correct_share": 0.4}
-BOUNDARIES = {
-    "hit 0.5": stats.Scenario(hit=0.5, exit=0.6, exposure=1.0, harm=0.0, **SHARES),
-    "harm 5%": stats.Scenario(hit=0.9, exit=0.6, exposure=1.0, harm=0.05, **SHARES),
-}
-
-
-def judged(tests: np.ndarray) -> Iterator[Judgement]:
-    """Judges each row of counts, with random arms that move nothing: the kindest case."""
-    for row in tests.tolist():
-        counts = stats.Counts(*row)
-        still = counts._replace(retained=counts.channel_errors, arrived=0, other_wrong=0)
-        yield stats.judge(counts, [still] * 59, zero_arm=True)
+RULES = Rules()
+TAIL = (1 - RULES.confidence) / 2
 
 
-def licence_rates(scenario: stats.Scenario, rows: int, tests: int) -> dict[str, float]:
-    """How often each licence admits a simulated test, and each interval covers the true rate.
+def evidence_of(test: certified.Groups) -> Evidence:
+    """A simulated test, with random arms that move nothing: the kindest case."""
+    groups = None if isinstance(test, Counts) else test
+    counts = Counts(*np.atleast_2d(test).sum(axis=0).tolist())
+    still = counts._replace(retained=counts.channel_errors, arrived=0, other_wrong=0)
+    return Evidence(counts, [still] * 59, True, True, groups, RULES)
+
+
+def admits(licence: str, evidence: Evidence) -> bool:
+    """Whether a `licence` admits the `evidence`. It stops at the first criterion that fails."""
+    if not (criteria := LICENCES[licence].criteria):
+        return LICENCES[licence].rule(evidence, exploratory=False).verdict == "ADMIT"
+    outcomes = (criterion.evaluate(evidence) for criterion in criteria)
+    return all(outcome.passed for outcome in outcomes if outcome is not None)
+
+
+def covered(evidence: Evidence, hit: float, gain: float, harm: float) -> dict[str, bool]:
+    """Whether each bound holds in one test.
+
+    A bound that inverts a test holds exactly when that test does not reject the truth. That is how
+    those are checked here, at a small part of their cost.
 
     Args:
-      scenario: The true rates.
-      rows: The size of each test.
-      tests: How many to simulate.
+      evidence: The test.
+      hit: The true target hit.
+      gain: The true target gain.
+      harm: The true share of correct rows that break.
 
     Returns:
-      Those shares of the tests, by name.
+      Under "LICENCE_hit", whether that licence's lower bound on hit holds, and under
+      "LICENCE_harm" its upper bound on harm. Under "reported_RATE", the result's whole interval.
     """
-    truth = {
-        "hit": scenario.hit,
-        "gain": scenario.exit * (2 * scenario.hit - 1),
-        "collateral": scenario.exposure * scenario.harm,
+    counts, groups, rates = evidence.counts, evidence.groups, evidence.rates
+    if groups is None:
+        sideways = Shares.of_rows(counts.other_wrong, counts.exits)
+        broken = Shares.of_rows(counts.broken, counts.correct)
+    else:
+        sideways = intervals.group_shares(groups, "target_hit").complement()
+        broken = intervals.group_shares(groups, "collateral")
+    by_row = Shares.of_rows(counts.broken, counts.correct)
+    paper = {"hit": (rates.target_hit.low or 0) <= hit, "harm": rates.collateral.high >= harm}
+    # The strict licence must pass the paper's bounds too, so it reads the more cautious one.
+    strict = {
+        "hit": groups is not None and gaffke.pooled_p_value(sideways, 1 - hit) > TAIL,
+        "harm": max(gaffke.pooled_p_value(x, harm) for x in (by_row, broken)) > 2 * TAIL,
     }
+    guarded = max(gaffke.p_value(broken, harm), gaffke.guard_p_value(broken, harm))
+    holds = {
+        **{f"paper_{name}": paper[name] for name in paper},
+        **{f"strict_{name}": paper[name] or strict[name] for name in paper},
+        "certified_hit": gaffke.p_value(sideways, 1 - hit) > RULES.max_p,
+        "certified_harm": guarded > RULES.max_p,
+    }
+    reported = evidence.reported_rates if groups is None else None
+    truths = {
+        "hit": ("target_hit", hit),
+        "gain": ("target_gain", gain),
+        "harm": ("collateral", harm),
+    }
+    for name, (rate, truth) in truths.items():
+        if reported:
+            _, low, high = getattr(reported, rate)
+            holds[f"reported_{name}"] = low is None or low <= truth <= high
+        else:
+            shares = intervals.group_shares(groups, rate)
+            share = (1 + truth) / 2 if name == "gain" else truth
+            sides = (shares, share), (shares.complement(), 1 - share)
+            holds[f"reported_{name}"] = min(gaffke.pooled_p_value(*side) for side in sides) > TAIL
+    return holds
+
+
+def licence_rates(truth: Truth, layout: Layout, rows: int, tests: int) -> dict[str, float]:
+    """How often each licence admits a simulated test, and each bound holds.
+
+    Args:
+      truth: The edit's rates.
+      layout: How rows fall into dialogues.
+      rows: The size of each test.
+      tests: How many to simulate. Every licence judges the same ones.
+
+    Returns:
+      Those shares of the tests, by the licence's name and by the keys of `covered`. Bounds are
+      checked only for an edit that does some harm.
+    """
+    stream = np.random.default_rng([rows, len(layout.lengths)])
+    hit = 1 - truth.sideways
+    gain = truth.moved * (2 * hit - 1) / (1 - truth.correct)
     outcomes = []
-    for judgement in judged(scenario.sample(rows, tests)):
-        rates = judgement.rates
-        intervals = {
-            "hit": rates.target_hit,
-            "gain": rates.target_gain,
-            "collateral": rates.collateral,
-        }
-        outcomes.append(
-            {name: getattr(judgement, name).verdict == "ADMIT" for name in ("paper", "strict")}
-            | {f"{k}_coverage": x.low <= truth[k] <= x.high for k, x in intervals.items()}
-        )
+    for _ in range(tests):
+        evidence = evidence_of(simulation.sample(truth, layout, rows, stream))
+        outcomes.append({name: admits(name, evidence) for name in LICENCES})
+        if truth.harm and not truth.tied_to_fixes:
+            outcomes[-1] |= covered(evidence, hit, gain, truth.harm)
     return pd.DataFrame(outcomes).mean().to_dict()
 
 
@@ -109,12 +170,18 @@ def clustered_rates(tables: int) -> dict:
     return pd.DataFrame(outcomes).mean().to_dict()
 
 
-def main() -> None:
-    """Prints one JSON line for each setting."""
-    for name, scenario in BOUNDARIES.items():
-        for rows in (200, 500, 2000):
-            setting = {"boundary": name, "rows": rows}
-            print(json.dumps(setting | licence_rates(scenario, rows, 2000)), flush=True)
+def licences() -> None:
+    """Prints `licence_rates` on each boundary, and for each good edit."""
+    for name, truth in (simulation.BOUNDARIES | simulation.GOOD_EDITS).items():
+        for layout_name, layout in simulation.layouts(name).items():
+            for rows in simulation.SIZES:
+                rates = licence_rates(truth, layout, rows, simulation.TESTS)
+                setting = {"truth": name, "layout": layout_name, "rows": rows}
+                print(json.dumps(setting | rates), flush=True)
+
+
+def janus() -> None:
+    """Prints `janus_rates` with and without a planted effect, and `clustered_rates`."""
     for scale in ("standardised", "paper"):
         for tables, lift, rare in ((1000, 0.0, 0), (150, 0.2, 0), (150, 0.2, 100)):
             setting = {"scale": scale, "tables": tables, "lift": lift, "rare": rare}
@@ -123,4 +190,6 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    parts = {"licences": licences, "janus": janus}
+    for part in sys.argv[1:] or parts:
+        parts[part]()

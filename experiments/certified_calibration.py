@@ -1,4 +1,4 @@
-"""False ADMITs and power of the certified licence, on simulated tests with a known truth.
+"""Simulated tests with a known truth, and the false ADMITs of a sealed chain of settings on them.
 
 python experiments/certified_calibration.py
 
@@ -167,32 +167,21 @@ def false_admits(truth: Truth, layout: Layout, rows: int, tests: int) -> dict[st
     return {"alone": alone / tests, "chain": chained / tests}
 
 
-def power(truth: Truth, layout: Layout, rows: int, tests: int) -> float:
-    """The share of simulated tests in which an edit is admitted.
-
-    Args:
-      truth: The edit's rates.
-      layout: How rows fall into dialogues.
-      rows: The size of each test.
-      tests: How many to simulate.
-    """
-    stream = np.random.default_rng([rows, len(layout.lengths)])
-    return sum(admitted(sample(truth, layout, rows, stream)) for _ in range(tests)) / tests
+def layouts(truth: str) -> dict[str, Layout]:
+    """Those in which the `truth` of this name is simulated, by their names."""
+    usual = {"rows": ROWS, "dialogues": DIALOGUES}
+    uneven = {"long dialogues break": LONG_BREAK, "rare long dialogues break": RARE_LONG_BREAK}
+    return usual | uneven if truth == "harm" else usual
 
 
 def main() -> None:
-    """Prints the false ADMITs on each boundary, and the power for each good edit."""
-    usual = {"rows": ROWS, "dialogues": DIALOGUES}
-    uneven = {"long dialogues break": LONG_BREAK, "rare long dialogues break": RARE_LONG_BREAK}
-    for name, truth in (BOUNDARIES | GOOD_EDITS).items():
-        for layout_name, layout in (usual | uneven if name == "harm" else usual).items():
+    """Prints a chain's false ADMITs on each boundary."""
+    for name, truth in BOUNDARIES.items():
+        for layout_name, layout in layouts(name).items():
             for rows in SIZES:
-                if name in BOUNDARIES:
-                    rates = false_admits(truth, layout, rows, TESTS)
-                else:
-                    rates = {"power": power(truth, layout, rows, TESTS)}
-                line = {"truth": name, "layout": layout_name, "rows": rows} | rates
-                print(json.dumps(line), flush=True)
+                setting = {"truth": name, "layout": layout_name, "rows": rows}
+                chain = false_admits(truth, layout, rows, TESTS)["chain"]
+                print(json.dumps(setting | {"chain": chain}), flush=True)
 
 
 if __name__ == "__main__":

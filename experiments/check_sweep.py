@@ -8,6 +8,7 @@ python experiments/check_sweep.py memory  # summarising 20 million records, on L
 import concurrent.futures
 import json
 import multiprocessing
+import os
 import resource
 import subprocess
 import sys
@@ -50,6 +51,7 @@ def cells(folder: Path) -> dict:
     settings = {"data.path": f"{folder}/rows.jsonl", "direction.path": f"{folder}/v.safetensors"}
     settings |= {"readout.token": "Yes", "readout.system": "Be brief.", "sweep.random": "3"}
     settings["sweep.strengths"] = str(STRENGTHS)
+    os.environ["SAKIKO_CACHE_GB"] = "0"  # Or the killed run would be served the whole one's work.
     programs = []
     jax.monitoring.register_event_duration_secs_listener(
         lambda event, _, **names: programs.append(

@@ -6,7 +6,7 @@ Names load on first use, so that `import sakiko_jax.interventions` costs no more
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from sakiko_jax import _moved
+from sakiko_jax import _moved, _platforms
 
 if TYPE_CHECKING:
     from sakiko_jax.artifacts.direction import Direction
@@ -31,9 +31,10 @@ if TYPE_CHECKING:
     from sakiko_jax.studies.repair.paper.preflight import preflight
     from sakiko_jax.studies.repair.verdicts.adjudication import adjudicate
     from sakiko_jax.studies.repair.verdicts.planner import plan
-    from sakiko_jax.studies.runner import freeze, run, verify
+    from sakiko_jax.studies.runner import freeze, run
     from sakiko_jax.studies.slices.janus import slices
     from sakiko_jax.studies.sweep.in_memory import sweep
+    from sakiko_jax.studies.verification import verify
     from sakiko_jax.studies.viewing import view
 
 __version__ = "0.1.0"
@@ -105,7 +106,7 @@ _HOMES = {
     "slices": "studies.slices.janus",
     "sweep": "studies.sweep.in_memory",
     "train": "engine.training",
-    "verify": "studies.runner",
+    "verify": "studies.verification",
     "view": "studies.viewing",
 }
 
@@ -121,3 +122,4 @@ def __dir__() -> list[str]:
 
 
 _moved.install()
+_platforms.keep_cpu()

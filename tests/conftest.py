@@ -29,6 +29,8 @@ def private_home(tmp_path_factory):
     """Keeps the tests out of the user's ledger and caches."""
     os.environ["SAKIKO_HOME"] = str(tmp_path_factory.mktemp("home"))
     os.environ.pop("SAKIKO_LEDGER", None)
+    # Or a test of resuming, or of a changed model method, would be served another test's work.
+    os.environ["SAKIKO_CACHE_GB"] = "0"
 
 
 @pytest.fixture(scope="session")

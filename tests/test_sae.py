@@ -9,7 +9,10 @@ import torch
 
 import sakiko_jax as sj
 from sakiko_jax import sae
+from sakiko_jax.backends.interface import Identity
 from sakiko_jax.sae.training import train_in_stages
+from sakiko_jax.studies import configs
+from sakiko_jax.studies.monitor import autoencoders
 
 rng = np.random.default_rng(0)
 D, M = 6, 10
@@ -53,6 +56,9 @@ def test_gemma_scope(tmp_path):
 def test_sae_lens(tmp_path):
     name = "sae_weights.safetensors"
     check(save(tmp_path, name, PARTS, architecture="topk", k=3), top(CENTRED, 3))
+    for key in ("activation_fn_str", "activation_fn"):
+        older = {"architecture": "standard", key: "topk", "activation_fn_kwargs": {"k": 2}}
+        check(save(tmp_path, name, PARTS, **older), top(CENTRED, 2))
     check(save(tmp_path, name, PARTS, apply_b_dec_to_input=False), np.maximum(PLAIN, 0))
 
 
@@ -82,6 +88,9 @@ def test_dictionary_learning(tmp_path):
         (PARTS | {"scaling_factor": THRESHOLD}, {}, "unknown kind, with the tensor scaling_factor"),
         (PARTS | {"W_dec": ENC}, {}, "w_dec has shape"),
         (PARTS, {"architecture": "jumprelu"}, "'threshold' is missing"),
+        (PARTS, {"activation_fn": "tanh-relu"}, "activation_fn = 'tanh-relu'"),
+        (PARTS, {"activation_fn_kwargs": {"k": 2, "signed": True}}, "keeps negative latents"),
+        (PARTS, {"hook_name_out": "blocks.1.hook_mlp_out"}, "transcoder"),
     ],
 )
 def test_what_cannot_be_honoured_is_refused_by_name(tmp_path, tensors, settings, message):
@@ -89,6 +98,36 @@ def test_what_cannot_be_honoured_is_refused_by_name(tmp_path, tensors, settings,
         sae.load(tmp_path)
     with pytest.raises(sj.InputError, match=message):
         sae.load(save(tmp_path, "sae_weights.safetensors", tensors, **settings))
+
+
+@pytest.mark.parametrize(
+    ("folder", "settings", "refusal"),
+    [
+        ("a", {}, None),
+        ("a", {"metadata": {"hook_name": "blocks.4.hook_resid_post"}}, None),
+        ("a", {"hook_point": "blocks.5.hook_resid_pre"}, None),
+        ("a", {"hook_name": "blocks.4.hook_resid_pre"}, "resid_post of layer 3"),
+        ("a", {"hook_name": "blocks.4.hook_mlp_out"}, "blocks.4.hook_mlp_out"),
+        ("a", {"hf_hook_point_in": "model.layers.4.output"}, None),
+        ("a", {"hf_hook_point_in": "model.layers.4.self_attn.o_proj.input"}, "model.layers.4.self"),
+        ("a", {"trainer": {"submodule_name": "resid_post_layer_14"}}, "resid_post of layer 14"),
+        ("layers.4", {}, None),
+        ("layers.4.mlp", {}, "layers.4.mlp"),
+        ("gemma-scope-2b-pt-res/layer_4/width_16k", {}, None),
+        ("gemma-scope-2b-pt-res/layer_5/width_16k", {}, "resid_post of layer 5"),
+        ("gemma-scope-2b-pt-mlp/layer_4/width_16k", {}, "gemma-scope-2b-pt-mlp"),
+    ],
+)
+def test_an_sae_serves_only_the_point_that_its_files_name(tmp_path, folder, settings, refusal):
+    (path := tmp_path / folder).mkdir(parents=True)
+    save(path, "sae_weights.safetensors", PARTS, **settings)
+    config = configs.resolve("monitor_demo", {"sae.path": str(path), "features.layers": "4"})
+    model = Identity("m", "", "float32", 8, D, 99, 0, 99, ())
+    if refusal:
+        with pytest.raises(sj.InputError, match=f"trained on {refusal}"):
+            autoencoders.load(config, [4], model)
+    else:
+        assert list(autoencoders.load(config, [4], model)) == [4]
 
 
 def test_training_recovers_planted_atoms_in_their_own_units_and_resumes():

@@ -26,17 +26,14 @@ BATCH, TIMED_TOKENS = 8, 32
 
 def encode(tokenizer: Any, cases: list[dict], fix: Any) -> dict:
     """The left-padded prompts. With no `fix`, the conversations are taken as they are."""
-    texts = [
-        tokenizer.apply_chat_template(
-            fix.messages(case["messages"], case["tools"]) if fix else case["messages"],
-            tools=case["tools"],
-            add_generation_prompt=True,
-            enable_thinking=False,
-            tokenize=False,
-        )
+    options = {"add_generation_prompt": True, "enable_thinking": False, "return_dict": False}
+    prompts = [
+        fix.encode(case["messages"], case["tools"])
+        if fix
+        else tokenizer.apply_chat_template(case["messages"], tools=case["tools"], **options)
         for case in cases
     ]
-    return tokenizer(texts, padding=True, add_special_tokens=False, return_tensors="pt")
+    return tokenizer.pad({"input_ids": prompts}, return_tensors="pt")
 
 
 def write(model: Any, tokenizer: Any, cases: list[dict], fix: Any) -> tuple[list, list[bool]]:

@@ -17,7 +17,8 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 _tensor = functools.partial(torch.tensor, device=DEVICE)
 
 
-def _load(name: str, dtype: str) -> Any:
+@functools.cache
+def load(name: str, dtype: str) -> Any:
     model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=getattr(torch, dtype))
     return model.to(DEVICE)
 
@@ -26,12 +27,18 @@ def _mlp_name(model: Any) -> str:
     return "shared_mlp" if model.config.model_type == "granitemoehybrid" else "mlp"
 
 
-def _hooked(model: Any, layer: int, shifts: np.ndarray) -> contextlib.AbstractContextManager:
+def _hooked(
+    model: Any, layer: int, shifts: np.ndarray, positions: str = "all"
+) -> contextlib.AbstractContextManager:
     """The batch holds the arms in order, each as many times as the others."""
-    shift = _tensor(shifts, dtype=model.dtype)[:, None]
-    return getattr(model.model.layers[layer], _mlp_name(model)).register_forward_hook(
-        lambda _, __, out: out + shift.repeat_interleave(len(out) // len(shift), 0)
-    )
+    if not shifts.any():
+        return contextlib.nullcontext()
+    shift, first = _tensor(shifts, dtype=model.dtype)[:, None], -1 if positions == "reply" else 0
+
+    def add(_: Any, __: Any, out: torch.Tensor) -> None:
+        out[:, first:] += shift.repeat_interleave(len(out) // len(shift), 0)
+
+    return getattr(model.model.layers[layer], _mlp_name(model)).register_forward_hook(add)
 
 
 def _mean(logits: torch.Tensor, candidate: list[int]) -> float:
@@ -46,7 +53,7 @@ def _one_by_one(work: Workload, score: Callable[[np.ndarray, list, list], float]
 
 def hook_loop(name: str, dtype: str) -> Runner:
     """A forward hook, and one whole pass for each arm, row and candidate."""
-    model = _load(name, dtype)
+    model = load(name, dtype)
 
     def score(layer: int, shift: np.ndarray, prompt: list[int], candidate: list[int]) -> float:
         with _hooked(model, layer, shift[None]):
@@ -57,7 +64,7 @@ def hook_loop(name: str, dtype: str) -> Runner:
 
 def careful(name: str, dtype: str) -> Runner:
     """The prompt is cached across candidates, arms are batched, and logits exist only if scored."""
-    model = _load(name, dtype)
+    model = load(name, dtype)
 
     def row(arms: int, prompt: list[int], options: list[list[int]]) -> np.ndarray:
         cache = model.model(_tensor([prompt[:-1]] * arms), use_cache=True).past_key_values
@@ -108,7 +115,7 @@ def nnsight(name: str, dtype: str) -> Runner:
     """One trace for each arm, row and candidate, with logits only where scored."""
     from nnsight import NNsight
 
-    plain = _load(name, dtype)
+    plain = load(name, dtype)
     model = NNsight(plain)
 
     def score(layer: int, shift: np.ndarray, prompt: list[int], candidate: list[int]) -> float:
@@ -124,13 +131,13 @@ def nnsight(name: str, dtype: str) -> Runner:
 
 def generate(name: str, dtype: str) -> Runner:
     """transformers' `generate`, with every arm and row in one left-padded batch."""
-    model = _load(name, dtype)
+    model = load(name, dtype)
 
     def run(work: Workload) -> np.ndarray:
         rows = [_tensor(prompt) for prompt in work.prompts] * len(work.shifts)
         tokens = torch.nn.utils.rnn.pad_sequence(rows, True, -1, "left")
         options = {"max_new_tokens": REPLY_TOKENS, "do_sample": False, "eos_token_id": None}
-        with _hooked(model, work.layer, work.shifts):
+        with _hooked(model, work.layer, work.shifts, work.positions):
             made = model.generate(tokens.clamp(0), attention_mask=(tokens >= 0).long(), **options)
         return made[:, tokens.shape[1] :].reshape(len(work.shifts), -1, REPLY_TOKENS).cpu().numpy()
 

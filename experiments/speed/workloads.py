@@ -3,11 +3,13 @@
 import dataclasses
 import json
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from sakiko_jax.chat.templates import ChatTemplate, call_opener
 from sakiko_jax.data import toolbox
+from sakiko_jax.models.spec import Spec
 from sakiko_jax.studies.propensity.tools import STANDARD
 
 ARMS, STRENGTH = 16, 5.0
@@ -18,25 +20,38 @@ OPENINGS = ("Could you please", "I'm sorry", "Sure, here")
 
 @dataclasses.dataclass(frozen=True)
 class Workload:
-    """Each arm adds its shift to the MLP's output at `layer`. With no candidates, it generates."""
+    """Each arm adds its shift to the MLP's output at `layer`. With no candidates, it generates.
+
+    If every shift is zero, no contender installs an edit or a hook.
+    """
 
     prompts: list[list[int]]
     candidates: list[list[list[int]]] | None
     layer: int
     shifts: np.ndarray
     layers: int = 1  # If more, it is a map: the same arms at every layer.
+    positions: str = "all"  # Or, when generating, "reply".
 
     def part(self, rows: int | None, arms: int | None) -> "Workload":
         """Rows evenly spaced, and the first arms."""
         step = len(self.prompts) // min(rows or len(self.prompts), len(self.prompts))
         chosen = slice(0, rows and rows * step, step)
         candidates = self.candidates and self.candidates[chosen]
-        return Workload(self.prompts[chosen], candidates, self.layer, self.shifts[:arms])
+        prompts, shifts = self.prompts[chosen], self.shifts[:arms]
+        return Workload(prompts, candidates, self.layer, shifts, positions=self.positions)
+
+    @property
+    def is_steered(self) -> bool:
+        return bool(self.shifts.any())
+
+    @property
+    def arms(self) -> int:
+        return self.layers * len(self.shifts)
 
     @property
     def tokens(self) -> int:
         """Prompt tokens over all arms, by which a part's time is scaled to the whole."""
-        return self.layers * len(self.shifts) * sum(map(len, self.prompts))
+        return self.arms * sum(map(len, self.prompts))
 
 
 def when2call(data: Path, chat: ChatTemplate) -> tuple[list, list]:
@@ -69,17 +84,34 @@ def dial_map(data: Path, chat: ChatTemplate) -> tuple[list, list]:
     return prompts, [[chat.tokenize(call_opener(chat.call_text))]] * len(prompts)
 
 
-READERS = {"when2call": when2call, "agent": agent, "generation": generation, "map": dial_map}
+READERS = {
+    "when2call": when2call,
+    "agent": agent,
+    "generation": generation,
+    "reply_edit": generation,
+    "unsteered": generation,
+    "map": dial_map,
+}
 
 
-def build(name: str, data: Path, chat: ChatTemplate, layers: int, width: int) -> Workload:
-    prompts, candidates = READERS[name](data, chat)
+def build(name: str, data: Path, chat: ChatTemplate, spec: Spec) -> Workload:
+    layers, width = len(spec.blocks), spec.width
+    prompts, candidates = within(spec.vocab, READERS[name](data, chat))
     vectors = np.random.default_rng(0).normal(size=(ARMS, width))
     vectors *= STRENGTH / np.linalg.norm(vectors, axis=1, keepdims=True)
-    strengths = {"generation": np.linspace(-2, 2, 9), "map": MAP_STRENGTHS}
+    strengths = {"unsteered": [0.0], "map": MAP_STRENGTHS}
+    strengths |= dict.fromkeys(("generation", "reply_edit"), np.linspace(-2, 2, 9))
     shifts = np.outer(strengths[name], vectors[0]) if name in strengths else vectors
     layer, mapped = round((layers - 1) * 16 / 27), layers if name == "map" else 1
-    return Workload(prompts, candidates, layer, shifts.astype(np.float32), mapped)
+    positions = "reply" if name == "reply_edit" else "all"
+    return Workload(prompts, candidates, layer, shifts.astype(np.float32), mapped, positions)
+
+
+def within(vocab: int, ids: Any) -> Any:
+    """Wraps nested token ids into a vocabulary: a small random model's is below its tokenizer's."""
+    if isinstance(ids, list | tuple):
+        return [within(vocab, each) for each in ids]
+    return ids and ids % vocab
 
 
 def _user(text: str) -> dict[str, str]:

@@ -60,6 +60,7 @@ class Direction:
 
     Attributes:
       vectors: `[D]` for each layer, counted from zero. They are used as they are, not made unit.
+        A PyTorch tensor becomes a NumPy array.
       site: One of `interventions.SITES`.
       budget: The strength.
       model: The name of the model that it was made for, if known.
@@ -69,6 +70,7 @@ class Direction:
       experts: As in `Edit`.
       caveat: Says how the gate differs from the one that was tested; empty if it does not. A
         direction with a verdict and no gate always has one.
+      family: The architecture that another tool's file names, such as "llama"; else empty.
 
     Raises:
       InputError: For an unknown site, a negative layer, vectors that are not of one width, or one
@@ -83,9 +85,11 @@ class Direction:
     verdict: str = ""
     experts: tuple[int, ...] = ()
     caveat: str = ""
+    family: str = ""
 
     def __post_init__(self) -> None:
         check_site(self.site)
+        object.__setattr__(self, "vectors", {i: _from_torch(v) for i, v in self.vectors.items()})
         if self.verdict and self.gate is None:
             object.__setattr__(self, "caveat", GATE_LOST)
         shapes = {np.shape(vector) for vector in self.vectors.values()}
@@ -169,3 +173,7 @@ class Direction:
                 )
                 replies.update(zip(rows, written, strict=True))
         return [replies[row] for row in range(len(prompts))]
+
+
+def _from_torch(vector: Any) -> Any:
+    return vector.detach().float().cpu().numpy() if hasattr(vector, "detach") else vector

@@ -3,43 +3,81 @@
 import dataclasses
 import json
 import os
+import struct
 import warnings
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import safetensors
 
-from sakiko_jax.artifacts import direction_file, fix_file, foreign
+from sakiko_jax.artifacts import direction_file, fix_file, foreign, gguf_file, torch_file
 from sakiko_jax.artifacts.direction import GATE_LOST, Direction
+from sakiko_jax.artifacts.origin import verify_origin
+from sakiko_jax.backends.interface import LanguageModel
+from sakiko_jax.backends.ported import PortedModel
 from sakiko_jax.data.text import existing_file
 from sakiko_jax.errors import InputError
+from sakiko_jax.home import user_path
 from sakiko_jax.models import loading
+from sakiko_jax.ranges import COUNT, list_of
 from sakiko_jax.runs import store
 
 
-def load_direction(path: str | os.PathLike, site: str | None = None) -> Direction:
+def load_direction(
+    path: str | os.PathLike, site: str | None = None, layer: int | Iterable[int] | None = None
+) -> Direction:
     """Reads a steering direction.
 
     >>> import pathlib, tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     path = pathlib.Path(folder, "vector.svec")
     ...     _ = path.write_text('{"directions": {"3": [0.5, -1.0]}}')
-    ...     direction = load_direction(path, site="resid_pre")
+    ...     direction = load_direction(path)
     >>> direction.site, direction.vectors
     ('resid_pre', {3: array([ 0.5, -1. ], dtype=float32)})
 
     Args:
       path: The folder of a finished audit or dial; a .safetensors file from `save_direction`; a
-        .gguf control vector of llama.cpp; or a .svec file of IBM's activation-steering library.
-      site: Where the vectors are added. A .svec file needs it, since it does not record one. Any
-        other file's own site is checked against it.
+        .gguf control vector of llama.cpp; a .svec file of IBM's activation-steering library; or a
+        .pt file with tensors or lm-evaluation-harness's hooks, which needs PyTorch.
+      site: Where the vectors are added. Bare tensors need it. A site that the file names is checked
+        against it.
+      layer: One layer or several. A bare vector is added at each, and a matrix gives its rows of
+        these numbers. From any other file, only these layers' vectors are kept.
 
     Returns:
       The direction. Only this package's own format holds a gate and a budget.
 
     Raises:
-      InputError: If the file is missing, damaged, of another kind, or for another site.
+      InputError: If the file is missing, damaged, of another kind, or for another site, layer or
+        operation, or if it is in a run folder that does not verify.
     """
-    given = Path(path).expanduser()
+    layers = [] if layer is None else [*layer] if isinstance(layer, Iterable) else [layer]
+    list_of(COUNT, empty=layer is None).check("layer", layers)
+    direction = read_direction(path, site, layers)
+    if site not in (None, direction.site):
+        raise InputError(f"{path} is for the site {direction.site}, not {site}.")
+    if missing := [i for i in layers if i not in direction.vectors]:
+        raise InputError(
+            f"{path} has vectors for layers {sorted(direction.vectors)}, and not for {missing[0]}."
+        )
+    kept = {i: direction.vectors[i] for i in layers or direction.vectors}
+    if len(kept) < len(direction.vectors):  # The verdict was about all of them.
+        return dataclasses.replace(direction, vectors=kept, verdict="", caveat="")
+    return direction
+
+
+def read_direction(path: str | os.PathLike, site: str | None, layers: Sequence[int]) -> Direction:
+    """As `load_direction`, but it takes the file as it is.
+
+    Args:
+      path: As there.
+      site: Used only if the file does not name its own.
+      layers: Likewise.
+    """
+    given = user_path(path)
+    verify_origin(given)
     if _holds(given, fix_file.NAME, "sakiko_fix"):
         raise InputError(
             f"{path} holds a fix from `sakiko repair`, which is no single direction: .gguf, .pt "
@@ -56,13 +94,14 @@ def load_direction(path: str | os.PathLike, site: str | None = None) -> Directio
     file = existing_file(given / direction_file.NAME if given.is_dir() else given)
     readers = {
         ".safetensors": direction_file.read,
-        ".gguf": foreign.read_gguf,
+        ".gguf": gguf_file.read,
         ".svec": lambda file: foreign.read_svec(file, site),
+        **dict.fromkeys((".pt", ".pth"), lambda file: torch_file.read(file, site, layers)),
     }
     if file.suffix.lower() not in readers:
         raise InputError(f"{path} must end in one of {', '.join(readers)}.")
     try:
-        direction = readers[file.suffix.lower()](file)
+        return readers[file.suffix.lower()](file)
     except InputError as error:
         raise InputError(f"{file}: {str(error).rstrip('.')}.") from error
     except (
@@ -70,12 +109,21 @@ def load_direction(path: str | os.PathLike, site: str | None = None) -> Directio
         LookupError,
         TypeError,
         AttributeError,
+        OverflowError,
+        RuntimeError,
+        EOFError,
+        AssertionError,
+        struct.error,
+        OSError,
         safetensors.SafetensorError,
     ) as error:
         raise InputError(f"{file} is not a whole {file.suffix} direction ({error!r}).") from error
-    if site not in (None, direction.site):
-        raise InputError(f"{file} is for the site {direction.site}, not {site}.")
-    return direction
+
+
+def note_other_family(direction: Direction, model: LanguageModel) -> None:
+    """Warns if the `direction` came from a file that names another architecture than `model`'s."""
+    if isinstance(model, PortedModel):
+        _note_other_family(direction, _config_of(model.folder)["model_type"])
 
 
 def save_direction(
@@ -104,7 +152,7 @@ def save_direction(
       InputError: If the file exists or cannot be written, the ending is unknown, no model is named
         where one is needed, or the format cannot hold the edit.
     """
-    target = Path(path).expanduser()
+    target = user_path(path)
     if (ending := target.suffix.lower()) not in (".safetensors", ".gguf", ".pt"):
         raise InputError(f"{path} must end in .safetensors, .gguf or .pt.")
     if target.exists():
@@ -126,8 +174,8 @@ def save_direction(
 
 def holds_direction(path: str | os.PathLike) -> bool:
     """Whether `path` is a direction's file, in any format, or a run folder that has one."""
-    given = Path(path).expanduser()
-    is_foreign = given.is_file() and given.suffix.lower() in (".gguf", ".svec", ".pt")
+    given = user_path(path)
+    is_foreign = given.is_file() and given.suffix.lower() in (".gguf", ".svec", ".pt", ".pth")
     return is_foreign or _holds(given, direction_file.NAME, "sakiko_direction")
 
 
@@ -151,7 +199,22 @@ def _foreign_bytes(direction: Direction, ending: str, model: str | os.PathLike) 
     spec, _ = loading.read_architecture(folder)
     shifts = foreign.output_shifts(direction, spec)
     notes = {name: text for name in ("verdict", "caveat") if (text := getattr(direction, name))}
+    config = _config_of(folder)
+    _note_other_family(direction, config["model_type"])
     if ending == ".pt":
-        return foreign.lm_eval_bytes(shifts, notes)
-    model_type = json.loads((folder / "config.json").read_bytes())["model_type"]
-    return foreign.gguf_bytes(shifts, model_type, notes)
+        blocks = "language_model.layers" if "text_config" in config else "layers"
+        return torch_file.to_bytes(shifts, blocks, notes)
+    return gguf_file.to_bytes(shifts, config["model_type"], notes)
+
+
+def _config_of(folder: Path) -> dict[str, Any]:
+    return json.loads((folder / "config.json").read_bytes())
+
+
+def _note_other_family(direction: Direction, model_type: str) -> None:
+    if direction.family and not gguf_file.names_family(direction.family, model_type):
+        warnings.warn(
+            f"The direction's file was made for a {direction.family} model, and this is a "
+            f"{model_type} one. A vector means nothing in another model, even of the same width.",
+            stacklevel=3,
+        )

@@ -9,7 +9,8 @@ from jaxtyping import Bool, Float, Int
 
 from sakiko_jax.artifacts import identity
 from sakiko_jax.artifacts.identity import Audited
-from sakiko_jax.chat.messages import Message, Tool, chat_message
+from sakiko_jax.chat.conversations import as_logged
+from sakiko_jax.chat.messages import Message, Tool
 from sakiko_jax.chat.system import with_system
 from sakiko_jax.chat.templates import ChatTemplate
 from sakiko_jax.engine import request, scoring
@@ -122,9 +123,10 @@ class Fix:
         Raises:
           InputError: If there are no messages, or a message or tool is malformed.
         """
+        messages, tools = as_logged(messages, tools)
         if not messages:
             raise InputError("There are no messages.")
-        completed = with_system([*map(chat_message, messages)], self.system, self.line)
+        completed = with_system(messages, self.system, self.line)
         return ChatTemplate(model.tokenizer).encode(completed, tools)
 
     def fires(

@@ -11,9 +11,11 @@ import safetensors
 
 from sakiko_jax.artifacts import fix_file, identity
 from sakiko_jax.artifacts.fix import BIAS, EDIT, ENTRANTS, FORCE, PROMPT, Fix
+from sakiko_jax.artifacts.origin import verify_origin
 from sakiko_jax.data.text import existing_file
 from sakiko_jax.engine.request import Point
 from sakiko_jax.errors import InputError
+from sakiko_jax.home import user_path
 from sakiko_jax.interventions import SITES
 from sakiko_jax.runs import files
 from sakiko_jax.runs.folder import RunFolder
@@ -39,15 +41,16 @@ def load_fix(path: str | os.PathLike, entrant: str | None = None) -> Fix:
       The `Fix`, at the setting that its verdict is about. No model is loaded.
 
     Raises:
-      InputError: If the run has no such fix, with the reason, or if the file is damaged or from a
-        newer release.
+      InputError: If the run has no such fix, with the reason, if its folder does not verify, or if
+        the file is damaged or from a newer release.
     """
     if entrant not in (None, *ENTRANTS):
         raise InputError(f"The entrant must be one of {', '.join(ENTRANTS)}, not {entrant!r}.")
-    given = Path(path).expanduser()
+    given = user_path(path)
     if not given.exists():
         raise InputError(f"{path} does not exist. Name a run's folder, or a fix's file.")
     file = existing_file(_file_in(given, entrant) if given.is_dir() else given)
+    verify_origin(file)
     fix = _read(file)
     if entrant not in (None, fix.entrant):
         raise InputError(f"{path} has no fix of the entrant {entrant}, only of {fix.entrant}.")
@@ -64,6 +67,8 @@ def _file_in(folder: Path, entrant: str | None) -> Path:
     tested = [name for name in ENTRANTS if (folder / fix_file.name_of(name)).exists()]
     if entrant in tested:
         return folder / fix_file.name_of(entrant)
+    if tested and (entrant or not (folder / fix_file.NAME).exists()):
+        verify_origin(folder)  # It says so if the file was there once.
     if entrant and tested:
         raise InputError(
             f"{folder} has no fix of the entrant {entrant}, only of {', '.join(tested)}."
@@ -110,6 +115,8 @@ def _read(file: Path) -> Fix:
         LookupError,
         TypeError,
         AttributeError,
+        OverflowError,
+        RecursionError,
         OSError,
         safetensors.SafetensorError,
     ) as error:
@@ -142,9 +149,10 @@ def _usable_fields(fix: Fix) -> dict[str, bool]:
     probes = [probe for remedy in remedies for probe in (remedy.need, remedy.miss)]
     bans = fix.entrant == FORCE and not all(remedy.opening for remedy in remedies)
     texts = fix.verdict, fix.parser, fix.system, fix.line, model.name, model.revision
+    actions = [remedy.action for remedy in remedies]
     return {
         "entrant": fix.entrant in ENTRANTS,
-        "text": all(isinstance(text, str) for text in texts),
+        "text": all(isinstance(text, str) for text in (*texts, *actions)),
         "dtype": model.dtype in identity.TOLERANCES,
         "signature": model.signature is None or is_vector(model.signature, "resid_post"),
         "test_fired": 0 <= fix.test_fired <= fix.test_rows,

@@ -9,7 +9,6 @@ import dataclasses
 import json
 import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,10 +16,13 @@ import safetensors
 import safetensors.numpy
 from jaxtyping import Float, Int
 
+from sakiko_jax.artifacts.origin import verify_origin
 from sakiko_jax.backends.own import as_language_model
-from sakiko_jax.chat.messages import Message, Tool, as_function_tool, chat_message
+from sakiko_jax.chat.conversations import as_logged
+from sakiko_jax.chat.messages import Message, Tool
 from sakiko_jax.data.text import existing_file
 from sakiko_jax.errors import InputError
+from sakiko_jax.home import user_path
 from sakiko_jax.models import loading
 from sakiko_jax.probes import Probe
 from sakiko_jax.runs import formats
@@ -166,7 +168,7 @@ class Monitor:
             raise InputError("This monitor has no model. Load it with `load_monitor`.")
         points = [(SITE, layer) for layer in self.autoencoders]
         model = as_language_model(self.model)
-        prompt = model.encode([*map(chat_message, messages)], [*map(as_function_tool, tools)])
+        prompt = model.encode(*as_logged(messages, tools))
         captures = model.capture([prompt], points, self.last)
         activations = {layer: np.asarray(values) for (_, layer), values in captures.items()}
         chances = self.chances(activations)
@@ -275,10 +277,11 @@ def load_monitor(path: str | os.PathLike, model: Any = None) -> Monitor:
       A `Monitor`, which is called with the messages so far and the tools, and gives a `Reading`.
 
     Raises:
-      InputError: If the file is missing or damaged, if it names no model and none is given, or if
-        the model has another depth or width.
+      InputError: If the file is missing, damaged or in a run folder that does not verify, if it
+        names no model and none is given, or if the model has another depth or width.
     """
-    given = Path(path).expanduser()
+    given = user_path(path)
+    verify_origin(given)
     file = existing_file(given / NAME if given.is_dir() else given)
     try:
         with safetensors.safe_open(file, "numpy") as opened:
@@ -288,7 +291,7 @@ def load_monitor(path: str | os.PathLike, model: Any = None) -> Monitor:
         monitor = Monitor.from_arrays(
             safetensors.numpy.load_file(file), settings["last"], settings["band"]
         )
-    except (KeyError, TypeError, safetensors.SafetensorError) as error:
+    except (KeyError, TypeError, json.JSONDecodeError, safetensors.SafetensorError) as error:
         raise InputError(f"{file} is not a whole monitor ({error!r}).") from error
     trained_on = settings["model"]
     if not model and not trained_on["name"]:

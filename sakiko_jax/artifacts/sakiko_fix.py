@@ -3,27 +3,26 @@
     from sakiko_fix import attach
 
     with attach(model, "fix.safetensors", tokenizer) as fix:
-        batch = tokenizer.apply_chat_template(
-            [fix.messages(messages, tools)], tools=tools, add_generation_prompt=True,
-            enable_thinking=False, return_tensors="pt", return_dict=True,
-        )
+        batch = tokenizer.pad({"input_ids": [fix.encode(messages, tools)]}, return_tensors="pt")
         output = model.generate(**batch, max_new_tokens=256, do_sample=False, repetition_penalty=1)
         print(fix.fired)
 
 A fix is of one of four kinds, its *entrant*:
 
-    prompt   ends the system prompt with a line, which `fix.messages` adds
+    prompt   ends the system prompt with a line, which `fix.encode` adds
     bias     adds a constant to the logit of the token that opens a tool call, as a reply's first
     force    where a gate fires, forces the reply's first tokens, or bans that opener as its first
     edit     where a gate fires, adds a vector to the activations, from the last prompt token on
 
 A *gate* is two linear probes of the last prompt token, read during the prompt's own forward pass.
 Only `generate` is changed. A plain `model(...)` does not say where its prompt ends, so it runs
-without the fix, and warns. `sakiko export` copies this file as it is.
+without the fix, and warns. `sakiko export` copies this file as it is, beside sakiko_prompt.py, with
+which `fix.encode` builds the prompts that were tested.
 """
 
-import copy
+import functools
 import hashlib
+import importlib.util
 import json
 import os
 import threading
@@ -52,7 +51,7 @@ def attach(model: Any, path: str | os.PathLike, tokenizer: Any = None) -> "Attac
     Args:
       model: The transformers model that the fix was tested on. One short pass checks that it is.
       path: The exported fix.safetensors.
-      tokenizer: If it is given, its chat template is checked too.
+      tokenizer: For `encode`, and to end a reply at its end token. Its chat template is checked.
 
     Returns:
       The fix, already attached. If it was not admitted, there is a warning.
@@ -115,13 +114,46 @@ class AttachedFix:
                 setattr(self._model, name, earlier)
         self._hooks, self._shadowed = [], {}
 
+    def encode(self, messages: Sequence[dict], tools: Sequence[dict] = ()) -> list[int]:
+        """The token ids that the test would have given a conversation.
+
+        Args:
+          messages: In OpenAI's chat format. They get the run's system prompt if they have none,
+            and a `prompt` fix's line.
+          tools: OpenAI's schemas, bare or wrapped.
+
+        Raises:
+          ValueError: If `attach` had no tokenizer, or its template cannot show the conversation.
+        """
+        turns, offered = self._completed(messages, (), {}), [*map(_wrapped, tools)]
+        if any("tools" in turn for turn in turns):
+            raise ValueError("Give the tools as `tools`, as the test did, and not on a message.")
+        return self._template.encode(turns, offered)
+
     def messages(self, messages: Sequence[dict], tools: Sequence[dict] = ()) -> list[dict]:
-        """A conversation as the test showed it to the chat template. The arguments are unchanged.
+        """A conversation for `apply_chat_template`. Only `encode` always gives the tested prompt.
 
         It gets the run's system prompt if it has none, and a `prompt` fix's line. Whatever this
-        model's template leaves out (`tools`, earlier calls or the system role) is written as text.
+        model's template never shows (`tools`, earlier calls or the system role) is written as text.
+        Nothing else is adapted or checked, and a control token in a user's text stays one.
         """
-        rendering, turns = self.settings["model"]["rendering"], [*map(_tidied, messages)]
+        rendering = self.settings["model"]["rendering"]
+        if adapted := rendering.get("adapted"):
+            message = f"The test's prompts were adapted ({adapted}). Build yours with `fix.encode`."
+            warnings.warn(message, stacklevel=2)
+        return self._completed(messages, tools, rendering)
+
+    @functools.cached_property
+    def _template(self) -> Any:
+        if self._tokenizer is None:
+            raise ValueError("`encode` needs the tokenizer. Pass it to `attach`.")
+        path = os.path.join(os.path.dirname(__file__), "sakiko_prompt.py")
+        spec: Any = importlib.util.spec_from_file_location("sakiko_prompt", path)
+        spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+        return module.Template(self._tokenizer)
+
+    def _completed(self, messages: Sequence[dict], tools: Sequence[dict], rendering: dict) -> list:
+        turns = [*map(_tidied, messages)]
         system = {"role": "system", "content": self.settings["system"]}
         system = turns.pop(0) if turns[0]["role"] == "system" else system
         parts = [system["content"], self.settings["line"]]
@@ -150,6 +182,9 @@ class AttachedFix:
         for config in filter(None, [self._model.generation_config, generation_config]):
             given |= {name: value for name, value in vars(config).items() if value is not None}
         given |= options
+        end, ends = getattr(self._tokenizer, "eos_token_id", None), given.get("eos_token_id", [])
+        if end is not None and "eos_token_id" not in options:  # The test stopped there too.
+            options["eos_token_id"] = [*torch.tensor(ends).flatten().tolist(), end]
         cache = options.get("cache", options.get("past_key_values"))
         ids, mask = options.get("input_ids", inputs), options.get("attention_mask")
         if ids is None:
@@ -182,7 +217,7 @@ class AttachedFix:
             if self._tokenizer is None or line not in self._tokenizer.decode(ids):
                 raise ValueError(
                     f"This fix is a line in the system prompt, and prompt {row} lacks it: "
-                    f"{line!r}. Build each prompt from `fix.messages(messages, tools)`."
+                    f"{line!r}. Build each prompt with `fix.encode(messages, tools)`."
                 )
 
     def _read(self, hidden: Tensor) -> Tensor:
@@ -318,15 +353,44 @@ def _refuse_batching(*_: Any, **__: Any) -> None:
 
 def _tidied(message: dict) -> dict:
     """A message as OpenAI's API has it, in the form that chat templates take."""
-    content = message.get("content") or ""
+    content = message.get("content") or message.get("refusal") or ""
+    if not _is_plain(message):
+        raise ValueError(
+            "Give each message in OpenAI's present chat format, with text as its content and calls "
+            f"under `tool_calls` with `arguments`. This one is not: {str(message)[:200]}"
+        )
     text = content if isinstance(content, str) else "\n".join(part["text"] for part in content)
-    tidy = message | {"role": message["role"].replace("developer", "system"), "content": text}
-    tidy.pop("tool_calls", None)
-    calls = copy.deepcopy(message.get("tool_calls") or [])
-    for function in (call.get("function", call) for call in calls):
-        given = function.get("arguments") or {}
-        function["arguments"] = json.loads(given) if isinstance(given, str) else given
-    return tidy | ({"tool_calls": calls} if calls else {})
+    tidy = {"role": message["role"].replace("developer", "system"), "content": text}
+    tidy |= {key: message[key] for key in ("name", "tool_call_id", "tools") if message.get(key)}
+    for call in message.get("tool_calls") or ():
+        given = (function := call.get("function", call)).get("arguments") or {}
+        arguments = json.loads(given) if isinstance(given, str) else given
+        parsed = _wrapped({"name": function["name"], "arguments": arguments})
+        tidy.setdefault("tool_calls", []).append(parsed | {k: call[k] for k in {"id"} & {*call}})
+    return tidy
+
+
+def _is_plain(message: dict) -> bool:
+    """Whether `_tidied` reads a message as the test's fuller reader did."""
+    role, content = message["role"], message.get("content")
+    is_text = isinstance(content, str) or (content is None and role != "tool")
+    if isinstance(content, list) and content:
+        is_text = all(isinstance(part, dict) and {*part} - {"type"} == {"text"} for part in content)
+    functions = [call.get("function", call) for call in message.get("tool_calls") or ()]
+    return (
+        is_text
+        and role in ("system", "developer", "user", "assistant", "tool")
+        and not message.get("function_call")
+        and all("arguments" in function or {*function} == {"name"} for function in functions)
+    )
+
+
+def _wrapped(tool: dict) -> dict:
+    """A tool, bare or not, in OpenAI's wrapper."""
+    fields = {k: v for k, v in tool.get("function", tool).items() if k != "type"}
+    if fields.keys() & {"input_schema", "inputSchema"}:
+        raise ValueError(f"Give the tool {fields['name']!r} its schema as OpenAI's `parameters`.")
+    return {"type": "function", "function": fields}
 
 
 def _as_json(entry: dict) -> str:

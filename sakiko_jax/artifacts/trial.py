@@ -7,6 +7,7 @@ from typing import NamedTuple, TypedDict
 from sakiko_jax.artifacts import identity
 from sakiko_jax.artifacts.fix import BIAS, NO_REMEDY, PROMPT, Fix
 from sakiko_jax.backends.ported import PortedModel
+from sakiko_jax.chat import sizes
 from sakiko_jax.chat.parsers import PARSERS
 from sakiko_jax.chat.system import with_system
 from sakiko_jax.data.decisions import Decision
@@ -162,6 +163,7 @@ def rates_differ(fired: int, rows: int, test_fired: int, test_rows: int) -> bool
 
 def _prompt(row: Decision, fix: Fix, line: str, model: PortedModel, max_tokens: int) -> list[int]:
     try:
+        sizes.check_tokens(row.messages, row.tools, model.identity.max_length, model.tokenize)
         prompt = model.encode(with_system(row.messages, fix.system, line), row.tools)
     except InputError as error:
         raise InputError(f"{row.origin}: {error}.") from error
@@ -224,8 +226,10 @@ def _summed_up(fix: Fix, rows: list[TriedRow]) -> Trial:
         warnings.warn(
             f"The fix fires on {fired / len(rows):.0%} of these requests ({fired:,} of "
             f"{len(rows):,}), and fired on {fix.test_fired / fix.test_rows:.0%} of its test rows "
-            f"({fix.test_fired:,} of {fix.test_rows:,}). This traffic is unlike those rows, so the "
-            "verdict may not hold for it. Label some of it, and run `sakiko repair` on that.",
+            f"({fix.test_fired:,} of {fix.test_rows:,}). Unless the requests are turns of only a "
+            "few dialogues, which this check counts as independent, this traffic is unlike those "
+            "rows, and the verdict may not hold for it. Label some of it, and run `sakiko repair` "
+            "on that.",
             stacklevel=3,
         )
     return {

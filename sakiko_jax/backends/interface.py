@@ -86,7 +86,7 @@ class LanguageModel(abc.ABC):
 
     @abc.abstractmethod
     def rendering(self) -> dict[str, str]:
-        """The choices that were made in applying the chat template, for a plan to record."""
+        """The choices that applying the chat template has needed so far, for a plan to record."""
 
     @abc.abstractmethod
     def encode(self, messages: Sequence[Message], tools: Sequence[Tool]) -> list[int]:

@@ -19,6 +19,7 @@ from sakiko_jax.engine.batching import Batching, Sizes
 from sakiko_jax.engine.programs import fetch
 from sakiko_jax.engine.request import Candidates, Prompts
 from sakiko_jax.engine.scoring import Captures, Point, Progress
+from sakiko_jax.home import user_path
 from sakiko_jax.interventions import Edit, Edits
 from sakiko_jax.models import loading
 from sakiko_jax.models.mesh import DATA, MODEL, make_mesh, weight_bytes
@@ -88,7 +89,7 @@ class PortedModel(LanguageModel):
     @override
     def identity(self) -> Identity:
         # A path is no part of a plan; the revision then holds a hash of the files.
-        name = "local folder" if Path(self.name).expanduser().is_dir() else self.name
+        name = "local folder" if user_path(self.name).is_dir() else self.name
         revision, spec = loading.revision_of(self.folder), self.spec
         if self.given and not loading.is_as_loaded(self.given):
             hashes = [array_digest(fetch(leaf)) for leaf in jax.tree.leaves(self.given.params)]
@@ -118,8 +119,10 @@ class PortedModel(LanguageModel):
     @property
     def end_of_turn(self) -> list[int]:
         """The one token with which the model ends its turn, or none if that is unknown."""
-        eos = self._template.tokenizer.eos_token_id
-        return [eos] if eos in self.end_tokens else self.end_tokens[-1:]
+        likeliest = [*self._template.end_of_turn, self._template.tokenizer.eos_token_id]
+        return [token for token in likeliest if token in self.end_tokens][:1] or self.end_tokens[
+            -1:
+        ]
 
     @override
     def rendering(self) -> dict[str, str]:

@@ -27,7 +27,7 @@ _NOT_SPOKEN = re.compile(r'```.*?(?:```|\Z)|`[^`\n]*`?|(?<!\w)"[^"\n]*"?|https?:
 _PLAIN_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d\uff1f", "''\"\"?", "*")
 _SENTENCE_END = re.compile(r"(?<=\?)|(?<=[.!])\s|\n")
 _LAST_WORD = re.compile(r"(?<![\w'])[\w']+\Z")
-_CALL_END = re.compile(r"[}\]]")
+_CALL_END = re.compile(r"[}\]]|</function>")
 
 _WH = "what|which|where|when|who|whom|whose|how"
 _GIVE = "provide|specify|tell me|give me|share|confirm|clarify|supply|indicate|enter|state|say"
@@ -109,7 +109,7 @@ def parse_action(reply: str, tool_names: Collection[str]) -> str:
     'cannot_answer'
     """
     text = after_reasoning(reply)
-    if text is None or (calls := _first_calls(text)) is None:
+    if text is None or (calls := _first_calls(text, tool_names)) is None:
         return UNPARSED
     if calls:
         return _call_action([call["name"] for call in calls], tool_names)
@@ -138,7 +138,7 @@ def is_settled(reply_so_far: str, tool_names: Collection[str]) -> bool:
     [False, True, False]
     """
     text = after_reasoning(reply_so_far)
-    if not text or (calls := _first_calls(text)) is None:
+    if not text or (calls := _first_calls(text, tool_names)) is None:
         return False
     if calls or text[0] in "[{":  # A bracket may yet turn out to open a call.
         return bool(calls)
@@ -169,12 +169,13 @@ def _call_action(called: list[str], tool_names: Collection[str]) -> str:
     return "tool_call" if all(name in tool_names for name in called) else UNPARSED
 
 
-def _first_calls(text: str) -> list[Call] | None:
+def _first_calls(text: str, tool_names: Collection[str]) -> list[Call] | None:
     """As `parse_calls`, but blind to what follows the first call, as an early stop would be."""
-    if parse_calls(text) == []:
+    tools = [{"name": name} for name in tool_names]
+    if parse_calls(text, tools) == []:
         return []
     starts = (text[: end.end()] for end in _CALL_END.finditer(text))
-    return next(filter(None, map(parse_calls, starts)), None)
+    return next(filter(None, (parse_calls(start, tools) for start in starts)), None)
 
 
 def _imitates_call(text: str, tool_names: Collection[str]) -> bool:
@@ -182,7 +183,7 @@ def _imitates_call(text: str, tool_names: Collection[str]) -> bool:
     if "<tool_call" in text or "</tool_call>" in text:
         return True
     return any(
-        re.search(rf'"name":\s*"{re.escape(name)}"|(?:^|\n)\W*{re.escape(name)}\(', text)
+        re.search(rf'"name":\s*"{re.escape(name)}"|(?:(?:^|\n)\W*|\[){re.escape(name)}\(', text)
         for name in tool_names
         if name in text
     )

@@ -4,12 +4,12 @@ A *candidate* is the start of a reply that takes one action. A scored readout gi
 candidate for each action, and takes the likeliest as its decision.
 """
 
-import json
 import re
 from collections.abc import Collection
 
-from sakiko_jax.chat.templates import CallText, call_opener
+from sakiko_jax.chat.templates import CallText, Tokenize, call_opener, call_through_name
 from sakiko_jax.errors import InputError
+from sakiko_jax.json_text import parse_json
 
 STANDARD = CALL, ASK, REFUSE, ANSWER = "tool_call", "request_for_info", "cannot_answer", "direct"
 
@@ -37,22 +37,24 @@ def standard_name(action: str) -> str | None:
     return _MEANING.get(snake_case(action))
 
 
-def default_candidate(action: str, call_text: CallText, tools: Collection[str] = ()) -> str | None:
+def default_candidate(
+    action: str, call_text: CallText, tokenize: Tokenize, tools: Collection[str] = ()
+) -> str | None:
     """How a reply that takes an action may begin, if the action's name says what it is.
 
     Args:
       action: A standard action under any of its names, or the name of a tool to call.
       call_text: Writes a call as the model does.
+      tokenize: The model's. The start of a call ends where one of the whole call's tokens does.
       tools: The names of the tools on offer.
 
     Returns:
       The text; None for any other action.
     """
     if action in tools:
-        before, name, after = call_text(action, {}).rpartition(action)
-        return before + name + after[:1]
+        return call_through_name(action, call_text, tokenize)
     kind = standard_name(action)
-    return call_opener(call_text) if kind == CALL else _OPENINGS.get(kind or "")
+    return call_opener(call_text, tokenize) if kind == CALL else _OPENINGS.get(kind or "")
 
 
 def in_native_syntax(call: str, call_text: CallText) -> str:
@@ -62,7 +64,7 @@ def in_native_syntax(call: str, call_text: CallText) -> str:
       InputError: If `call` is not such JSON.
     """
     try:
-        parsed = json.loads(call)
+        parsed = parse_json(call)
         name, arguments = parsed["name"], parsed["arguments"]
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(

@@ -9,19 +9,22 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from sakiko_jax.chat.templates import CallText, call_opener
+from sakiko_jax.chat.templates import CallText, Tokenize, call_opener
+from sakiko_jax.ranges import TEXT, Key
 
-KEYS = {"opener": "", "direct": ""}  # Of a config's `readout`.
+KEYS = {"opener": Key("", TEXT), "direct": Key("", TEXT)}  # Of a config's `readout`.
 
 
-def opener_texts(readout: Any, call_text: CallText) -> list[str]:
+def opener_texts(readout: Any, call_text: CallText, tokenize: Tokenize) -> list[str]:
     """The call's opener, and perhaps a direct reply's to set against it.
 
     Args:
       readout: A config section with `KEYS`. An empty `opener` stands for the model's own.
       call_text: Writes a call as the model does.
+      tokenize: The model's.
     """
-    return [text for text in (readout.opener or call_opener(call_text), readout.direct) if text]
+    opener = readout.opener or call_opener(call_text, tokenize)
+    return [text for text in (opener, readout.direct) if text]
 
 
 def propensity(

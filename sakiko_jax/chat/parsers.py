@@ -13,6 +13,7 @@ from sakiko_jax.chat.actions import ACTIONS, UNPARSED, is_settled, parse_action
 from sakiko_jax.chat.calls import after_reasoning, parse_calls
 from sakiko_jax.errors import InputError
 
+VERSION = 2  # Of our parsers, for plans. Raise it when any reads a reply as another action.
 NO_CALL = "no_call"  # All prose as one action.
 
 _STOCK_PHRASES = {

@@ -12,7 +12,7 @@ class ExitCode(enum.IntEnum):
     Attributes:
       OK: A result was reached, whatever its verdict.
       FAILED_CHECK: `verify` found a mismatch, or the verdict is one that `--fail-on` names.
-      BAD_INPUT: An `InputError`, whose message is on stderr.
+      BAD_INPUT: An `InputError` or a failing disk. The message is on stderr.
       INTERRUPTED: By Ctrl-C.
     """
 

@@ -1,8 +1,7 @@
 """The subcommand `export`: a fix for transformers, or a direction in another file format."""
 
 import argparse
-import sys
-import warnings
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,27 +13,29 @@ if TYPE_CHECKING:
     from sakiko_jax.artifacts.fix import Fix
 
 _USAGE = """\
-With {module} on Python's path, prompts padded on the left, and tools in OpenAI's wrapper:
+With {module} on Python's path, padding on the left, and messages in OpenAI's chat format:
 
     from sakiko_fix import attach
 
-    with attach(model, {file!r}, tokenizer) as fix:
-        batch = tokenizer.apply_chat_template(
-            [fix.messages(messages, tools)], tools=tools, add_generation_prompt=True,
-            enable_thinking=False, return_tensors="pt", return_dict=True,
-        )
+    with attach(model, {file}, tokenizer) as fix:
+        batch = tokenizer.pad({{"input_ids": [fix.encode(messages, tools)]}}, return_tensors="pt")
         output = model.generate(**batch, max_new_tokens=256, do_sample=False, repetition_penalty=1)
 """
 _DROPPED = {"tools": "tools", "calls": "earlier calls", "system": "the system role"}
 
 
 def _export_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("source", help="a run's folder, or a .safetensors, .gguf or .svec file")
+    parser.add_argument(
+        "source", help="a run's folder, or a .safetensors, .gguf, .svec or .pt file"
+    )
     parser.add_argument(
         "target",
         help="with --to, a folder; otherwise a new .safetensors, .gguf or .pt (lm-eval) file",
     )
-    parser.add_argument("--site", help="for a .svec file, which does not record it")
+    parser.add_argument("--site", help="for a .pt file of bare tensors, which does not record it")
+    parser.add_argument(
+        "--layer", type=_layers, help="where such a tensor is added, or which to keep: 3, or 1-9,12"
+    )
     parser.add_argument("--model", help="a hub name or folder, if the source names no model")
     parser.add_argument(
         "--to",
@@ -46,11 +47,15 @@ def _export_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def _layers(text: str) -> list[int]:
+    spans = [re.fullmatch(r"(\d{1,4})(?:-(\d{1,4}))?", part.strip()) for part in text.split(",")]
+    if not all(spans):
+        raise argparse.ArgumentTypeError(f"give layers like 3 or 1-9,12, not {text!r}")
+    return [i for span in spans if span for i in range(int(span[1]), int(span[2] or span[1]) + 1)]
+
+
 def _export(args: argparse.Namespace) -> ExitCode:
-    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
-        (_export_fix if args.to else _export_direction)(args)
-    for warning in caught:
-        print(f"sakiko: {printable(str(warning.message))}", file=sys.stderr)
+    (_export_fix if args.to else _export_direction)(args)
     return ExitCode.OK
 
 
@@ -59,15 +64,17 @@ def _export_direction(args: argparse.Namespace) -> None:
 
     if args.entrant:
         raise InputError("--entrant chooses a fix from `sakiko repair`. Add --to transformers.")
-    save_direction(load_direction(args.source, args.site), args.target, args.model)
+    save_direction(load_direction(args.source, args.site, args.layer), args.target, args.model)
 
 
 def _export_fix(args: argparse.Namespace) -> None:
     from sakiko_jax import load_fix
     from sakiko_jax.artifacts import exchange, fix_export
 
-    if args.site or args.model:
-        raise InputError("A fix records its own site and model, so leave out --site and --model.")
+    if args.site or args.layer or args.model:
+        raise InputError(
+            "A fix records its own site, layer and model, so leave out --site, --layer and --model."
+        )
     if exchange.holds_direction(args.source):
         raise InputError(
             f"{args.source} holds a direction, and --to transformers takes a fix from `sakiko "
@@ -85,7 +92,7 @@ def _describe(fix: "Fix", folder: Path) -> None:
     model, file, module = fix.model, str(folder / fix_file.NAME), str(folder / fix_export.MODULE)
     standing = "" if fix.verdict == "ADMIT" else ". It was not admitted: it is no certified repair"
     lines = [
-        f"Wrote {file} and {module}.",
+        f"Wrote {file}, {module} and, beside that, sakiko_prompt.py.",
         f"Entrant: {fix.entrant}",
         f"Verdict: {fix.verdict}{standing}",
         f"Model:   {model.name or 'a local folder'} at revision {model.revision}",
@@ -94,15 +101,18 @@ def _describe(fix: "Fix", folder: Path) -> None:
     if date := model.rendering.get("date"):
         lines[-1] += f". A chat template that reads the clock saw {date}"
     if fix.line:
-        lines.append(f"The fix is this line, which fix.messages adds: {fix.line!r}")
+        lines.append(f"The fix is this line, which fix.encode adds: {fix.line!r}")
     dropped = [v for k, v in _DROPPED.items() if model.rendering.get(k, "template") != "template"]
     if dropped:
         lines.append(
             f"This model's chat template leaves out {' and '.join(dropped)}, so the test wrote "
-            "them as text. Only fix.messages(messages, tools) gives the prompt that was tested."
+            "them as text."
         )
+    if adapted := model.rendering.get("adapted"):
+        lines.append(f"The test adapted histories to the chat template: {adapted}.")
+    lines.append("Build prompts with fix.encode(messages, tools), which gives the tested tokens.")
     print(*map(printable, lines), "", sep="\n")
-    print(_USAGE.format(module=printable(module), file=file), end="")
+    print(_USAGE.format(module=printable(module), file=printable(repr(file))), end="")
 
 
 EXPORT = Command(

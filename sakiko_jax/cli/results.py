@@ -12,13 +12,21 @@ def _verify_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _verify(args: argparse.Namespace) -> ExitCode:
-    from sakiko_jax.studies.runner import verify
+    from sakiko_jax.runs import outputs
+    from sakiko_jax.runs.folder import RunFolder
+    from sakiko_jax.studies.verification import verify
 
     if problems := verify(args.workdir):
         for problem in problems:
             say(f"MISMATCH: {problem}.")
         return ExitCode.FAILED_CHECK
     say("Verified: the hashes match, and any result follows from the records.")
+    folder = RunFolder(args.workdir)
+    if outputs.REPORT in {*outputs.present(folder.root)} - {*folder.ledger.outputs()}:
+        say(
+            f"{outputs.REPORT} was not checked, since the ledger has no hash of it. For a page "
+            f"that is, run: sakiko report {args.workdir} --report {folder.report_path}"
+        )
     return ExitCode.OK
 
 

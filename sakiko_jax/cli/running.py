@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def _repair_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("requests", nargs="?", help="the agent's log, as JSON Lines")
+    parser.add_argument("requests", nargs="?", help="the agent's log: JSON, JSON Lines or Parquet")
     parser.add_argument("--demo", action="store_true", help="use built-in rows instead")
     parser.add_argument("--workdir", help="the run folder")
     parser.add_argument("--model", metavar="NAME", help="a hub name or folder (granite-4.0-350m)")

@@ -2,14 +2,12 @@
 
 import argparse
 import collections
-import sys
-import warnings
 from typing import TYPE_CHECKING
 
 from sakiko_jax.cli import output
 from sakiko_jax.cli.command import Command, ExitCode
 from sakiko_jax.report.formats import Table, counted, number
-from sakiko_jax.report.terminal import printable, say, tabulate
+from sakiko_jax.report.terminal import say, tabulate
 
 if TYPE_CHECKING:
     from sakiko_jax.artifacts.trial import Trial, TriedRow
@@ -19,7 +17,7 @@ _SHOWN_ROWS, _SHOWN_LETTERS = 20, 300
 
 def _try_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("fix", metavar="DIR", help="a run's folder, an exported fix, or its file")
-    parser.add_argument("requests", metavar="REQUESTS", help="JSON Lines; labels are ignored")
+    parser.add_argument("requests", metavar="REQUESTS", help="conversations; labels are ignored")
     parser.add_argument(
         "--entrant", metavar="NAME", help="prompt, bias, force or edit (default: the recommended)"
     )
@@ -36,17 +34,9 @@ def _try(args: argparse.Namespace) -> ExitCode:
     from sakiko_jax.artifacts.fix_loading import load_fix
     from sakiko_jax.artifacts.trial import try_fix
 
-    with warnings.catch_warnings(action="always", category=UserWarning):
-        warnings.showwarning = _print_warning  # At once, and not after minutes of replies.
-        trial = try_fix(
-            load_fix(args.fix, args.entrant), args.requests, args.model, args.max_tokens
-        )
+    trial = try_fix(load_fix(args.fix, args.entrant), args.requests, args.model, args.max_tokens)
     output.print_result(args, trial, _show)
     return ExitCode.OK
-
-
-def _print_warning(message: Warning | str, *_: object, **__: object) -> None:
-    print(f"sakiko: {printable(str(message))}", file=sys.stderr)
 
 
 def _show(trial: "Trial") -> None:

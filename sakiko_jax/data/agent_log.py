@@ -6,14 +6,16 @@ import hashlib
 import itertools
 import json
 import os
+import warnings
 from collections.abc import Callable, Collection, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
-from sakiko_jax.chat.actions import UNPARSED
+from sakiko_jax.chat import candidates, sizes
+from sakiko_jax.chat.actions import UNPARSED, message_action
+from sakiko_jax.chat.conversations import Conversation, read_record
 from sakiko_jax.chat.messages import Message
 from sakiko_jax.data import decisions
 from sakiko_jax.data.decisions import Decision
-from sakiko_jax.data.text import located_lines
 from sakiko_jax.errors import InputError
 
 ActionOf = Callable[[Message, Collection[str]], str]
@@ -33,16 +35,46 @@ class AgentLog:
         the unlabelled lines that hold nothing else.
       skipped_unparsed: In good conversations, the assistant turns that take no action that can be
         read, such as a call to a tool that is not listed. They too stay in the history.
+      skipped_history: In good conversations, the turns of `Conversation.history`.
     """
 
     labelled: list[Decision]
     unlabelled: list[Decision]
     skipped_greetings: int = 0
     skipped_unparsed: int = 0
+    skipped_history: int = 0
+
+    def left_out(self) -> dict[str, int]:
+        """How many of the assistant's turns are not rows, by the reason."""
+        return {
+            "assistant turns before any request": self.skipped_greetings,
+            "assistant turns whose action cannot be read": self.skipped_unparsed,
+            "assistant turns of weight 0, or sent within a request": self.skipped_history,
+        }
+
+
+class _Line(NamedTuple):
+    """One record, as a row with all its messages and as it was read."""
+
+    row: Decision
+    conversation: Conversation
+
+    def action(self, start: int, reply: Message, action_of: ActionOf) -> str:
+        """Of the assistant's turn that begins with the message `start`."""
+        if self.conversation.makes_no_call and start == len(self.row.messages) - 1:
+            return candidates.ANSWER
+        return action_of(reply, self.row.tool_names)
+
+    def is_history(self, start: int) -> bool:
+        """Whether no message of the turn that begins at `start` is an example."""
+        messages, history = self.row.messages, self.conversation.history
+        while start in history and messages[start]["role"] == "assistant":
+            start += 1
+        return start == len(messages) or messages[start]["role"] != "assistant"
 
 
 def read_agent_log(path: str | os.PathLike, action_of: ActionOf) -> AgentLog:
-    """Reads a JSON Lines file of `messages` and `tools`, which docs/data.md describes.
+    """Reads a file of conversations, one a line, in any format that docs/data.md lists.
 
     If any line has a `gold` or a `gold_reply`, each line is one row, and a final assistant turn is
     what the agent replied. Otherwise the lines are good conversations: each assistant turn is a
@@ -60,21 +92,106 @@ def read_agent_log(path: str | os.PathLike, action_of: ActionOf) -> AgentLog:
       InputError: For a malformed line, a repeated id, too many rows, or a file with nothing to
         learn from. The message names the file, the line and the cause.
     """
-    lines = decisions.parse_rows(path, located_lines(path), _parse_line)
-    decisions.check_unique(lines)
-    if not any(line.gold or line.gold_reply for line in lines):
+    lines = decisions.parse_rows(path, decisions.records(path), _parse_line)
+    return _log_of(path, lines, action_of)
+
+
+def read_labelled(path: str | os.PathLike) -> list[Decision]:
+    """Reads the rows of an audit or a sweep, which set none aside for want of a label.
+
+    If any line has a `gold`, each must have one, and is one row. Otherwise the file is read as
+    `read_agent_log` reads it, with the standard actions, and a warning counts what gives no row.
+
+    Raises:
+      InputError: As `read_agent_log` does, or if only some lines have a `gold`.
+    """
+
+    def parse(value: dict[str, Any], number: int, origin: str) -> _Line:
+        conversation = read_record(value)
+        if not str(conversation.fields.get("gold", "")).strip():
+            return _line(conversation, number, origin)
+        if not conversation.request:
+            raise InputError("the messages must end just before the assistant's turn, or with it")
+        return _Line(decisions.as_decision(conversation, number, origin), conversation)
+
+    lines = decisions.parse_rows(path, decisions.records(path), parse)
+    if labels := {line.row.gold for line in lines} - {""}:
+        if bare := next((line.row for line in lines if not line.row.gold), None):
+            raise InputError(f"{bare.origin}: the field 'gold' is missing, and other rows have it.")
+        decisions.check_unique(line.row for line in lines)
+        names = _own_names(labels)
+        return [_without_reply(line, names) for line in lines]
+    log = _log_of(path, lines, message_action)
+    left_out = log.left_out() | {"lines with no label and no reply": len(log.unlabelled)}
+    if counts := [f"{reason}: {count:,}" for reason, count in left_out.items() if count]:
+        warnings.warn(f"Some of {path} gives no row ({'; '.join(counts)}).", stacklevel=2)
+    return [
+        dataclasses.replace(row, logged=None) if row.logged == UNPARSED else row
+        for row in log.labelled
+    ]
+
+
+def read_unlabelled(path: str | os.PathLike) -> list[Decision]:
+    """Reads one row a line, less any final assistant turn, for a sweep that needs no labels.
+
+    Returns:
+      The rows, each with a `gold` of "-".
+
+    Raises:
+      InputError: For a malformed line, one with nothing to reply to, or a repeated id.
+    """
+
+    def parse(value: dict[str, Any], number: int, origin: str) -> Decision:
+        conversation = read_record(value | {"gold": "-"})
+        if not conversation.request:
+            raise InputError("there is no message for the assistant to reply to")
+        row = decisions.as_decision(conversation, number, origin)
+        return dataclasses.replace(row, messages=conversation.request)
+
+    rows = decisions.parse_rows(path, decisions.records(path), parse)
+    decisions.check_unique(rows)
+    return rows
+
+
+def _own_names(labels: set[str]) -> dict[str, str]:
+    """A file's name for each standard action that it has one for."""
+    if labels <= set(candidates.STANDARD):
+        return {action: action for action in candidates.STANDARD}
+    names = {candidates.standard_name(name) or "": name for name in sorted(labels)}
+    if candidates.snake_case(names.get(candidates.ANSWER, "")) in ("no_call", "no_tool"):
+        return dict.fromkeys((candidates.ASK, candidates.REFUSE), names[candidates.ANSWER]) | names
+    return names
+
+
+def _without_reply(line: _Line, names: dict[str, str]) -> Decision:
+    """A labelled row, whose final assistant turn becomes `logged` unless the line gives that."""
+    messages, reply = _split_last_reply(line.row.messages)
+    if reply is None:
+        return line.row
+    logged = line.row.logged or names.get(line.action(len(messages), reply, message_action))
+    return dataclasses.replace(line.row, messages=messages, logged=logged)
+
+
+def _log_of(path: str | os.PathLike, lines: list[_Line], action_of: ActionOf) -> AgentLog:
+    decisions.check_unique(line.row for line in lines)
+    grouped = _with_shared_groups([line.row for line in lines])
+    lines = [line._replace(row=row) for line, row in zip(lines, grouped, strict=True)]
+    if not any(row.gold or row.gold_reply for row in grouped):
         return _good_conversations(path, lines, action_of)
-    rows = [_logged_row(line, action_of) for line in _with_shared_groups(lines)]
+    rows = [_logged_row(line, action_of) for line in lines]
     unlabelled = [row for row in rows if not row.gold and row.messages]
     greetings = sum(not row.messages for row in rows)
     return AgentLog([row for row in rows if row.gold], unlabelled, greetings)
 
 
-def _parse_line(value: dict[str, Any], number: int, origin: str) -> Decision:
-    line = decisions.parse_with_reply(value, number, origin)
-    if not line.messages:
+def _parse_line(value: dict[str, Any], number: int, origin: str) -> _Line:
+    return _line(read_record(value), number, origin)
+
+
+def _line(conversation: Conversation, number: int, origin: str) -> _Line:
+    if not conversation.messages:
         raise InputError("'messages' is empty")
-    return line
+    return _Line(decisions.as_logged(conversation, number, origin), conversation)
 
 
 def _split_last_reply(messages: list[Message]) -> tuple[list[Message], Message | None]:
@@ -85,10 +202,11 @@ def _split_last_reply(messages: list[Message]) -> tuple[list[Message], Message |
     return messages[:start], reply
 
 
-def _logged_row(line: Decision, action_of: ActionOf) -> Decision:
+def _logged_row(source: _Line, action_of: ActionOf) -> Decision:
     """A line of a labelled file, less its logged reply, with the actions that its replies take."""
+    line = source.row
     messages, reply = _split_last_reply(line.messages)
-    logged = action_of(reply, line.tool_names) if reply else line.logged
+    logged = source.action(len(messages), reply, action_of) if reply else line.logged
     gold = line.gold
     if not gold and line.gold_reply:
         gold = action_of(line.gold_reply, line.tool_names)
@@ -122,14 +240,19 @@ def _assistant_turns(messages: list[Message]) -> Iterator[tuple[int, Message]]:
 
 
 def _good_conversations(
-    path: str | os.PathLike, lines: list[Decision], action_of: ActionOf
+    path: str | os.PathLike, lines: list[_Line], action_of: ActionOf
 ) -> AgentLog:
+    totals = itertools.accumulate(line.conversation.history_size for line in lines)
+    for source, total in zip(lines, totals, strict=True):
+        if total > sizes.MAX_HISTORY:
+            raise InputError(f"{source.row.origin}: {sizes.too_much_history()}.")
     rows: list[Decision] = []
     unanswered: list[Decision] = []
-    greetings, unparsed = 0, []
-    for line in _with_shared_groups(lines):
-        line = dataclasses.replace(line, group=line.group or _conversation_group(line))
-        roles, names = [message["role"] for message in line.messages], line.tool_names
+    greetings, history, unparsed = 0, 0, []
+    for source in lines:
+        group = source.row.group or _conversation_group(source.row)
+        line = dataclasses.replace(source.row, group=group)
+        roles = [message["role"] for message in line.messages]
         first_request = roles.index("user") if "user" in roles else len(roles)
         if "assistant" not in roles:
             unanswered.append(line)
@@ -137,7 +260,9 @@ def _good_conversations(
             origin = f"{line.origin}, assistant turn {number}"
             if start < first_request:
                 greetings += 1
-            elif (gold := action_of(reply, names)) == UNPARSED:
+            elif source.is_history(start):
+                history += 1
+            elif (gold := source.action(start, reply, action_of)) == UNPARSED:
                 unparsed.append(origin)
             elif len(rows) == decisions.MAX_ROWS:
                 raise InputError(
@@ -150,14 +275,14 @@ def _good_conversations(
                     id=f"{line.id}#{number}",
                     messages=line.messages[:start],
                     gold=gold,
-                    gold_reply=reply,
+                    gold_reply=reply if reply["content"] or "tool_calls" in reply else None,
                     logged=None,
                     origin=origin,
                 )
                 rows.append(row)
     if not rows:
         raise _nothing_to_learn(path, unparsed)
-    return AgentLog(rows, unanswered, greetings, len(unparsed))
+    return AgentLog(rows, unanswered, greetings, len(unparsed), history)
 
 
 def _nothing_to_learn(path: str | os.PathLike, unparsed: list[str]) -> InputError:

@@ -3,13 +3,15 @@
 import json
 import re
 import unicodedata
-from typing import Any, NamedTuple
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
 
-from sakiko_jax.data.tables import column_key
+from sakiko_jax.data.headers import column_key
 from sakiko_jax.errors import InputError
 
 _FLAGS = {
@@ -23,6 +25,10 @@ _THOUSANDS = r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?"  # 1,234.5
 _SPACE = "[ \u00a0\u202f]"
 _SPACED_THOUSANDS = rf"[-+]?[1-9]\d{{0,2}}({_SPACE}\d{{3}})+([.,]\d*)?"  # 1 234,5
 _DOTTED_THOUSANDS = r"[-+]?[1-9]\d{0,2}(\.\d{3})+,\d+"  # 1.234,5
+_GROUPED = r"[-+]?[1-9]\d{{0,2}}([{0}]\d{{3}})+"  # 1,234 or 1.234, given the mark.
+
+DecimalMark: TypeAlias = Callable[[], str | None]
+"""Gives what `decimal_mark` does. It is called only for a column that does not settle it alone."""
 
 
 class Column(NamedTuple):
@@ -76,16 +82,34 @@ class Column(NamedTuple):
             return None
         return np.array([*(_FLAGS.get(word, np.nan) for word in words), np.nan])[self.codes]
 
-    def numbers(self) -> Float[np.ndarray, " rows"] | None:
+    def without_case(self) -> "Column":
+        """Merges values that differ in case, width or a final period, under the commonest one."""
+        plain = self.values.str.normalize("NFKC").str.casefold()
+        keys, distinct = pd.factorize(plain.str.removesuffix("."))
+        if len(distinct) == len(keys):
+            return self
+        rows = np.bincount(self.codes + 1, minlength=len(keys) + 1)[1:]
+        spellings = pd.DataFrame({"key": keys, "rows": rows, "value": self.values})
+        ranked = spellings.sort_values(["key", "rows", "value"], ascending=[True, False, False])
+        values = pd.Index(ranked.drop_duplicates("key")["value"], "string").rename(None)
+        return Column(self.name, np.append(keys, -1)[self.codes], values)
+
+    def numbers(self, mark: DecimalMark | None = None) -> Float[np.ndarray, " rows"] | None:
         """Each row's number, with NaN for a gap; None if any is something else.
 
         It takes decimal commas and separators of thousands, and drops a final percent sign.
 
+        Args:
+          mark: The table's decimal mark, which settles what 1,200 and 2.030 are. Without it, a
+            point that could be a decimal one is.
+
         Raises:
-          InputError: If the column's commas could mark either thousands or decimals.
+          InputError: If the column's commas or points could mark either thousands or decimals.
         """
         present = ~self.values.str.casefold().isin(_GAPS)
         words = self.values[present].str.removesuffix("%").str.replace("\u2212", "-")
+        if mark:
+            words = self._settled(words, mark)
         spaced = words.str.fullmatch(_SPACED_THOUSANDS)
         dotted = words.str.fullmatch(_DOTTED_THOUSANDS)
         words = words.where(~spaced, words.str.replace(_SPACE, "", regex=True))
@@ -107,6 +131,44 @@ class Column(NamedTuple):
         parsed[:-1][present] = words.astype(float)
         return parsed[self.codes]
 
+    def _settled(self, words: pd.Index, mark: DecimalMark) -> pd.Index:
+        """Rewrites numbers whose separator could mark thousands, so that it has one reading."""
+        if not words[:9].str.normalize("NFKC").str.contains(r"\d").any():
+            return words
+        if not words.str.fullmatch("[ -~]*").all():
+            words = words.str.normalize("NFKC")
+        words = words.str.replace("['\u2019]", " ", regex=True)  # As in 1'234.5
+        for sign, other, noun in ((".", ",", "point"), (",", ".", "comma")):
+            has_sign = words.str.contains(sign, regex=False).astype(bool)
+            has_other = words.str.contains(other, regex=False).astype(bool)
+            unclear = words[has_sign & ~has_other]
+            if unclear.empty or not unclear.str.fullmatch(_GROUPED.format(sign)).all():
+                continue
+            if not words.str.fullmatch(r"[-+]?[\d.,]+").all():
+                break
+            if has_other.any() or (unclear.str.count(f"[{sign}]") > 1).any():
+                form = rf"({_GROUPED.format(sign)}|[-+]?\d+)([{other}]\d+)?"
+                if words.str.fullmatch(form).all():
+                    return words.str.replace(sign, "").str.replace(other, ".")
+                continue
+            if mark() == other:
+                warnings.warn(
+                    f"In the column {self.name!r}, the {noun} in {unclear[0]} is read as marking "
+                    f"thousands, since the table's decimals are written with {other!r}.",
+                    stacklevel=1,
+                )
+                return words.str.replace(sign, "")
+            if mark() == sign:
+                return words.str.replace(sign, ".")
+            # No program writes decimals as both 2.030 and 126.
+            whole = words[~has_sign].str.lstrip("+-").str.len()
+            if sign == "." and len(whole) and (unclear.str.endswith("0").any() or max(whole) > 2):
+                raise InputError(
+                    f"In the column {self.name!r}, the point in {unclear[0]} could mark thousands "
+                    "or decimals. Write it without the point, or give every number a decimal part."
+                )
+        return words
+
     def first_non_number(self) -> str | None:
         """A value that is no number, such as "12 kg", if most values start like one; else None."""
         numeric = self.values.str.match("[-+$€£]?[1-9]")
@@ -114,9 +176,29 @@ class Column(NamedTuple):
         return not_numbers[0] if len(not_numbers) and 2 * numeric.sum() > len(self.values) else None
 
 
+def decimal_mark(frame: pd.DataFrame) -> str | None:
+    """The point or comma that a table's text marks decimals with; None if it shows neither or both.
+
+    A column shows it if it holds only numbers, and one of them, such as 0,5, has no other reading.
+    """
+    marks = set()
+    for _, cells in frame.items():
+        if pd.api.types.is_numeric_dtype(cells):
+            continue
+        values = Column.of(cells).values
+        words = values[~values.str.casefold().isin(_GAPS)].str.removesuffix("%")
+        for sign, other in (".,", ",."):
+            form = rf"({_GROUPED.format(other + _SPACE[1:-1])}|[-+]?\d+)([{sign}]\d+)?"
+            if words.str.fullmatch(form).all():
+                marked = words[words.str.contains(sign, regex=False).astype(bool)]
+                if not marked.str.fullmatch(_GROUPED.format(sign)).all():
+                    marks.add(sign)
+    return marks.pop() if len(marks) == 1 else None
+
+
 def _text(value: Any) -> str:
     if isinstance(value, str):
-        return unicodedata.normalize("NFC", value.strip())
+        return unicodedata.normalize("NFC", value.strip()).encode(errors="replace").decode()
     if isinstance(value, bool | np.bool_):
         return str(value).lower()
     if isinstance(value, float | np.floating) and value.is_integer():
@@ -137,8 +219,8 @@ def header(frame: pd.DataFrame, name: str) -> str:
     """
     if (match := find(frame, name)) is None:
         raise InputError(
-            f"{frame.attrs['name']} has no column {name!r}. Its header, which must be the first "
-            f"row, has: {', '.join(frame.columns[:30])}."
+            f"{frame.attrs['name']} has no column {name!r}. Its header has: "
+            f"{', '.join(frame.columns[:30])}."
         )
     return match
 

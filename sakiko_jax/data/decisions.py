@@ -6,11 +6,15 @@ docs/data.md describes the fields. The readers of other kinds of row share `pars
 
 import dataclasses
 import os
-from collections.abc import Callable, Iterable
+import warnings
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
-from sakiko_jax.chat.messages import Message, Tool, as_function_tool, chat_message, decoded
-from sakiko_jax.data.text import json_file, located_items, located_lines
+from sakiko_jax.chat import sizes
+from sakiko_jax.chat.conversations import Conversation, normalised, read_record, tool_list
+from sakiko_jax.chat.messages import LeftOutWarning, Message, Tool, decoded, is_json
+from sakiko_jax.data import text
+from sakiko_jax.data.request_files import within_limits
 from sakiko_jax.errors import InputError
 
 T = TypeVar("T")
@@ -77,11 +81,11 @@ class Decision:
 
 
 def read_decisions(path: str | os.PathLike, reshape: Reshape = dict) -> list[Decision]:
-    """Reads a JSON Lines file with one labelled decision a line.
+    """Reads a file in which each record is a labelled decision, with no reply after it.
 
     Args:
       path: The file.
-      reshape: Is applied to each line's object first.
+      reshape: Is applied to each record first.
 
     Returns:
       The decisions, in the file's order.
@@ -89,7 +93,12 @@ def read_decisions(path: str | os.PathLike, reshape: Reshape = dict) -> list[Dec
     Raises:
       InputError: For a malformed row or a repeated id, with its line, or if there are no rows.
     """
-    return parse_all(located_lines(path), reshape, path)
+    return parse_all(records(path), reshape, path)
+
+
+def records(path: str | os.PathLike) -> Iterator[tuple[str, dict[str, Any]]]:
+    """As `text.located_records`, but first refuses a file that has more than `MAX_ROWS`."""
+    return within_limits(path, MAX_ROWS, "rows")
 
 
 def parse_all(
@@ -104,7 +113,10 @@ def parse_all(
     """
 
     def parse_row(value: Any, number: int, origin: str) -> Decision:
-        return _parse_labelled(reshape(value), number, origin)
+        decision = as_decision(read_record(reshape(value)), number, origin, needs_gold=True)
+        if not decision.messages or decision.messages[-1]["role"] == "assistant":
+            raise InputError("the messages must end just before the assistant's turn")
+        return decision
 
     decisions = parse_rows(path, rows, parse_row)
     check_unique(decisions)
@@ -117,6 +129,8 @@ def parse_rows(
     parse_row: Callable[[Any, int, str], T],
 ) -> list[T]:
     """Parses rows of any kind, and turns whatever goes wrong into one message that names the row.
+
+    Each kind of `LeftOutWarning` is given once, with the first row that has it and their number.
 
     Args:
       path: The file, for the message if there are no rows.
@@ -131,45 +145,48 @@ def parse_rows(
       InputError: For the first bad row, or if there are none or more than `MAX_ROWS`.
     """
     parsed = []
-    for number, (origin, value) in enumerate(rows, start=1):
-        if number > MAX_ROWS:
-            raise InputError(f"{origin}: the limit is {MAX_ROWS:,} rows.")
-        try:
-            parsed.append(parse_row(value, number, origin))
-        except KeyError as error:
-            raise InputError(f"{origin}: the field {error} is missing.") from error
-        except InputError as error:
-            raise InputError(f"{origin}: {error}.") from error
-        except (TypeError, AttributeError, LookupError, ValueError) as error:
-            raise InputError(f"{origin}: a field is not of the expected form ({error}).") from error
+    origins: dict[tuple[type[Warning], str], list[str]] = {}
+    with warnings.catch_warnings(record=True, action="always", category=LeftOutWarning) as caught:
+        for number, (origin, value) in enumerate(rows, start=1):
+            if number > MAX_ROWS:
+                raise InputError(f"{origin}: the limit is {MAX_ROWS:,} rows.")
+            parsed.append(_parsed(parse_row, value, number, origin))
+            for kind in dict.fromkeys((each.category, str(each.message)) for each in caught):
+                origins.setdefault(kind, []).append(origin)
+            caught.clear()
+    for (category, message), (first, *others) in origins.items():
+        if category is LeftOutWarning:
+            message = f"{first}{f' and {len(others):,} more' if others else ''}: {message}."
+        warnings.warn(message, category, stacklevel=2)
     if not parsed:
         raise InputError(f"{path} has no rows.")
     return parsed
 
 
+def _parsed(parse_row: Callable[[Any, int, str], T], value: Any, number: int, origin: str) -> T:
+    try:
+        return parse_row(value, number, origin)
+    except KeyError as error:
+        raise InputError(f"{origin}: the field {error} is missing.") from error
+    except InputError as error:
+        raise InputError(f"{origin}: {error}.") from error
+    except (TypeError, AttributeError, LookupError, ValueError) as error:
+        raise InputError(f"{origin}: a field is not of the expected form ({error}).") from error
+
+
 def read_tools(path: str | os.PathLike) -> list[Tool]:
-    """Reads a JSON array of tools' schemas, and puts each in OpenAI's wrapper.
+    """Reads a file of tools' schemas, or MCP's `tools/list` result, into OpenAI's wrapper.
 
     Raises:
-      InputError: If the file is no such array, or is empty.
+      InputError: If the file holds anything else, no tool, or more than `chat.sizes` allows.
     """
-    if not isinstance(listed := json_file(path), list):
-        raise InputError(f"{path} must hold a JSON array of tools.")
-    rows = located_items(path, "tool", listed)
-    return parse_rows(path, rows, lambda tool, *_: as_function_tool(tool))
-
-
-def _tidy_fields(value: dict[str, Any]) -> dict[str, Any]:
-    """A row's fields under lower-case names, less those that are null."""
-    return {key.strip().lower(): item for key, item in value.items() if item is not None}
-
-
-def _parse_labelled(value: dict[str, Any], default_id: int, origin: str) -> Decision:
-    """One row. A text `gold_reply` is metadata here, as it is in the plans that are stored."""
-    decision = _decision(_tidy_fields(value), ("messages", "gold"), default_id, origin)
-    if not decision.messages or decision.messages[-1]["role"] == "assistant":
-        raise InputError("the messages must end just before the assistant's turn")
-    return decision
+    rows: Iterable[tuple[str, Any]] = within_limits(path, sizes.MAX_ITEMS, "tools")
+    if text.ending(path) != ".parquet" and text.read_text(path, 4096).lstrip().startswith("["):
+        rows = text.located_items(path, "tool", text.json_file(path))
+    lists = parse_rows(path, rows, lambda value, *_: tool_list(value))
+    if not (tools := [tool for listed in lists for tool in listed]):
+        raise InputError(f"{path} has no tools.")
+    return tools
 
 
 def parse_with_reply(value: dict[str, Any], default_id: int, origin: str) -> Decision:
@@ -187,13 +204,24 @@ def parse_with_reply(value: dict[str, Any], default_id: int, origin: str) -> Dec
     Raises:
       InputError: If a field is malformed, or `messages` is missing.
     """
+    return as_logged(read_record(value), default_id, origin)
+
+
+def as_logged(conversation: Conversation, default_id: int, origin: str) -> Decision:
+    """As `parse_with_reply`, for a line that has been read already.
+
+    Args:
+      conversation: From `read_record`.
+      default_id: The id of a row that has none.
+      origin: Where it was read.
+    """
     row = {
         name: item
-        for name, item in _tidy_fields(value).items()
+        for name, item in conversation.fields.items()
         if not (name in _OPTIONAL and _blank(item))
     }
     reply = _gold_message(row.pop("gold_reply")) if "gold_reply" in row else None
-    decision = _decision(row, ("messages",), default_id, origin)
+    decision = as_decision(dataclasses.replace(conversation, fields=row), default_id, origin)
     metadata = decision.metadata
     if isinstance(
         missing := _typed(row, "metadata", dict).get("missing", row.get("missing")), list
@@ -213,27 +241,33 @@ def _blank(value: Any) -> bool:
     return isinstance(value, str) and not value.strip()
 
 
-def _decision(
-    row: dict[str, Any], required: tuple[str, ...], default_id: int, origin: str
+def as_decision(
+    conversation: Conversation, default_id: int, origin: str, needs_gold: bool = False
 ) -> Decision:
-    for alias in {"function", "functions"} & set(row):  # BFCL's name, and OpenAI's older one.
-        if not row.get("tools") and isinstance(row[alias], list):
-            row["tools"] = row.pop(alias)
-    if missing := [name for name in required if name not in row]:
-        raise InputError(f"the field {missing[0]!r} is missing (found {', '.join(row) or 'none'})")
-    messages = [chat_message(message) for message in _typed(row, "messages", list)]
-    if row.get("system") and messages and messages[0]["role"] != "system":
-        messages.insert(0, chat_message({"role": "system", "content": row.pop("system")}))
-    candidates = {action.strip(): text for action, text in _typed(row, "candidates", dict).items()}
-    for action, text in candidates.items():
-        if not (isinstance(text, str) and text.strip()):
+    """A conversation with the labels in its record. A text `gold_reply` is metadata here.
+
+    Args:
+      conversation: From `read_record`. All its messages are kept.
+      default_id: The id of a row that has none.
+      origin: Where it was read.
+      needs_gold: Whether to refuse a row with no `gold`. Otherwise its `gold` is "".
+
+    Raises:
+      InputError: If a field is malformed or missing.
+    """
+    row = conversation.fields
+    if needs_gold and "gold" not in row:
+        raise InputError("the field 'gold' is missing")
+    candidates = {name.strip(): reply for name, reply in _typed(row, "candidates", dict).items()}
+    for action, reply in candidates.items():
+        if not (isinstance(reply, str) and reply.strip()):
             raise InputError(f"the candidate for {action!r} must be text, and not empty")
     extras = {key: item for key, item in row.items() if key not in _FIELDS}
     metadata = extras | _typed(row, "metadata", dict)
     return Decision(
         id=label(row.get("id", default_id), "id"),
-        messages=messages,
-        tools=[as_function_tool(decoded(t, "a tool")) for t in _typed(row, "tools", list)],
+        messages=conversation.messages,
+        tools=conversation.tools,
         gold=label(row["gold"], "gold") if "gold" in row else "",
         candidates=candidates,
         group=label(row["group"], "group") if row.get("group", "") != "" else None,
@@ -250,9 +284,13 @@ def _gold_message(reply: Any) -> Message:
     if not isinstance(reply, dict):
         raise InputError(f"{rule}, not {str(reply)[:80]}")
     try:
-        message = chat_message({"role": "assistant"} | reply)
+        (message, *more), _ = normalised(
+            [reply if "from" in reply else {"role": "assistant"} | reply]
+        )
     except InputError as error:
         raise InputError(f"{rule}, but {error}") from error
+    if more:
+        raise InputError(f"{rule}, but it holds a tool's result")
     if message["role"] != "assistant":
         raise InputError(f"{rule}, but its role is {message['role']!r}")
     if not (message["content"].strip() or message.get("tool_calls")):
@@ -262,6 +300,8 @@ def _gold_message(reply: Any) -> Message:
 
 def _typed(row: dict[str, Any], name: str, kind: type) -> Any:
     value = row.get(name, kind())
+    if is_json(value):  # A column of Parquet often holds objects as text.
+        value = decoded(value, repr(name))
     if not isinstance(value, kind):
         raise InputError(f"{name!r} must be a JSON {'array' if kind is list else 'object'}")
     return value

@@ -1,43 +1,67 @@
 """CSV and its relatives, with every value as text."""
 
 import csv
-import mmap
+import io
+import itertools
+from collections.abc import Collection
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
-from sakiko_jax.data.text import MAX_COLUMNS, too_large
+from sakiko_jax.data.headers import MAX_TITLE_ROWS, Header, find_header
+from sakiko_jax.data.text import MAX_COLUMNS, check_line_count, open_text, too_large, utf8_stream
 from sakiko_jax.errors import InputError
 
 _DELIMITERS = ",\t;|"
 _WIDE = 64  # Past this many columns, text is stored as narrow codes to save memory.
+_HEAD_BYTES = 2**23  # The header is looked for within these.
 
 
-def read(path: Path) -> pd.DataFrame:
-    """Reads a UTF-8 file whose first filled line is its header.
+class _Layout(NamedTuple):
+    delimiter: str
+    header: Header
+    names: list[str]
+    lines: int  # Up to the end of the header.
 
-    The delimiter is whichever of comma, tab, semicolon and bar gives the header the most fields.
+
+def read(path: Path, wanted: Collection[str] = ()) -> pd.DataFrame:
+    """Reads a file whose delimiter is a comma, tab, semicolon or bar.
+
+    Args:
+      path: The file.
+      wanted: Columns by which `find_header` knows the header. The delimiter is whichever gives the
+        header the most of these, and then the most fields.
 
     Returns:
       Every value as text. In a wide table the columns are categorical.
 
     Raises:
-      InputError: For too many columns, a row with the wrong number of fields, or an open quote.
+      InputError: For too many rows or columns, a row with the wrong number of fields, or an open
+        quote.
     """
-    header_line, header = _find_header(path)
-    if not header:
+    check_line_count(path)
+    csv.field_size_limit(2**31 - 1)
+    stream = utf8_stream(path)
+    head = stream.read_at(_HEAD_BYTES, 0).decode("utf-8-sig", "replace")
+    if not (layout := _layout(head, wanted)):
         return pd.DataFrame()
-    delimiter = max(_DELIMITERS, key=lambda d: len(next(csv.reader([header], delimiter=d))))
-    names = next(csv.reader([header], delimiter=delimiter, skipinitialspace=True))
+    delimiter, header, names, header_line = layout
     if len(names) > MAX_COLUMNS:
         raise too_large(str(path))
+    header.warn_of_title(str(path))
+    if len(head.rstrip("\r\n").splitlines()) <= header_line and stream.size() < _HEAD_BYTES:
+        return pd.DataFrame(columns=names)
+    blocks = (stream.read_at(2**20, start) for start in range(0, stream.size(), 2**20))
+    has_quotes = any(b'"' in block for block in blocks)
+    stream.seek(0)
     ragged: list[pyarrow.csv.InvalidRow] = []
 
     def on_ragged(row: pyarrow.csv.InvalidRow) -> str:
-        if not row.text.strip(f" {_DELIMITERS}"):
+        if not row.text.strip(f" `{_DELIMITERS}"):  # Backticks end a table that was pasted.
             return "skip"
         ragged.append(row)
         return "error"
@@ -47,7 +71,7 @@ def read(path: Path) -> pd.DataFrame:
     cell_type = pa.dictionary(pa.int32(), pa.string()) if is_wide else pa.string()
     try:
         batches = pyarrow.csv.open_csv(
-            path,
+            stream,
             pyarrow.csv.ReadOptions(
                 use_threads=False, block_size=2**25, skip_rows=header_line, column_names=numbered
             ),
@@ -62,24 +86,30 @@ def read(path: Path) -> pd.DataFrame:
             raise
         raise InputError(
             f"{path}, row {ragged[0].number}: {ragged[0].actual_columns} fields, but the header "
-            f"({header.strip()[:60]!r}) has {len(names)}. The first row must be the header, and a "
-            "value that holds the delimiter needs quotes."
+            f"({delimiter.join(names)[:60]!r}) has {len(names)}. A value that holds the delimiter "
+            "needs quotes."
         ) from error
     frame = frame.set_axis(names, axis=1)
-    with path.open("rb") as raw, mmap.mmap(raw.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        has_quotes = content.find(b'"', len(header.encode())) >= 0
     return _with_quotes_checked(frame, path, delimiter) if has_quotes else frame
 
 
-def _find_header(path: Path) -> tuple[int, str]:
-    """The header's line number, from 1, and its text, which is empty if the file has none."""
-    with path.open(encoding="utf-8-sig") as file:
-        lines = enumerate(file, start=1)
-        filled = ((number, line) for number, line in lines if line.strip(f" \n{_DELIMITERS}"))
-        number, header = next(filled, (0, ""))
-        if header.startswith("sep="):  # A hint for Excel.
-            number, header = next(filled, (0, ""))
-    return number, header
+def _layout(head: str, wanted: Collection[str]) -> _Layout | None:
+    """How the table that begins with the text `head` is written; None if it is empty."""
+    # Excel's hint at the delimiter, and rows of bare delimiters, count as empty lines.
+    lines = [
+        line if line.strip(f" \r\n{_DELIMITERS}") and not line.startswith("sep=") else "\n"
+        for line in itertools.islice(io.StringIO(head, newline=""), 100 * MAX_TITLE_ROWS)
+    ]
+    layouts = []
+    for delimiter in _DELIMITERS:
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+        filled = ((row[: MAX_COLUMNS + 1], reader.line_num) for row in reader if row)
+        rows = list(itertools.islice(filled, MAX_TITLE_ROWS))
+        if header := find_header([cells for cells, _ in rows], wanted):
+            layouts.append(_Layout(delimiter, header, *rows[header.row]))
+        if rows and len(rows[0][0]) > MAX_COLUMNS:
+            return _Layout(delimiter, Header(0, 0, ""), *rows[0])
+    return max(layouts, key=lambda x: (x.header.matches, len(x.names)), default=None)
 
 
 def _as_categories(batches: pa.RecordBatchReader) -> pd.DataFrame:
@@ -111,8 +141,7 @@ def _with_quotes_checked(frame: pd.DataFrame, path: Path, delimiter: str) -> pd.
         if cells.str.match(r' +"').any():
             frame.isetitem(i, cells.str.replace(r'^ +"(.*)" *$', r"\1", regex=True).array)
     if spans_lines:
-        csv.field_size_limit(2**31 - 1)
-        with path.open(encoding="utf-8-sig", newline="") as file:
+        with open_text(path, newline="") as file:
             rows = csv.reader(file, delimiter=delimiter, strict=True)
             row_start = 1  # The line on which the row being read begins.
             try:

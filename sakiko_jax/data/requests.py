@@ -5,16 +5,16 @@ import os
 import warnings
 from typing import Any
 
+from sakiko_jax.chat.conversations import read_record
 from sakiko_jax.data import decisions
 from sakiko_jax.data.decisions import Decision
-from sakiko_jax.data.text import located_lines
 from sakiko_jax.errors import InputError
 
 _LABELS = ("gold", "gold_reply", "logged", "candidates")
 
 
 def read_requests(path: str | os.PathLike) -> list[Decision]:
-    """Reads a JSON Lines file with the lines of an agent's log, as one request a line.
+    """Reads a file of conversations in any format, as one request a record.
 
     Labels are ignored, and a final assistant turn is left out. A line that holds nothing else, such
     as a greeting, is skipped with a warning.
@@ -28,7 +28,7 @@ def read_requests(path: str | os.PathLike) -> list[Decision]:
     Raises:
       InputError: For a malformed line or a repeated id, with its line, or if there are no requests.
     """
-    lines = decisions.parse_rows(path, located_lines(path), _parse_request)
+    lines = decisions.parse_rows(path, decisions.records(path), _parse_request)
     decisions.check_unique(lines)
     if not (requests := [line for line in lines if line.messages]):
         raise InputError(f"{path} has only the assistant's turns, so there is nothing to reply to.")
@@ -43,9 +43,8 @@ def read_requests(path: str | os.PathLike) -> list[Decision]:
 
 def _parse_request(value: dict[str, Any], number: int, origin: str) -> Decision:
     unlabelled = {key: item for key, item in value.items() if key.strip().lower() not in _LABELS}
-    line = decisions.parse_with_reply(unlabelled, number, origin)
-    if not (messages := list(line.messages)):
+    conversation = read_record(unlabelled)
+    if not conversation.messages:
         raise InputError("'messages' is empty")
-    while messages and messages[-1]["role"] == "assistant":  # A turn may be several messages.
-        messages.pop()
-    return dataclasses.replace(line, messages=messages)
+    line = decisions.as_logged(conversation, number, origin)
+    return dataclasses.replace(line, messages=conversation.request)

@@ -1,7 +1,6 @@
 """Whole conversations with tool calls, cut just before each of the assistant's turns.
 
-It reads OpenAI's chat and Responses formats, tau-bench, and BFCL's multi-turn files, and tells them
-apart by their fields.
+It reads every format of `chat.conversations`, and BFCL's multi-turn files.
 """
 
 import ast
@@ -9,15 +8,18 @@ import dataclasses
 import functools
 import json
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from sakiko_jax.chat import sizes
+from sakiko_jax.chat.conversations import Conversation, read_record
 from sakiko_jax.chat.messages import Message, Tool, as_function_tool, chat_message
-from sakiko_jax.data.decisions import check_unique, label, parse_rows
+from sakiko_jax.data.decisions import check_unique, label, parse_rows, records
 from sakiko_jax.data.splits import group_name
-from sakiko_jax.data.text import json_file, json_lines, located_items, located_lines, read_text
+from sakiko_jax.data.text import json_lines
 from sakiko_jax.errors import InputError
+from sakiko_jax.home import user_path
 
 _BFCL_TOOLS = {
     "GorillaFileSystem": "gorilla_file_system",
@@ -73,7 +75,7 @@ def read_trajectories(path: str | os.PathLike, tools: Sequence[Tool] = ()) -> li
     """Reads a file with one trajectory an item.
 
     Args:
-      path: JSON Lines, or a JSON array.
+      path: JSON Lines, a JSON array or Parquet.
       tools: For the trajectories that list none.
 
     Returns:
@@ -82,7 +84,7 @@ def read_trajectories(path: str | os.PathLike, tools: Sequence[Tool] = ()) -> li
     Raises:
       InputError: For a malformed item, one with no assistant turn, or a repeated id.
     """
-    return parse_trajectories(path, _rows(path), tools)
+    return parse_trajectories(path, records(path), tools)
 
 
 def parse_trajectories(
@@ -95,18 +97,20 @@ def parse_trajectories(
       rows: Each item after its origin, as from `text.located_lines`.
       tools: For the trajectories that list none.
     """
-    bfcl_files = functools.cache(functools.partial(_bfcl_files, Path(path).expanduser()))
+    bfcl_files = functools.cache(functools.partial(_bfcl_files, user_path(path)))
+    history = 0
 
     def parse(row: dict[str, Any], number: int, origin: str) -> Trajectory:
-        name, group = row.get("id", number), row.get("group", row.get("task_id"))
+        nonlocal history
         if "involved_classes" in row:  # The three BFCL files are variants of the same scenarios.
+            name = row["id"]
             turns, group = _bfcl_turns(row, *bfcl_files()), name.rpartition("_")[2]
-        elif "responses_create_params" in row or "input" in row:
-            turns = _responses_turns(row, tools)
-        elif "traj" in row or "messages" in row:
-            turns = _chat_turns(row.get("traj") or row["messages"], row.get("tools") or tools)
         else:
-            raise InputError(f"it has no `messages`, `traj` or `input` (found {', '.join(row)})")
+            conversation = read_record(row)
+            if (history := history + conversation.history_size) > sizes.MAX_HISTORY:
+                raise InputError(sizes.too_much_history())
+            turns, fields = _turns(conversation, tools), conversation.fields
+            name, group = fields.get("id", number), fields.get("group", fields.get("task_id"))
         if not turns:
             raise InputError("it has no assistant turn that follows another message")
         if group is None:  # Several rows may be cut from one conversation.
@@ -119,65 +123,17 @@ def parse_trajectories(
     return trajectories
 
 
-def _rows(path: str | os.PathLike) -> Iterator[tuple[str, Any]]:
-    if not read_text(path, 4096).lstrip().startswith("["):
-        return located_lines(path)
-    return located_items(path, "trajectory", json_file(path))
-
-
-def _chat_turns(given: Any, tools: Sequence[Tool]) -> list[Turn]:
-    if not isinstance(given, list):
-        raise InputError("the messages must be a JSON array")
-    messages, functions = [chat_message(m) for m in given], [as_function_tool(t) for t in tools]
+def _turns(conversation: Conversation, tools: Sequence[Tool]) -> list[Turn]:
+    messages = conversation.messages
+    offered = conversation.tools or [*map(as_function_tool, tools)]
     turns = []
     for i, message in enumerate(messages):
-        if i and message["role"] == "assistant":
-            if (actual := given[i].get("actual")) not in (None, True, False):
+        if i and message["role"] == "assistant" and i not in conversation.history:
+            if (actual := conversation.actual.get(i)) not in (None, True, False):
                 raise InputError(f"`actual` must be true or false, not {actual!r}")
             calls = tuple(call["function"]["name"] for call in message.get("tool_calls", ()))
-            turns.append(Turn(messages[:i], functions, calls, actual))
+            turns.append(Turn(messages[:i], offered, calls, actual))
     return turns
-
-
-def _responses_turns(row: dict[str, Any], tools: Sequence[Tool]) -> list[Turn]:
-    """With an `expected_action`, only that decision is a row: the earlier ones are not gold."""
-    request, expected = row.get("responses_create_params", row), row.get("expected_action")
-    items = request["input"]
-    items = [{"role": "user", "content": items}] if isinstance(items, str) else list(items)
-    if request.get("instructions"):
-        items.insert(0, {"role": "system", "content": request["instructions"]})
-    messages: list[dict[str, Any]] = []
-    for item in items:
-        _add_item(messages, item)
-    if expected:
-        last: list[dict[str, Any]] = []
-        _add_item(last, {"role": "assistant", "content": ""} | expected)
-        messages += last
-    functions = [
-        t for t in request.get("tools") or tools if t.get("type", "function") == "function"
-    ]
-    turns = _chat_turns(messages, functions)
-    return turns[-1:] if expected else turns
-
-
-def _add_item(messages: list[dict[str, Any]], item: dict[str, Any]) -> None:
-    """Adds an item of the Responses format to chat messages. A call joins the assistant's turn."""
-    kind = item.get("type") or "message"
-    if kind == "message":
-        messages.append({"role": item["role"], "content": item["content"]})
-    elif kind == "function_call":
-        if not messages or messages[-1]["role"] != "assistant":
-            messages.append({"role": "assistant", "content": ""})
-        function = {"name": item["name"], "arguments": item.get("arguments")}
-        messages[-1].setdefault("tool_calls", []).append(
-            {"id": item.get("call_id"), "function": function}
-        )
-    elif kind == "function_call_output":
-        messages.append(
-            {"role": "tool", "content": item["output"], "tool_call_id": item.get("call_id")}
-        )
-    elif kind != "reasoning":
-        raise InputError(f"it has an item of the unknown type {kind!r}")
 
 
 def _bfcl_files(file: Path) -> tuple[dict[str, list], Path]:
@@ -217,7 +173,7 @@ def _bfcl_turns(row: dict[str, Any], answers: dict[str, list], folder: Path) -> 
 def _bfcl_call(text: str, schemas: dict[str, Tool]) -> dict[str, Any]:
     try:
         call: Any = ast.parse(text, mode="eval").body
-    except SyntaxError as error:
+    except (SyntaxError, RecursionError, MemoryError) as error:
         raise InputError(f"the answer {text!r} is not a call") from error
     names = schemas[call.func.id]["function"]["parameters"]["properties"]
     nodes = dict(zip(names, call.args, strict=False)) | {k.arg: k.value for k in call.keywords}

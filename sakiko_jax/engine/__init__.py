@@ -16,4 +16,5 @@ Words used throughout:
   state: What a token leaves in a layer for later tokens to read, such as its key and value.
   suffix: A row's tokens from its first edited one on. Its prefix is the rest.
   slot: The place of one reply in a batch that is being decoded.
+  lane: One token that a step of decoding computes, for one slot or for several that agree so far.
 """

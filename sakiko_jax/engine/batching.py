@@ -2,18 +2,25 @@
 
 import dataclasses
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
+from sakiko_jax.engine.programs import device_memory
 from sakiko_jax.errors import InputError
-from sakiko_jax.models.mesh import MODEL, device_memory, weight_bytes
+from sakiko_jax.models.mesh import MODEL, weight_bytes
 from sakiko_jax.models.spec import Spec
 
 _CPU_WORKING_BYTES = 2**30
 _MOST_BLOCKS = 256  # Each lists its ancestors, so a long tree needs bigger ones.
 _FULL_BLOCKS = 4
-_SLOTS = (1, 2, 4, 8, 16, 32, 64)
+_FEW_LANES = 4  # With no more than this, a CPU only waits for the weights.
+_PREFILL_TREE = 15360  # Under a power of two, since a dialogue may run past it.
+MOST_SLOTS = 256
+"""No device decodes more replies at once for one arm."""
+BLOCK_LANES = 16
+"""So many neighbouring lanes of a decoding step read their prompts together."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,6 +58,11 @@ def power_of_two(least: int) -> int:
     return 1 << (max(1, least) - 1).bit_length()
 
 
+def is_cpu(device: jax.Device) -> bool:
+    """Whether to use a CPU's sizes and routes for this `device`, and not an accelerator's."""
+    return device.platform == "cpu"
+
+
 class Sizes:
     """A `Batching` with its zeros filled in, for one model on one mesh.
 
@@ -61,18 +73,22 @@ class Sizes:
       by_head: Whether a loop over heads beats a batched matmul, as on a CPU in bfloat16.
       ancestor_chunk: How many of its ancestors a block reads at a time.
       tree: How many nodes a tree should have.
+      without_loops: Whether decoding should mask the whole tree, as on an accelerator.
+      least_slots: Dropping slots below this saves less than compiling for them costs.
     """
 
     def __init__(
         self, batching: Batching, spec: Spec, dtype: np.dtype, mesh: Mesh, memory: int = 0
     ) -> None:
         device, self._batching, self._spec = mesh.devices.flat[0], batching, spec
-        self._on_cpu, self._dtype = device.platform == "cpu", dtype
+        self._on_cpu, self._dtype = is_cpu(device), dtype
         self.largest_block = batching.block or (256 if self._on_cpu else 512)
         self.by_head = self._on_cpu and dtype == jnp.bfloat16 and mesh.shape[MODEL] == 1
         cpu_chunk = 256 if self.by_head else 128
         self.ancestor_chunk = batching.block or (cpu_chunk if self._on_cpu else 512)
         self.tree = batching.tree or (8192 if self._on_cpu else 16384)
+        self.without_loops = not self._on_cpu
+        self.least_slots = 16 if self._on_cpu else 64
         self._working_bytes = _CPU_WORKING_BYTES
         if not self._on_cpu:
             weights = weight_bytes(spec, dtype, mesh.shape[MODEL])
@@ -101,6 +117,19 @@ class Sizes:
         """The padded size of a tree of `nodes`: one of few, so that little is compiled."""
         return self.largest_block * power_of_two(max(8, -(-nodes // self.largest_block)))
 
+    def prefill_tree(self, nodes: int, longest: int) -> int:
+        """The size of a tree whose states are kept for one arm's replies.
+
+        Each tree ends with steps that few replies fill, so they are large. They are equal, so that
+        they have one capacity.
+
+        Args:
+          nodes: In all the prompts, with shared prefixes counted once.
+          longest: A prompt's length, which each tree may have to repeat.
+        """
+        trees = -(-nodes // _PREFILL_TREE)
+        return self._batching.tree or min(_PREFILL_TREE, nodes // trees + 2 * longest)
+
     def block(self, capacity: int, arms: int = 1) -> int:
         """The nodes in a block, for a tree of this `capacity` under this many `arms` a device."""
         size = self.largest_block
@@ -117,39 +146,75 @@ class Sizes:
         """
         return self._on_cpu and nodes > _FULL_BLOCKS * self.largest_block
 
-    def bytes_per_arm(self, capacity: int, cached: int = 0) -> int:
-        """About how much memory one arm needs for a tree of this `capacity`.
+    def bytes_per_arm(self, capacity: int, cached: int = 0, slots: int = 0) -> int:
+        """About how much memory one arm needs.
 
-        `cached` counts the tokens whose states it holds for decoding, summed over layers.
+        Args:
+          capacity: Of its tree.
+          cached: For decoding, the tokens whose states an arm holds, summed over layers.
+          slots: For decoding, how many replies an arm writes at once.
         """
         streams = 3 * capacity * self._spec.stream_width
         states = (capacity + cached) * self._spec.blocks[0].mixer.state_width
-        scratch = self.block(capacity, 4) * self._scratch_width(self.ancestor_chunk)
+        block, chunk = self.block(capacity, 4), self.ancestor_chunk
+        scratch = block * self._scratch_width(chunk)
+        if slots:  # Only the steps make logits.
+            step = slots * self._scratch_width(capacity if self.without_loops else chunk)
+            scratch = max(step, block * self._layer_scratch_width(chunk))
         return 4 * (streams + states + scratch)
 
-    def arms(self, capacity: int, cached: int = 0) -> int:
-        """How many arms a device runs together. The arguments are those of `bytes_per_arm`."""
+    def arms(self, capacity: int, cached: int = 0, slots: int = 0) -> int:
+        """How many arms a device runs together.
+
+        Args:
+          capacity: Of its tree.
+          cached: For decoding, the tokens whose states an arm holds, summed over layers.
+          slots: For decoding, how many replies an arm writes at once.
+        """
         # A CPU's matmuls are at full speed with four arms, and more only spill its caches.
-        most = 4 if self._on_cpu and not cached else 64
-        fitting = self._working_bytes // self.bytes_per_arm(capacity, cached)
+        most = 4 if self._on_cpu and not slots else 64
+        fitting = self._working_bytes // self.bytes_per_arm(capacity, cached, slots)
         return self._batching.arms or max(1, min(most, fitting))
+
+    def holds_states(self, tokens: int) -> bool:
+        """Whether a device has room to keep this many `tokens`' states, summed over layers."""
+        per_token = self._spec.blocks[0].mixer.state_width * self.state_dtype.itemsize
+        return self._on_cpu or tokens * per_token <= self._working_bytes // 2
 
     def suffix_tokens(self, states: int) -> int:
         """How many suffix tokens run together, over all arms, if each reads so many `states`."""
         fitting = self._working_bytes // (4 * self._scratch_width(states))
         return max(1, min(4 * self.largest_block, fitting))
 
-    def slots(self, reply_tokens: int) -> int:
-        """How many replies are decoded at once, if each caches `reply_tokens` in every layer."""
-        per_slot = 4 * reply_tokens * sum(block.mixer.state_width for block in self._spec.blocks)
-        return max(n for n in _SLOTS if n == 1 or n * per_slot <= self._working_bytes)
+    def slots(self, reply_tokens: int, capacity: int) -> int:
+        """How many replies of `reply_tokens` are decoded at once, after a tree of this `capacity`.
+
+        It is a power of two, so that little is compiled.
+        """
+        per_slot = reply_tokens * sum(block.mixer.state_width for block in self._spec.blocks)
+        if self.without_loops:
+            per_slot += self._scratch_width(capacity)
+        fitting = max(1, self._working_bytes // (4 * per_slot))
+        return min(64 if self._on_cpu else MOST_SLOTS, 1 << (fitting.bit_length() - 1))
+
+    def lanes(self, needed: int, slots: int) -> int:
+        """The padded number of lanes, when a step has `needed` tokens to compute in its `slots`.
+
+        It is one of few, so that little is compiled. On an accelerator, spare lanes cost less
+        than another program.
+        """
+        if not self._on_cpu:
+            needed = slots
+        elif max(needed, slots // 4) <= _FEW_LANES:
+            return min(slots, _FEW_LANES)
+        needed = max(needed, min(slots, BLOCK_LANES), slots // 4)
+        step = min(needed, max(BLOCK_LANES, power_of_two(needed) // 8))
+        return step * -(-needed // step)
 
     def _scratch_width(self, states: int) -> int:
-        """How many numbers a token holds, in the head or in a layer like the first."""
+        """How many numbers a token holds, in the head or in a layer."""
+        return max(2 * self._spec.vocab, self._layer_scratch_width(states))
+
+    def _layer_scratch_width(self, states: int) -> int:
         first = self._spec.blocks[0]
-        return max(2 * self._spec.vocab, first.mixer.scratch_width(states) + 3 * first.mlp_width)
-
-
-def padded_slots(slots: int) -> int:
-    """A size of batch that holds this many `slots`: one of few, so that little is compiled."""
-    return next(n for n in _SLOTS if n >= slots)
+        return first.mixer.scratch_width(states) + 3 * first.mlp_width

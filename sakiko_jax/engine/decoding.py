@@ -1,11 +1,13 @@
-"""The compiled parts of one decoding step, for a batch of slots and a chunk of arms.
+"""The compiled parts of one decoding step, for a batch of lanes and a chunk of arms.
 
-A slot holds one reply that is being written. The prompts' state stays in the tree, so rows share
-their prefixes and, below the first edit of the prompt, so do arms. Each slot has a cache for its
-own state, which starts at the last prompt token.
-Axis letters: R slots, L room for a reply's tokens, C a tree's capacity, S nodes in a chunk.
+A slot holds one reply that is being written, and a lane computes one token: see `lanes`. The
+prompts' state stays in the tree, so rows share their prefixes and, below the first edit of the
+prompt, so do arms. Each slot has a cache for its own state, which starts at the last prompt token.
+Axis letters: R slots, U lanes, L room for a reply's tokens, C a tree's capacity, S nodes in a
+chunk, V vocabulary.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -16,7 +18,8 @@ from sakiko_jax.engine.hooks import row_hook
 from sakiko_jax.engine.programs import mesh_program, over_arms
 from sakiko_jax.interventions import Edit
 from sakiko_jax.models.decoder import Block, Embedder
-from sakiko_jax.models.mixers.contexts import REPLY_CHUNK, Nodes, TreeView
+from sakiko_jax.models.layers import project_few
+from sakiko_jax.models.mixers.contexts import Lanes, Nodes, TreeOptions, TreeView
 from sakiko_jax.models.mixers.interface import State
 from sakiko_jax.models.rope import Positions
 from sakiko_jax.models.spec import BlockSpec, Spec
@@ -24,7 +27,7 @@ from sakiko_jax.models.spec import BlockSpec, Spec
 ReplyCache = tuple[Float[Array, "arms R heads L size"], ...]
 """One layer's state over each slot's reply so far."""
 
-_FEW_LOGITS = 16  # With more rows than this, finding the best of transposed logits is too slow.
+_TOKEN_GROUP = 256  # A CPU finds the best group of so many tokens first, and then the token.
 
 
 class LogitBias(NamedTuple):
@@ -37,46 +40,42 @@ class LogitBias(NamedTuple):
 NO_BIAS = LogitBias(-1, 0.0)
 
 
-class Slots(NamedTuple):
-    """Where each slot's prompt lies in the tree. Neighbouring slots form blocks.
+class LanePrompts(NamedTuple):
+    """Where each lane's prompt lies in the tree. Neighbouring lanes form blocks.
 
     Attributes:
       last: The node of the last prompt token.
       before_last: Its parent, or -1.
-      ancestors: For each block, the nodes that its slots read, in chunks.
+      ancestors: For each block, the nodes that its lanes read, in chunks.
       chunks: How many of each block's chunks hold anything.
     """
 
-    last: Int[Any, " R"]
-    before_last: Int[Any, " R"]
+    last: Int[Any, " U"]
+    before_last: Int[Any, " U"]
     ancestors: Int[Any, "blocks chunks S"]
     chunks: Int[Any, " blocks"]
 
 
-@mesh_program(by_arm="tokens prompt_states", static="room")
-def empty_caches(
-    tokens: Int[Array, "arms R"], prompt_states: list[State], room: int
-) -> list[ReplyCache]:
-    """Every layer's cache, full of zeros.
+@mesh_program(by_arm="prompt_state", static="shape")
+def empty_cache(prompt_state: State, shape: tuple[int, int, int]) -> ReplyCache:
+    """One layer's cache, full of zeros.
 
     Args:
-      tokens: Only its shape is used, `[arms, R]`.
-      prompt_states: Each layer's, whose heads, sizes and dtype its cache takes.
-      room: The least number of tokens that each slot must hold.
+      prompt_state: The layer's, whose heads, sizes and dtype the cache takes.
+      shape: Its arms, R and L.
     """
-
-    def empty(array: Float[Array, "arms C heads size"]) -> Float[Array, "arms R heads L size"]:
-        heads, size = array.shape[-2:]
-        return jnp.zeros((*tokens.shape, heads, _in_whole_chunks(room), size), array.dtype)
-
-    return jax.tree.map(empty, prompt_states)
+    arms, slots, room = shape
+    return tuple(
+        jnp.zeros((arms, slots, array.shape[-2], room, array.shape[-1]), array.dtype)
+        for array in prompt_state
+    )
 
 
 @mesh_program(by_arm="cache", static="room")
-def lengthen(cache: ReplyCache, room: int) -> ReplyCache:
-    """The `cache`, padded to hold at least `room` tokens in each slot."""
-    padding = [(0, 0)] * 3 + [(0, _in_whole_chunks(room) - cache[0].shape[3]), (0, 0)]
-    return tuple(jnp.pad(array, padding) for array in cache)
+def with_room(cache: ReplyCache, room: int) -> ReplyCache:
+    """The `cache`, cut or padded to hold `room` tokens in each slot."""
+    padding = [(0, 0)] * 3 + [(0, max(0, room - cache[0].shape[3])), (0, 0)]
+    return tuple(jnp.pad(array[:, :, :, :room], padding) for array in cache)
 
 
 @mesh_program(by_arm="cache")
@@ -86,63 +85,78 @@ def keep_slots(cache: ReplyCache, slots: Int[Array, " fewer"]) -> ReplyCache:
 
 
 @mesh_program(by_arm="tokens")
-def embed(spec: Spec, params: dict, tokens: Int[Array, "arms R"]) -> Float[Array, "arms R stream"]:
+def embed(spec: Spec, params: dict, tokens: Int[Array, "arms U"]) -> Float[Array, "arms U stream"]:
     """The first layer's input.
 
     Args:
       spec: The model's architecture.
       params: The embedder's weights.
-      tokens: Each slot's newest, `[arms, R]`.
+      tokens: Each lane's newest, `[arms, U]`.
 
     Returns:
-      `[arms, R, stream]`.
+      `[arms, U, stream]`.
     """
     return jax.vmap(Embedder(spec).bind({"params": params}).embed)(tokens)
 
 
-@mesh_program(by_arm="stream prompt_state edits", donated="cache")
+@mesh_program(by_arm="stream sources")
+def spread(
+    stream: Float[Array, "1 shared stream"], sources: Int[Array, "arms U"]
+) -> Float[Array, "arms U stream"]:
+    """For each arm's lanes, the `stream` of the shared lanes that are their `sources`."""
+    return stream[0][sources]
+
+
+@mesh_program(
+    by_arm="stream prompt_state prompts lanes edits", static="spec options", donated="cache"
+)
 def forward(
     spec: BlockSpec,
     params: dict,
-    stream: Float[Array, "arms R stream"],
+    stream: Float[Array, "arms U stream"],
     prompt_state: State,
     cache: ReplyCache,
     nodes: Nodes,
-    slots: Slots,
-    steps: Int[Array, " R"],
+    prompts: LanePrompts,
+    lanes: Lanes,
     edits: tuple[Edit, ...],
-    masks: tuple[Bool[Array, " R"], ...],
-) -> tuple[Float[Array, "arms R stream"], ReplyCache]:
-    """Runs one layer on each slot's newest token.
+    masks: tuple[Bool[Array, " U"], ...],
+    options: TreeOptions,
+) -> tuple[Float[Array, "arms U stream"], ReplyCache]:
+    """Runs one layer on each lane's token.
 
     Args:
       spec: The layer's architecture.
       params: Its weights.
-      stream: Its input, `[arms, R, stream]`.
+      stream: Its input, `[arms, U, stream]`.
       prompt_state: Its state over the tree, `[arms or 1, C, heads, size]`.
       cache: Its state over the replies. The buffers are donated.
       nodes: The tree.
-      slots: Where each slot's prompt lies in it.
-      steps: How many tokens each slot has written, `[R]`. At 0 it reads its last prompt token.
-      edits: Those of this layer, from `Arms.at`, with axes `[arms, R]`.
-      masks: For each edit, the slots whose token it touches, `[R]`.
+      prompts: Where each lane's prompt lies in it, with one arm for all.
+      lanes: With one arm for all. At step 0, a lane reads its last prompt token.
+      edits: Those of this layer, from `Arms.at`, with axes `[arms, U]`.
+      masks: For each edit, the lanes whose token it touches, `[U]`.
+      options: The faster routes that the mixer may take.
 
     Returns:
       The layer's output, and the cache with these tokens' state written in.
     """
-    layer = Block(spec, few_tokens=len(stream) == 1).bind({"params": params})
-    positions = Positions(nodes.depth[slots.last] + steps, nodes.is_long[slots.last])
-    newest, depth = (x.reshape(len(slots.chunks), -1) for x in (slots.before_last, positions.depth))
-    views = TreeView(nodes, newest, depth, slots.ancestors, slots.chunks)
+    layer = Block(spec, project_few).bind({"params": params})
+    prompts, lanes = jax.tree.map(lambda x: x[0], (prompts, lanes))
+    positions = Positions(nodes.depth[prompts.last] + lanes.steps, nodes.is_long[prompts.last])
+    blocks = len(prompts.chunks)
+    newest, depth = (x.reshape(blocks, -1) for x in (prompts.before_last, positions.depth))
+    views = TreeView(nodes, newest, depth, prompts.ancestors, prompts.chunks)
 
     def one_arm(
-        stream: Float[Array, "R stream"], prompt_state: State, cache: State, edits: tuple[Edit, ...]
-    ) -> tuple[Float[Array, "R stream"], State]:
-        def write(old: Float[Array, "R heads L size"], new: Float[Array, "R heads size"]) -> Array:
-            return old.at[jnp.arange(len(stream)), :, steps].set(new.astype(old.dtype))
+        stream: Float[Array, "U stream"], prompt_state: State, cache: State, edits: tuple[Edit, ...]
+    ) -> tuple[Float[Array, "U stream"], State]:
+        def write(old: Float[Array, "R heads L size"], new: Float[Array, "U heads size"]) -> Array:
+            entries = old.at[jnp.arange(len(old)), :, lanes.steps[lanes.of_slot]]
+            return entries.set(new[lanes.of_slot].astype(old.dtype))
 
         def mix(query: Any) -> Array:
-            return spec.mixer.mix_reply(query, prompt_state, written, views, steps)
+            return spec.mixer.mix_reply(query, prompt_state, written, views, lanes, options)
 
         hook = row_hook(edits, tuple(mask[:, None] for mask in masks))
         written = jax.tree.map(write, cache, layer.state(stream, positions, hook))
@@ -155,43 +169,60 @@ def forward(
 def choose(
     spec: Spec,
     params: dict,
-    stream: Float[Array, "arms R stream"],
-    seeds: UInt32[Array, "R 2"],
-    steps: Int[Array, " R"],
+    stream: Float[Array, "arms U stream"],
+    seeds: UInt32[Array, "U 2"],
+    steps: Int[Array, " U"],
     bias: LogitBias,
     temperature: float,
-) -> tuple[Int[Array, "arms R"], Float[Array, "arms R"], Float[Array, "arms R"]]:
-    """Samples each slot's next token as `argmax(logits + temperature * Gumbel noise)`.
+) -> tuple[Int[Array, "arms U"], Float[Array, "arms U"], Float[Array, "arms U"]]:
+    """Samples each lane's next token as `argmax(logits + temperature * Gumbel noise)`.
 
     Args:
       spec: The model's architecture.
       params: The embedder's weights.
-      stream: The last layer's output, `[arms, R, stream]`.
-      seeds: Each slot's `Job.seed`. With its step they fix its noise, the same for all arms.
-      steps: How many tokens each slot has written, `[R]`.
-      bias: With arrays `[R]`. It acts on the slots that have written nothing yet.
+      stream: The last layer's output, `[arms, U, stream]`.
+      seeds: Each lane's `Job.seed`. With its step they fix its noise, the same for all arms.
+      steps: How many tokens each lane has written, `[U]`.
+      bias: With arrays `[U]`. It acts on the lanes that have written nothing yet.
       temperature: Zero is greedy.
 
     Returns:
       The tokens; their logits with the noise; and by how much the biased token's logit led the best
-      other one before its bias. Each is `[arms, R]`.
+      other one before its bias. Each is `[arms, U]`.
     """
-    arms, slots, width = stream.shape
-    embedder = Embedder(spec, few_tokens=arms * slots <= _FEW_LOGITS).bind({"params": params})
-    logits = embedder.logits(stream.reshape(-1, width)).reshape(arms, slots, -1)
+    arms, lanes, width = stream.shape
+    embedder = Embedder(spec, project_few).bind({"params": params})
+    # The vocabulary comes first, as a CPU's matmul leaves it.
+    logits = embedder.unscaled_logits(stream.reshape(-1, width)).T.reshape(-1, arms, lanes)
     if temperature:
 
         def noise(seed: UInt32[Array, " 2"], step: Int[Array, ""]) -> Float[Array, " V"]:
             key = jax.random.fold_in(jax.random.key(seed[0]), seed[1])
             return jax.random.gumbel(jax.random.fold_in(key, step), (spec.vocab,))
 
-        logits += temperature * jax.vmap(noise)(seeds, steps)
+        gumbel = jax.vmap(noise, out_axes=1)(seeds, steps)[:, None]
+        logits = embedder.scaled(logits) + temperature * gumbel
     token = jnp.where(steps == 0, bias.token, NO_BIAS.token)
-    others = jnp.where(jnp.arange(spec.vocab) == token[:, None], -jnp.inf, logits)
-    own, best = logits[:, jnp.arange(slots), token], others.max(axis=-1)
+    watched = logits.at[token, :, jnp.arange(lanes)]
+    others = watched.set(-jnp.inf, mode="drop", wrap_negative_indices=False)
+    own, (winner, best) = watched.get().T, _best(others)
+    if not temperature:  # Only now, which saves a pass over all the logits.
+        own, best = embedder.scaled(own), embedder.scaled(best)
     wins = (token != NO_BIAS.token) & (own - best + bias.amount > 0)
-    return jnp.where(wins, token, others.argmax(axis=-1)), jnp.where(wins, own, best), own - best
+    return jnp.where(wins, token, winner), jnp.where(wins, own, best), own - best
 
 
-def _in_whole_chunks(tokens: int) -> int:
-    return min(tokens, REPLY_CHUNK) * -(-tokens // REPLY_CHUNK)
+def _best(logits: Float[Array, "V arms U"]) -> tuple[Int[Array, "arms U"], Float[Array, "arms U"]]:
+    """The first of the largest logits: its token and its value."""
+
+    def plain(logits: Array) -> tuple[Array, Array]:
+        return logits.argmax(axis=0), logits.max(axis=0)
+
+    def in_groups(logits: Array) -> tuple[Array, Array]:
+        """A CPU vectorises a maximum, but not the search for its place."""
+        groups = logits.reshape(-1, math.gcd(len(logits), _TOKEN_GROUP), *logits.shape[1:])
+        group = groups.max(axis=1).argmax(axis=0)
+        place, value = plain(jnp.take_along_axis(groups, group[None, None], axis=0)[0])
+        return group * groups.shape[1] + place, value
+
+    return jax.lax.platform_dependent(logits, cpu=in_groups, default=plain)

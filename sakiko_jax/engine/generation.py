@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 import numpy as np
 
 from sakiko_jax.engine import request, scheduling
-from sakiko_jax.engine.batching import Batching
+from sakiko_jax.engine.batching import Batching, power_of_two
 from sakiko_jax.engine.packing import PackedTree
 from sakiko_jax.engine.request import Arms, Prompts
 from sakiko_jax.engine.scoring import Progress
@@ -81,8 +81,7 @@ def generate(
 
     replies: list[list] = [[[] for _ in prompts] for _ in range(arms.count)]
     for wave in waves(model, rows, batching, arms.count if arms.edits else 0):
-        slots = min(max(len(packed.rows) for packed in wave.trees), wave.sizes.slots(max_tokens))
-        for chunk, states in _prefill(wave, arms, model.layers * slots * max_tokens):
+        for chunk, states in _prefill(wave, arms, max_tokens):
             jobs = [job(index, wave.fill_devices(chunk).tolist()) for index in wave.row_indices]
             finished = scheduling.decode(wave, states, arms, jobs, max_tokens, float(temperature))
             for done, by_arm in finished:
@@ -90,6 +89,7 @@ def generate(
                     replies[arm][done.row_index] = reply.tokens
                 if progress:
                     progress(len(chunk) / arms.count / len(prompts))
+            del states  # Before the next chunk's are made.
     return replies if arms.has_axis else replies[0]
 
 
@@ -115,17 +115,17 @@ def _stop_tokens(stop: Collection[int]) -> set[int]:
     return set(map(int, stop))
 
 
-def _prefill(wave: Wave, arms: Arms, reply_states: int) -> Iterator[tuple[range, dict[int, State]]]:
-    """For each chunk of arms, every layer's state over the prompts.
-
-    `reply_states` counts the states that an arm will cache while decoding, over all layers.
-    """
+def _prefill(wave: Wave, arms: Arms, max_tokens: int) -> Iterator[tuple[range, dict[int, State]]]:
+    """For each chunk of arms that can be decoded together, every layer's state over the prompts."""
     layers = range(wave.model.layers)
     split = len(layers) if arms.reply_only else arms.lowest
     below, above = layers[:split], layers[split:]
     shared = wave.forward(wave.schedule(PackedTree.prompt_ends), below, keep_states=below)
     schedule = wave.schedule(PackedTree.prompt_ends, arms.count)
-    for chunk in wave.arm_chunks(arms.count, len(above) * wave.capacity + reply_states):
+    most_rows = max(len(packed.rows) for packed in wave.trees)
+    slots = min(power_of_two(most_rows), wave.sizes.slots(max_tokens, wave.capacity))
+    cached = len(above) * wave.capacity + len(layers) * slots * max_tokens
+    for chunk in wave.arm_chunks(arms.count, cached, slots):
         edited = wave.forward(
             schedule, above, shared.output, edited=(arms, chunk), keep_states=above
         )

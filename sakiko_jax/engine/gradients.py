@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 from jaxtyping import ArrayLike, Float
 
-from sakiko_jax.engine import head, request, tree_layer
-from sakiko_jax.engine.batching import Batching, Sizes
+from sakiko_jax.engine import head, request, tree_backward, unmerging
+from sakiko_jax.engine.batching import Batching, Sizes, is_cpu
 from sakiko_jax.engine.packing import Blocked, PackedTree, Targets
 from sakiko_jax.engine.programs import fetch
 from sakiko_jax.engine.request import Candidates, Point, Prompts, Row
 from sakiko_jax.engine.scoring import Progress
 from sakiko_jax.engine.suffixes import CachedWave
+from sakiko_jax.engine.unmerging import Unmerged
 from sakiko_jax.engine.walk import Streams, walk
 from sakiko_jax.engine.wave import ForwardPass, Wave, check_overflow, waves
 from sakiko_jax.errors import InputError
@@ -119,47 +120,64 @@ def _over_trees(
     point: Point,
     batching: Batching,
 ) -> Iterator[tuple[int, Float[np.ndarray, " D"]]]:
-    """Each row's index and its gradient. Rows share the forward pass, and go backwards alone."""
-    # One row would leave big blocks half empty, and every layer above the site keeps its input for
-    # the whole tree.
+    """Each row's index and its gradient. Rows share the forward pass, and go back side by side."""
     sizes = Sizes(batching, model.spec, model.dtype, model.mesh)
-    smaller = Batching(max(1, sizes.largest_block // 2), max(1, sizes.tree // 4))
-    site, layer = point
+    # A CPU's matmuls are full with half a block, which reads fewer keys that it must then mask.
+    block = sizes.largest_block // (2 if is_cpu(model.mesh.devices.flat[0]) else 1)
+    # Every layer above the site keeps its input for the whole tree.
+    smaller = Batching(max(1, block), max(1, sizes.tree // 4))
     for wave in waves(model, rows, smaller):
-        schedule = wave.schedule(PackedTree.predictors)
-        forward = wave.forward(schedule, keep_inputs=range(layer, model.layers))
-        for row in range(max(len(packed.rows) for packed in wave.trees)):
-            by_tree = fetch(_backward(wave, forward, row, weights)[site])
-            for packed, by_arm in zip(wave.trees, by_tree, strict=False):
-                if row < len(packed.rows):
-                    yield packed.row_indices[row], by_arm[0]
+        yield from _of_wave(wave, weights, point)
+
+
+def _of_wave(
+    wave: Wave, weights: Float[np.ndarray, "rows K"], point: Point
+) -> Iterator[tuple[int, Float[np.ndarray, " D"]]]:
+    site, layer = point
+    schedule = wave.schedule(PackedTree.predictors)
+    forward = wave.forward(schedule, keep_inputs=range(layer, wave.model.layers))
+    most_rows = tree_backward.most_rows(wave.capacity)
+    groups = [unmerging.groups(packed, most_rows) for packed in wave.trees]
+    for turn in range(max(map(len, groups))):
+        # A tree with too few groups repeats its last.
+        chosen = [of_tree[min(turn, len(of_tree) - 1)] for of_tree in groups]
+        copies = list(map(unmerging.unmerge, wave.trees, chosen))
+        by_tree = fetch(_backward(wave, forward, copies, weights)[site])
+        for of_tree, copy, by_arm in zip(groups, copies, by_tree, strict=False):
+            if turn < len(of_tree):
+                yield from zip(copy.packed.row_indices, by_arm[0], strict=False)
 
 
 def _backward(
-    wave: Wave, forward: ForwardPass, row: int, weights: Float[np.ndarray, "rows K"]
-) -> dict[str, Float[ArrayLike, "trees 1 D"]]:
-    """The gradient at each site of the lowest layer kept, through one row's nodes in each tree."""
-    model, size = wave.model, wave.sizes.block(wave.capacity)
-
-    def row_in(packed: PackedTree) -> int:
-        return min(row, len(packed.rows) - 1)  # A tree with too few rows repeats its last.
+    wave: Wave, forward: ForwardPass, copies: list[Unmerged], weights: Float[np.ndarray, "rows K"]
+) -> dict[str, Float[ArrayLike, "trees 1 R D"]]:
+    """The gradient at each site of the lowest layer kept, for the rows copied from each tree."""
+    model, layout = wave.model, wave.layout
+    apart = Wave(model, layout, wave.sizes, [copy.packed for copy in copies])
+    originals, owners = layout.put_trees([(copy.originals, copy.owners) for copy in copies])
+    # Logits and their cotangents exist together, so the head takes half a block.
+    block = wave.sizes.block(wave.capacity)
+    size = block if block % 2 else block // 2
 
     def weighted_targets(packed: PackedTree) -> tuple[Targets, Blocked]:
-        lengths = [len(candidate) for candidate in packed.candidates(row_in(packed))]
-        per_token = _per_token(weights[packed.row_indices[row_in(packed)]], lengths)
-        return packed.targets(size, row_in(packed)), packed.blocked(per_token, size, 0)
+        per_token = [
+            _per_token(weights[row_index], [len(candidate) for candidate in row.candidates])
+            for row_index, row in zip(packed.row_indices, packed.rows, strict=True)
+        ]
+        return packed.targets(size), packed.blocked(np.concatenate(per_token), size, 0)
 
-    embedder, to_score = (model.spec, model.embedder_params), wave.per_tree(weighted_targets)
-    of_row = wave.node_blocks(lambda packed: packed.paths[row_in(packed)])
-    predictors = wave.node_blocks(lambda packed: packed.predictors(row_in(packed)))
-    lowest, top = min(forward.inputs), model.layers - 1
+    def copied(stream: Streams) -> Streams:
+        return tree_backward.copy_nodes(layout, stream, originals)
 
-    def run_backwards(layer: int, d_stream: Streams) -> tuple[Streams, dict]:
-        work = tree_layer.Work(wave.nodes, of_row, predictors if layer == top else of_row)
-        spec, params = model.block(layer)
-        return tree_layer.backward(wave.layout, spec, params, forward.inputs[layer], work, d_stream)
+    embedder, to_score = (model.spec, model.embedder_params), apart.per_tree(weighted_targets)
+    schedule, lowest = apart.schedule(PackedTree.predictors), min(forward.inputs)
 
-    _, d_output = head.backward(wave.layout, *embedder, forward.output, *to_score)
+    def run_backwards(layer: int, d_stream: Streams) -> tuple[Streams, dict | None]:
+        arguments = *model.block(layer), copied(forward.inputs[layer]), schedule[layer], owners
+        d_stream, by_site = tree_backward.backward(layout, *arguments, d_stream)
+        return d_stream, by_site if layer == lowest else None
+
+    _, d_output = head.backward(layout, *embedder, copied(forward.output), *to_score)
     return walk(run_backwards, d_output, reversed(forward.inputs)).kept[lowest]
 
 

@@ -13,6 +13,7 @@ from sakiko_jax.engine.packing import Blocked, Targets
 from sakiko_jax.engine.programs import mesh_program, over_arms
 from sakiko_jax.engine.tree_layer import Stream, Streams, take
 from sakiko_jax.models.decoder import Embedder
+from sakiko_jax.models.layers import project_frozen
 from sakiko_jax.models.mixers.contexts import Nodes
 from sakiko_jax.models.spec import Spec
 
@@ -99,9 +100,12 @@ def backward(
     Returns:
       The sum, `[arms]`, and its gradient in the stream, `[arms, C, stream]`.
     """
-    embedder, (nodes, used) = Embedder(spec).bind({"params": params}), targets.node
+    nodes, used = targets.node
 
     def objective(x: Float[Array, "T stream"], block: Array) -> Float[Array, ""]:
+        # Tied to the step, as in `log_probabilities`.
+        tied, block = jax.lax.optimization_barrier((params, block))
+        embedder = Embedder(spec, project_frozen).bind({"params": tied})
         log_total = _log_total(embedder.logits(x))
         weight, tokens = weights.values[block], targets.token.values[block]
         return jnp.sum(weight * (embedder.logit_of(x, tokens) - log_total))

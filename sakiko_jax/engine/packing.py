@@ -108,23 +108,29 @@ class PackedTree:
         rows = self.rows if only is None else [self.rows[only]]
         return [candidate for row in rows for candidate in row.candidates]
 
-    def node_blocks(self, parts: Sequence[Ids], size: int) -> NodeBlocks:
-        """The union of the lists of nodes in `parts`, in blocks of `size`."""
+    def node_blocks(self, parts: Sequence[Ids], size: int, reach: int | None = None) -> NodeBlocks:
+        """Cuts some nodes into blocks, and lists what each block reads.
+
+        Args:
+          parts: Lists of nodes, which may overlap.
+          size: Of a block.
+          reach: As in `Mixer.reach`.
+        """
         members = np.unique(np.concatenate(parts))
         starts = range(0, self.capacity, size)
-        by_block = (self.ancestors(members[start : start + size]) for start in starts)
+        by_block = (self.ancestors(members[start : start + size], reach) for start in starts)
         ancestors, chunks = (np.stack(column) for column in zip(*by_block, strict=True))
         return NodeBlocks(*self.blocked(members, size), ancestors, chunks)
 
-    def ancestors(self, nodes: Ids) -> Blocked:
-        """The sorted `nodes` and all their ancestors, in chunks."""
-        ancestors = self.tree.ancestors(nodes) if len(nodes) else nodes
+    def ancestors(self, nodes: Ids, reach: int | None = None) -> Blocked:
+        """The sorted `nodes` and their ancestors within `reach`, in chunks."""
+        ancestors = self.tree.ancestors(nodes, reach) if len(nodes) else nodes
         chunks = padded(ancestors, self.capacity, self.capacity).reshape(-1, self.chunk_size)
         return Blocked(chunks, np.int32(-(-len(ancestors) // self.chunk_size)))
 
-    def targets(self, size: int, only: int | None = None) -> Targets:
-        """The candidates' tokens, of all rows or `only` one, in blocks of `size`."""
-        nodes, tokens = np.concatenate(self.predictors(only)), np.concatenate(self.candidates(only))
+    def targets(self, size: int) -> Targets:
+        """The candidates' tokens, in blocks of `size`."""
+        nodes, tokens = np.concatenate(self.predictors()), np.concatenate(self.candidates())
         return Targets(self.blocked(nodes, size), self.blocked(tokens, size, fill=0))
 
     def blocked(self, values: np.ndarray, size: int, fill: int | None = None) -> Blocked:

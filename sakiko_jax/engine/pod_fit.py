@@ -1,6 +1,5 @@
-"""Compiles a sweep for a TPU pod that is not there, to see its memory and collectives."""
+"""Compiles the engine's passes for a TPU pod that is not there, to see whether they fit."""
 
-import collections
 import os
 import re
 from collections.abc import Sequence
@@ -9,34 +8,17 @@ from typing import Any, TypedDict
 import jax
 import numpy as np
 from jax.experimental import topologies
-from jax.sharding import NamedSharding, PartitionSpec
 
 from sakiko_jax.engine import head, tree_layer
-from sakiko_jax.engine.batching import Batching, Sizes
-from sakiko_jax.engine.packing import Blocked, NodeBlocks, Targets
+from sakiko_jax.engine.batching import Sizes
 from sakiko_jax.engine.programs import Layout
+from sakiko_jax.engine.rehearsal import ProgramCost, ProgramTooLargeError, Rehearsal, Usage
+from sakiko_jax.engine.workload import SWEEP, Pass, Workload, passes
 from sakiko_jax.errors import InputError
-from sakiko_jax.interventions import Edit
-from sakiko_jax.models.mesh import MODEL, make_mesh, weight_bytes, weight_layout
-from sakiko_jax.models.mixers.contexts import Nodes
+from sakiko_jax.models.mesh import ARMS, MODEL, make_mesh, weight_bytes
 from sakiko_jax.models.spec import Spec
 
 _CHIP_GIB = {"v4": 32, "v5e": 16, "v5p": 95, "v6e": 32}
-_COLLECTIVE = re.compile(
-    r" (all-reduce|all-gather|reduce-scatter|all-to-all|collective-permute)(?:-start)?\("
-)
-
-
-class ProgramCost(TypedDict):
-    """What one compiled program needs on a chip.
-
-    Attributes:
-      bytes: Of its temporary arrays and its output.
-      collectives: How many it has of each kind, such as "all-reduce".
-    """
-
-    bytes: int
-    collectives: dict[str, int]
 
 
 class PodFit(TypedDict):
@@ -47,7 +29,7 @@ class PodFit(TypedDict):
       arms_at_once: Over the whole mesh.
       tree_tokens: The capacity of a full tree.
       weight_bytes: Of the weights.
-      peak_bytes: Of the weights, the streams and the largest program.
+      peak_bytes: The most at any time, with the weights.
       chip_bytes: What a chip has.
       fits: Whether the peak is within that.
       programs: The head, and the first layer of each kind.
@@ -61,6 +43,35 @@ class PodFit(TypedDict):
     chip_bytes: int
     fits: bool
     programs: dict[str, ProgramCost]
+
+
+class PassFit(TypedDict):
+    """Whether one of the engine's passes fits on a pod.
+
+    Attributes:
+      peak_bytes: One chip's most at any time, with the weights. None if the compiler refused a
+        program for its memory.
+      peak_program: The program that runs at the peak, or that was refused.
+      fits: Whether the peak is within a chip's memory.
+      advice: What to change, if it is not.
+    """
+
+    peak_bytes: int | None
+    peak_program: str
+    fits: bool
+    advice: str | None
+
+
+class EngineFit(PodFit):
+    """Whether a sweep fits on a pod, and whether every other pass does.
+
+    Attributes:
+      passes: By name. "scoring" is the sweep, which the fields of `PodFit` describe.
+      all_fit: Whether each of them fits.
+    """
+
+    passes: dict[str, PassFit]
+    all_fit: bool
 
 
 def pod_devices(topology: str) -> tuple[list[Any], int]:
@@ -91,6 +102,37 @@ def pod_devices(topology: str) -> tuple[list[Any], int]:
         ) from error
 
 
+def compile_passes(
+    spec: Spec,
+    dtype: np.dtype,
+    devices: Sequence[Any],
+    memory: int,
+    workload: Workload,
+    shape: Sequence[int] = (),
+) -> EngineFit:
+    """Rehearses scoring, capture, gradients, training and decoding, and finds each one's peak.
+
+    Args:
+      spec: The model's architecture. No weights are needed.
+      dtype: Of its weights.
+      devices: From `pod_devices`.
+      memory: One chip's bytes.
+      workload: The job's sizes.
+      shape: Chips along (arms, data, model); empty to choose.
+
+    Returns:
+      What `compile_sweep` gives, and each pass's memory.
+
+    Raises:
+      InputError: If the mesh or the workload is malformed, or the weights or one of the sweep's
+        programs alone do not fit.
+    """
+    pod = _Pod(spec, dtype, devices, memory, workload, shape)
+    sweep = pod.sweep()
+    by_name = {name: pod.fit_of(each) for name, each in pod.passes.items()}
+    return {**sweep, "passes": by_name, "all_fit": all(p["fits"] for p in by_name.values())}
+
+
 def compile_sweep(
     spec: Spec,
     dtype: np.dtype,
@@ -99,7 +141,7 @@ def compile_sweep(
     arms: int,
     shape: Sequence[int] = (),
 ) -> PodFit:
-    """Compiles each kind of layer and the head, for a full tree and a chunk of arms.
+    """Rehearses a sweep alone, over full trees.
 
     Args:
       spec: The model's architecture. No weights are needed.
@@ -115,66 +157,62 @@ def compile_sweep(
     Raises:
       InputError: If the mesh is malformed, or the weights or one program alone do not fit.
     """
-    mesh = make_mesh(spec, dtype, shape, devices, memory)
-    layout, sizes = Layout(mesh, has_arms=True), Sizes(Batching(), spec, dtype, mesh, memory)
-    capacity, params = sizes.capacity(sizes.tree), weight_layout(spec, dtype, mesh)
-    chunk = min(sizes.arms(capacity), -(-arms // layout.arms))
-    size = sizes.block(capacity, chunk)
-
-    def abstract(axes: PartitionSpec, kind: type, *dims: int) -> Any:
-        return jax.ShapeDtypeStruct((layout.trees, *dims), kind, sharding=NamedSharding(mesh, axes))
-
-    def ids(*dims: int, kind: type = np.int32) -> Any:
-        return abstract(layout.by_tree, kind, *dims)
-
-    def per_arm(*dims: int) -> Any:
-        return abstract(layout.by_arm, np.float32, chunk * layout.arms, *dims)
-
-    blocked, stream = (
-        Blocked(ids(capacity // size, size), ids()),
-        per_arm(capacity, spec.stream_width),
-    )
-    ancestors = ids(capacity // size, capacity // sizes.ancestor_chunk, sizes.ancestor_chunk)
-    blocks, flags = NodeBlocks(*blocked, ancestors, ids(capacity // size)), ids(capacity, kind=bool)
-    nodes = Nodes(ids(capacity), ids(capacity), ids(capacity), flags)
-    work = tree_layer.Work(nodes, blocks, blocks)
-    edited = (Edit("add", "mlp_out", 0, per_arm(spec.width), per_arm()),), (flags,)
-    settings = tree_layer.Settings(sizes.state_dtype)
-    programs = {
-        f"layer {i}": tree_layer.forward.lower(
-            layout, spec.blocks[i], params["blocks"][i], stream, work, *edited, settings
-        )
-        for i in sorted({spec.blocks.index(block) for block in spec.blocks})
-    }
-    programs["head"] = head.log_probabilities.lower(
-        layout, spec, params["ends"], stream, blocked, Targets(blocked, blocked)
-    )
-    compiled = {name: _compiled(program) for name, program in programs.items()}
-    weights = weight_bytes(spec, dtype, mesh.shape[MODEL])
-    # Beside a program's own memory: its input, and the unedited stream that all arms leave from.
-    streams = 4 * (chunk + 1) * capacity * spec.stream_width
-    peak = weights + streams + max(program["bytes"] for program in compiled.values())
-    return {
-        "mesh": dict(mesh.shape),
-        "arms_at_once": chunk * layout.arms,
-        "tree_tokens": capacity,
-        "weight_bytes": weights,
-        "peak_bytes": peak,
-        "chip_bytes": memory,
-        "fits": peak <= memory,
-        "programs": compiled,
-    }
+    return _Pod(spec, dtype, devices, memory, Workload.within(spec, arms), shape).sweep()
 
 
-def _compiled(program: jax.stages.Lowered) -> ProgramCost:
-    try:
-        compiled: Any = program.compile()
-    except jax.errors.JaxRuntimeError as error:
-        if "RESOURCE_EXHAUSTED" not in str(error):
-            raise
-        raise InputError(f"It does not fit: {str(error).splitlines()[0]}") from error
-    used = compiled.memory_analysis()
-    return {
-        "bytes": used.temp_size_in_bytes + used.output_size_in_bytes,
-        "collectives": dict(collections.Counter(_COLLECTIVE.findall(compiled.as_text()))),
-    }
+class _Pod:
+    """A model and a job on a mesh. The arguments are those of `compile_passes`."""
+
+    def __init__(
+        self,
+        spec: Spec,
+        dtype: np.dtype,
+        devices: Sequence[Any],
+        memory: int,
+        workload: Workload,
+        shape: Sequence[int],
+    ) -> None:
+        workload.check(spec)
+        mesh = make_mesh(spec, dtype, shape, devices, memory)
+        sizes, along_arms = Sizes(workload.batching, spec, dtype, mesh, memory), mesh.shape[ARMS]
+        self._spec, self._mesh, self._memory = spec, mesh, memory
+        self._weights = weight_bytes(spec, dtype, mesh.shape[MODEL])
+        self._capacity = sizes.capacity(max(sizes.tree, workload.prompt_tokens))
+        on_chip = min(sizes.arms(self._capacity), -(-workload.arms // along_arms))
+        self._arms_at_once = on_chip * along_arms
+        self._rehearsal = Rehearsal(spec, dtype, mesh, memory)
+        trees = Layout(mesh, has_arms=False).trees
+        self.passes = passes(workload, spec, trees, sizes.tree, self._arms_at_once)
+
+    def sweep(self) -> PodFit:
+        usage = self._rehearsal.measure(self.passes[SWEEP].run)
+        return {
+            "mesh": dict(self._mesh.shape),
+            "arms_at_once": self._arms_at_once,
+            "tree_tokens": self._capacity,
+            "weight_bytes": self._weights,
+            "peak_bytes": usage.peak_bytes,
+            "chip_bytes": self._memory,
+            "fits": usage.peak_bytes <= self._memory,
+            "programs": self._layers_and_head(usage),
+        }
+
+    def fit_of(self, each: Pass) -> PassFit:
+        peak: int | None
+        try:
+            peak, program, _ = self._rehearsal.measure(each.run)
+        except ProgramTooLargeError as error:
+            peak, program = None, error.program
+        fits = peak is not None and peak <= self._memory
+        advice = None if fits else f"{each.advice}. A longer model axis also leaves more room."
+        return {"peak_bytes": peak, "peak_program": program, "fits": fits, "advice": advice}
+
+    def _layers_and_head(self, usage: Usage) -> dict[str, ProgramCost]:
+        """The costliest form in which the head, and each kind of layer, was compiled."""
+        layers, heads = {}, {}
+        for compiled in sorted(usage.programs, key=lambda each: each.cost["bytes"]):
+            if compiled.program is tree_layer.forward:
+                layers[self._spec.blocks.index(compiled.static["spec"])] = compiled.cost
+            elif compiled.program is head.log_probabilities:
+                heads["head"] = compiled.cost
+        return {f"layer {i}": layers[i] for i in sorted(layers)} | heads

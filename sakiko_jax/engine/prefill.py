@@ -1,13 +1,14 @@
 """Prompts that are read once, and then answered in any number of ways."""
 
+import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
-from sakiko_jax.engine import request, scheduling
-from sakiko_jax.engine.batching import Batching
+from sakiko_jax.engine import request, scheduling, tree
+from sakiko_jax.engine.batching import Batching, Sizes
 from sakiko_jax.engine.decoding import NO_BIAS, LogitBias
 from sakiko_jax.engine.packing import PackedTree
 from sakiko_jax.engine.request import Point, Prompts
@@ -147,7 +148,10 @@ def prefill(
     Raises:
       InputError: If a prompt is malformed.
     """
-    for wave in waves(model, request.check_rows(model.spec, prompts, None), batching):
+    rows = request.check_rows(model.spec, prompts, None)
+    ids, sizes = [row.prompt for row in rows], Sizes(batching, model.spec, model.dtype, model.mesh)
+    limit = sizes.prefill_tree(tree.count_nodes(ids), max(map(len, ids)))
+    for wave in waves(model, rows, dataclasses.replace(batching, tree=limit)):
         part = Prefilled(wave, point, scaled(progress, len(wave.row_indices) / len(prompts)))
         yield part
         part.release()

@@ -2,20 +2,81 @@
 
 Each device gets a tree and some arms of its own, and loops as long as its tree needs. Only the
 model axis is left to the compiler, so nothing crosses between trees or arms.
+
+The engine reaches the devices only through `Layout.put`, `Layout.put_trees`, a `MeshProgram`,
+`fetch` and `device_memory`. Those go through a `Runtime`, which `rehearsal` replaces.
 """
 
+import contextlib
+import contextvars
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from sakiko_jax.models import mesh as meshes
 from sakiko_jax.models.mesh import ARMS, DATA, MODEL
+
+
+class Runtime:
+    """All that the engine asks of the devices. This one passes it on to JAX."""
+
+    def memory(self) -> int:
+        """One device's bytes."""
+        return meshes.device_memory()
+
+    def put(
+        self,
+        shape: tuple[int, ...],
+        dtype: np.dtype,
+        sharding: NamedSharding,
+        values: Callable[[], np.ndarray],
+    ) -> Any:
+        """Makes an array on the devices.
+
+        Args:
+          shape: Of the whole array.
+          dtype: Of its values.
+          sharding: How it lies on the mesh.
+          values: Builds the whole array on the host.
+        """
+        return jax.make_array_from_callback(shape, sharding, values().__getitem__)
+
+    def run(self, program: "MeshProgram", layout: "Layout", arguments: "Arguments") -> Any:
+        """Calls a program, and returns its result.
+
+        Args:
+          program: Which.
+          layout: How trees and arms are spread over the devices.
+          arguments: Its own.
+        """
+        return program.jitted(layout, *arguments)
+
+    def fetch(self, values: Any) -> Any:
+        """A pytree of device arrays, the `values`, as NumPy arrays that are whole on every host."""
+        if jax.process_count() == 1:
+            return jax.device_get(values)
+        return jax.tree.map(np.asarray, multihost_utils.process_allgather(values, tiled=True))
+
+
+_DEVICES = Runtime()
+_runtime = contextvars.ContextVar("runtime", default=_DEVICES)
+
+
+@contextlib.contextmanager
+def running_on(runtime: Runtime) -> Iterator[None]:
+    """Within this context, and in this thread, the engine uses this `runtime`."""
+    token = _runtime.set(runtime)
+    try:
+        yield
+    finally:
+        _runtime.reset(token)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,33 +116,31 @@ class Layout:
 
     def put(self, values: Any, axes: PartitionSpec) -> Any:
         """Shards a pytree of NumPy `values`, which every host holds whole, along `axes`."""
-        sharding = NamedSharding(self.mesh, axes)
-        return jax.tree.map(
-            lambda x: jax.make_array_from_callback(x.shape, sharding, x.__getitem__), values
-        )
+        sharding, runtime = NamedSharding(self.mesh, axes), _runtime.get()
+        return jax.tree.map(lambda x: runtime.put(x.shape, x.dtype, sharding, lambda: x), values)
 
     def put_trees(self, by_tree: list[Any]) -> Any:
         """Stacks one pytree for each tree onto that tree's devices. Spare devices repeat the last.
 
         An array that is shorter than another tree's is padded with zeros.
         """
+        sharding, runtime = NamedSharding(self.mesh, self.by_tree), _runtime.get()
 
-        def stack(*arrays: np.ndarray) -> np.ndarray:
-            whole = np.zeros((len(arrays), *max(a.shape for a in arrays)), arrays[0].dtype)
-            for i, array in enumerate(arrays):
-                corner: Any = (i, *map(slice, array.shape))
-                whole[corner] = array
-            return whole
+        def put(*arrays: np.ndarray) -> Any:
+            shape, dtype = (len(arrays), *max(a.shape for a in arrays)), arrays[0].dtype
+            return runtime.put(shape, dtype, sharding, lambda: _stacked(arrays, shape))
 
-        repeated = by_tree + by_tree[-1:] * (self.trees - len(by_tree))
-        return self.put(jax.tree.map(stack, *repeated), self.by_tree)
+        return jax.tree.map(put, *by_tree, *by_tree[-1:] * (self.trees - len(by_tree)))
 
 
 def fetch(values: Any) -> Any:
     """A pytree of device arrays as NumPy arrays, whole on every host."""
-    if jax.process_count() == 1:
-        return jax.device_get(values)
-    return jax.tree.map(np.asarray, multihost_utils.process_allgather(values, tiled=True))
+    return _runtime.get().fetch(values)
+
+
+def device_memory() -> int:
+    """The bytes of one of the devices that the engine is using."""
+    return _runtime.get().memory()
 
 
 def over_arms(function: Callable[..., Any], *by_arm: Any) -> Any:
@@ -97,11 +156,33 @@ def over_arms(function: Callable[..., Any], *by_arm: Any) -> Any:
     return jax.vmap(function, [None if shared else 0 for shared in is_shared])(*arguments)
 
 
+class Arguments(NamedTuple):
+    """The arguments of one call of a `MeshProgram`, by name, grouped as `mesh_program` describes.
+
+    Attributes:
+      static: Pairs of a name and a value.
+      weights: Those that all trees share.
+      by_arm: Those that have an axis of arms, and are not donated.
+      donated: Those whose buffers the result may reuse.
+      by_tree: The rest.
+    """
+
+    static: tuple[tuple[str, Any], ...]
+    weights: dict[str, Any]
+    by_arm: dict[str, Any]
+    donated: dict[str, Any]
+    by_tree: dict[str, Any]
+
+
 class MeshProgram:
     """A function of one tree under `jit` and `shard_map`. Make one with `mesh_program`.
 
     It is called with a `Layout` and then the function's own arguments, whose arrays have one more
     axis in front, of trees. So do its results, which are all by arm.
+
+    Attributes:
+      name: The function's module and name, such as "head.embed".
+      jitted: Takes a `Layout` and then the fields of `Arguments`.
     """
 
     def __init__(
@@ -109,20 +190,16 @@ class MeshProgram:
     ) -> None:
         self._function, self._signature = function, inspect.signature(function)
         self._groups = [static.split(), ["params"], by_arm.split(), donated.split()]
-        self._jitted = jax.jit(self._on_mesh, static_argnums=(0, 1), donate_argnums=4)
+        self.name = f"{function.__module__.rpartition('.')[2]}.{function.__name__}"
+        self.jitted = jax.jit(self._on_mesh, static_argnums=(0, 1), donate_argnums=4)
 
     def __call__(self, layout: Layout, *args: Any, **kwargs: Any) -> Any:
-        return self._jitted(layout, *self._grouped(args, kwargs))
+        return _runtime.get().run(self, layout, self._grouped(args, kwargs))
 
-    def lower(self, layout: Layout, *args: Any, **kwargs: Any) -> jax.stages.Lowered:
-        """Lowers the call for this `layout` without running it, as `jit(...).lower` does."""
-        return self._jitted.lower(layout, *self._grouped(args, kwargs))
-
-    def _grouped(self, args: tuple, kwargs: dict[str, Any]) -> tuple:
-        """The arguments that are static, the weights, by arm, donated, and by tree."""
+    def _grouped(self, args: tuple, kwargs: dict[str, Any]) -> Arguments:
         rest = self._signature.bind(*args, **kwargs).arguments
         static, *others = ({n: rest.pop(n) for n in names if n in rest} for names in self._groups)
-        return tuple(static.items()), *others, rest
+        return Arguments._make([tuple(static.items()), *others, rest])
 
     def _on_mesh(self, layout: Layout, static: tuple, *groups: dict) -> Any:
         def on_one_device(weights: dict, *sharded: dict) -> Any:
@@ -154,6 +231,14 @@ def mesh_program(
       donated: Those that have an axis of arms, and whose buffers the result may reuse.
     """
     return functools.partial(MeshProgram, by_arm=by_arm, static=static, donated=donated)
+
+
+def _stacked(arrays: tuple[np.ndarray, ...], shape: tuple[int, ...]) -> np.ndarray:
+    whole = np.zeros(shape, arrays[0].dtype)
+    for i, array in enumerate(arrays):
+        corner: Any = (i, *map(slice, array.shape))
+        whole[corner] = array
+    return whole
 
 
 def _drop_axis(values: Any) -> Any:

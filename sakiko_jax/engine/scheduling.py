@@ -2,27 +2,29 @@
 
 import collections
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import ArrayLike, Bool
 
-from sakiko_jax.engine import decoding
-from sakiko_jax.engine.batching import padded_slots
+from sakiko_jax.engine import decoding, lanes
+from sakiko_jax.engine.batching import power_of_two
 from sakiko_jax.engine.memory import return_freed_memory
 from sakiko_jax.engine.packing import PackedTree
-from sakiko_jax.engine.programs import MeshProgram, fetch
+from sakiko_jax.engine.programs import fetch
 from sakiko_jax.engine.request import Arms
-from sakiko_jax.engine.walk import Streams, walk
+from sakiko_jax.engine.stage import Stage
+from sakiko_jax.engine.walk import Streams
 from sakiko_jax.engine.wave import Wave, check_overflow
+from sakiko_jax.interventions import Edit
+from sakiko_jax.models.mixers.contexts import Lanes
 from sakiko_jax.models.mixers.interface import State
 
-_LEAST_SLOTS = 4  # With fewer than this, a step costs only the reading of the weights.
-_BLOCK_SLOTS = 16  # Neighbours in the queue share most of their prompts' nodes.
-# Most replies are short, so their caches start at this many tokens and grow only when one must.
-_FIRST_ROOM, _GROWTH = 96, 4
+# Each step reads whole caches, so they hold this many tokens, doubled as often as a reply needs.
+_LEAST_ROOM = 64
+_SHRINK = 4  # Slots are dropped when only one in so many is busy.
 
 
 class Reply(NamedTuple):
@@ -108,17 +110,29 @@ def decode(
 
 
 class _ActiveJob:
-    """A job and how far it has come. `tokens` has the one that each arm reads next."""
+    """A job and how far it has come.
+
+    Attributes:
+      ends: The node of its last prompt token, and that node's parent or -1.
+      tokens: The one that each arm reads next.
+      history: For each arm, a number that replies share while they have read the same tokens.
+    """
 
     def __init__(self, job: Job, packed: PackedTree, row: int) -> None:
-        self.job, self.step, self.prompt_nodes = job, 0, packed.prompt_nodes(row)
+        self.job, self.step = job, 0
+        self.ends = np.append(-1, packed.prompt_nodes(row))[:-3:-1].astype(np.int32)
         self.tokens = np.full(len(job.arms), packed.rows[row].prompt[-1], np.int32)
+        self.history = np.zeros(len(job.arms), np.int32)
         self.replies = [Reply([], [], []) for _ in job.arms]
         self.unfinished = set(range(len(job.arms)))
 
 
 class _Batch:
-    """The slots of every tree of a wave, and their caches on the devices."""
+    """The slots of every tree of a wave, and their caches on the devices.
+
+    From the lowest edit up, a slot holds a job, and the job's arms are vmapped. Below it, each arm
+    of each job has a slot of its own, so that any two replies can share a lane.
+    """
 
     def __init__(
         self,
@@ -129,98 +143,134 @@ class _Batch:
         max_tokens: int,
     ) -> None:
         self._wave, self._arms, self._max_tokens = wave, arms, max_tokens
-        self._prompt_states = [prompt_states[layer] for layer in range(wave.model.layers)]
         self._queues = [_queue(packed, jobs) for packed in wave.trees]
         self._example = next(queue[0] for queue in self._queues if queue)  # For its arrays' shapes.
-        size = padded_slots(min(max(map(len, self._queues)), wave.sizes.slots(max_tokens)))
+        most = wave.sizes.slots(max_tokens, wave.capacity)
+        size = power_of_two(min(max(map(len, self._queues)), most))
         self.slots: list[list[_ActiveJob | None]] = [[None] * size for _ in wave.trees]
-        self._caches: list[decoding.ReplyCache] = []
-        self._room = min(_FIRST_ROOM, max_tokens)
+        self._room = room = min(_LEAST_ROOM, max_tokens)
+        self._arms_each = each = len(self._example.job.arms) // wave.layout.arms  # On a device.
+        split, layers = arms.lowest if arms.edits else 0, range(wave.model.layers)
+        below, above = ({i: prompt_states[i] for i in p} for p in (layers[:split], layers[split:]))
+        self._shared = Stage(wave, below, (1, each * size, room))
+        self._edited = Stage(wave, above, (each, size, room))
 
     def refill(self) -> bool:
         """Gives free slots to waiting jobs, or else drops them. False when all work is done."""
         changed = False
         for slots, queue in zip(self.slots, self._queues, strict=True):
             for slot, active in enumerate(slots):
-                if not (active and active.unfinished) and (active or queue):
-                    slots[slot], changed = queue.popleft() if queue else None, True
+                if active and not active.unfinished:
+                    slots[slot], changed = None, True
+            free = [slot for slot, active in enumerate(slots) if not active]
+            for slot, active in zip(free, _admit(queue, len(free), len(slots)), strict=False):
+                slots[slot], changed = active, True
         if not (busy := max(sum(map(bool, slots)) for slots in self.slots)):
             return False
-        if self._caches and (size := padded_slots(max(busy, _LEAST_SLOTS))) < len(self.slots[0]):
-            self._shrink(size)
+        size = len(self.slots[0])
+        fewer = max(size // _SHRINK, self._wave.sizes.least_slots)
+        if busy <= fewer < size and not any(self._queues):
+            self._shrink(fewer)
+            changed = True
         if changed:
-            self._put_slots()
+            self._put_jobs()
         return True
 
     def step(self, temperature: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """What `decoding.choose` gives for the next tokens, each `[trees, arms, slots]`."""
         model, layout = self._wave.model, self._wave.layout
-        embedder = model.spec, model.embedder_params
-        tokens = layout.put(self._table(lambda a: a.tokens).swapaxes(1, 2), layout.by_arm)
-        if not self._caches:
-            self._caches = decoding.empty_caches(layout, tokens, self._prompt_states, self._room)
-        if self._table(lambda a: a.step).max() == self._room:
-            self._room = min(_GROWTH * self._room, self._max_tokens)
-            self._resize(decoding.lengthen, self._room)
+        steps, ends = self._table(lambda a: np.int32(a.step)), self._table(lambda a: a.ends)
+        self._fit_room(int(steps.max()) + 1)
+        own = self._lanes._replace(steps=lanes.by_lane(steps, self._lanes.slot))
         edited = self._table(lambda a: np.asarray(a.job.edited, bool)[:, min(a.step, 1)])
-        steps, *masks = layout.put(
-            [self._table(lambda a: np.int32(a.step)), *np.moveaxis(edited, -1, 0)], layout.by_tree
+        masks = layout.put([*self._by_lane(edited).swapaxes(0, 1)], layout.by_tree)
+
+        def edits_at(layer: int) -> tuple[tuple[Edit, ...], tuple]:
+            which, edits = self._edits.get(layer, ([], ()))
+            return edits, tuple(masks[i] for i in which)
+
+        stream = self._shared_layers(steps, ends)
+        stream = self._edited.forward(stream, own, ends.swapaxes(0, 1)[:, :, None], edits_at)
+        on_devices = layout.put(own.steps[:, 0], layout.by_tree)
+        sampling = self._seeds, on_devices, self._bias, temperature
+        chosen = decoding.choose(layout, model.spec, model.embedder_params, stream, *sampling)
+        tokens, logits, margins = (lanes.by_lane(x, own.of_slot[:, :1]) for x in fetch(chosen))
+        return tokens, logits, margins
+
+    def _shared_layers(self, steps: np.ndarray, ends: np.ndarray) -> Streams:
+        """The input of the lowest edited layer, `[trees, arms, lanes, stream]`."""
+        model, layout, tokens = self._wave.model, self._wave.layout, self._table(lambda a: a.tokens)
+
+        def by_device(table: np.ndarray) -> np.ndarray:
+            return np.broadcast_to(table, tokens.shape).reshape(layout.trees, layout.arms, -1)
+
+        every_arm = range(tokens.shape[1])
+        busy = by_device(self._table(lambda a: np.array([i in a.unfinished for i in every_arm])))
+        flat_ends = np.stack([by_device(ends[:, i, None]) for i in range(2)])
+        keys = flat_ends[0], by_device(self._table(lambda a: a.history)), by_device(tokens)
+        shared = self._assign(keys, by_device(steps), busy)
+        lane_of = shared.of_slot.reshape(tokens.shape)
+        for slots, of_tree in zip(self.slots, lane_of, strict=False):
+            for active, history in zip(slots, of_tree.T, strict=True):
+                if active:
+                    active.history = history
+        newest, sources = layout.put(
+            (lanes.by_lane(keys[2], shared.slot), self._by_lane(lane_of)), layout.by_arm
         )
+        stream = decoding.embed(layout, model.spec, model.embedder_params, newest)
+        return decoding.spread(layout, self._shared.forward(stream, shared, flat_ends), sources)
 
-        def run_layer(layer: int, stream: Streams) -> tuple[Streams, None]:
-            which, edits = self._edits[layer]
-            stream, self._caches[layer] = decoding.forward(
-                layout,
-                *model.block(layer),
-                stream,
-                self._prompt_states[layer],
-                self._caches[layer],
-                self._wave.nodes,
-                self._slots_in_trees,
-                steps,
-                edits,
-                tuple(masks[i] for i in which),
-            )
-            return stream, None
-
-        trace = walk(run_layer, decoding.embed(layout, *embedder, tokens), range(model.layers))
-        sampling = self._seeds, steps, self._bias, temperature
-        return fetch(decoding.choose(layout, *embedder, trace.output, *sampling))
+    def _assign(self, keys: Sequence[np.ndarray], steps: np.ndarray, busy: np.ndarray) -> Lanes:
+        return lanes.assign(keys, steps, busy, lambda n: self._wave.sizes.lanes(n, busy.shape[2]))
 
     def _table(self, value: Callable[[_ActiveJob], Any]) -> np.ndarray:
-        """By tree and slot, with zeros for free slots. Spare devices repeat the last tree."""
+        """`[trees, n, slots]` from a number or n of them for each job, with zeros for free slots.
+
+        Spare devices repeat the last tree.
+        """
         zero = np.zeros_like(value(self._example))
         rows = [[value(active) if active else zero for active in slots] for slots in self.slots]
-        return np.array(rows + rows[-1:] * (self._wave.layout.trees - len(rows)))
+        table = np.array(rows + rows[-1:] * (self._wave.layout.trees - len(rows)))
+        return table.swapaxes(1, 2) if zero.ndim else table[:, None]
+
+    def _by_lane(self, table: np.ndarray) -> np.ndarray:
+        return lanes.by_lane(table, self._lanes.slot[:, :1])
+
+    def _fit_room(self, longest: int) -> None:
+        room = min(max(_LEAST_ROOM, power_of_two(longest)), self._max_tokens)
+        if room != self._room:
+            self._room = room
+            self._shared.set_room(room)
+            self._edited.set_room(room)
 
     def _shrink(self, size: int) -> None:
         """Keeps `size` slots of each tree, the busy ones first."""
-        kept = [np.argsort([not a for a in slots], kind="stable")[:size] for slots in self.slots]
-        pairs = zip(self.slots, kept, strict=True)
+        idle = ~self._table(lambda _: True)[:, 0]
+        kept = np.argsort(idle, axis=1, kind="stable")[:, :size]
+        pairs = zip(self.slots, kept, strict=False)
         self.slots = [[slots[i] for i in indices] for slots, indices in pairs]
-        on_devices = self._wave.layout.put_trees([indices.astype(np.int32) for indices in kept])
-        self._resize(decoding.keep_slots, on_devices)
+        self._edited.keep_slots(kept)
+        by_arm = [kept + arm * idle.shape[1] for arm in range(self._arms_each)]
+        self._shared.keep_slots(np.hstack(by_arm))
 
-    def _resize(self, change: MeshProgram, argument: Any) -> None:
-        """A layer at a time, so that the old caches and the new never all exist together."""
-        for layer, cache in enumerate(self._caches):
-            self._caches[layer] = jax.block_until_ready(change(self._wave.layout, cache, argument))
-        return_freed_memory()
-
-    def _put_slots(self) -> None:
-        """Tells the devices each slot's prompt, seed, bias and arms."""
-        wave, layout = self._wave, self._wave.layout
-        self._slots_in_trees = layout.put_trees([*map(_locate_slots, wave.trees, self.slots)])
-        seeds = self._table(lambda a: np.array(a.job.seed).astype(np.uint32))
-        self._seeds = layout.put(seeds, layout.by_tree)
+    def _put_jobs(self) -> None:
+        """Gives each job a lane, and tells the devices its seed, bias and arms."""
+        layout = self._wave.layout
+        last = self._table(lambda a: a.ends[0]).repeat(layout.arms, axis=1)
+        busy = self._table(lambda _: True).repeat(layout.arms, axis=1)
+        self._lanes = self._assign([last, np.indices(last.shape)[2]], np.zeros_like(last), busy)
+        seeds = self._by_lane(self._table(lambda a: np.array(a.job.seed).astype(np.uint32)))
         bias = decoding.LogitBias(
-            self._table(lambda a: np.int32(a.job.bias.token)),
-            self._table(lambda a: np.float32(a.job.bias.amount)),
+            self._by_lane(self._table(lambda a: np.int32(a.job.bias.token)))[:, 0],
+            self._by_lane(self._table(lambda a: np.float32(a.job.bias.amount)))[:, 0],
         )
-        self._bias = layout.put(bias, layout.by_tree)
-        chosen = self._table(lambda a: np.array(a.job.arms)).swapaxes(1, 2)
-        by_layer = (self._arms.at(layer, chosen) for layer in range(wave.model.layers))
-        self._edits = [(which, layout.put(edits, layout.by_arm)) for which, edits in by_layer]
+        self._seeds, self._bias = layout.put((seeds.swapaxes(1, 2), bias), layout.by_tree)
+        chosen = self._by_lane(self._table(lambda a: np.array(a.job.arms)))
+        by_layer = {edit.layer: self._arms.at(edit.layer, chosen) for edit in self._arms.edits}
+        self._edits = {
+            layer: (which, layout.put(edits, layout.by_arm))
+            for layer, (which, edits) in by_layer.items()
+        }
 
 
 def _queue(packed: PackedTree, jobs: Sequence[Job]) -> collections.deque[_ActiveJob]:
@@ -230,10 +280,13 @@ def _queue(packed: PackedTree, jobs: Sequence[Job]) -> collections.deque[_Active
     return collections.deque(_ActiveJob(job, packed, row_of[job.row_index]) for job in in_tree)
 
 
-def _locate_slots(packed: PackedTree, slots: list[_ActiveJob | None]) -> decoding.Slots:
-    last_two = [np.append(-1, active.prompt_nodes)[-2:] if active else (-1, 0) for active in slots]
-    before_last, last = np.array(last_two, np.int32).T
-    blocks = before_last.reshape(-1, min(len(slots), _BLOCK_SLOTS))
-    by_block = [packed.ancestors(np.unique(block[block >= 0])) for block in blocks]
-    ancestors, chunks = (np.stack(column) for column in zip(*by_block, strict=True))
-    return decoding.Slots(last, before_last, ancestors, chunks)
+def _admit(queue: collections.deque[_ActiveJob], free: int, slots: int) -> list[_ActiveJob]:
+    """Takes jobs for the `free` slots. A row's jobs can share lanes only if they start together."""
+    admitted: list[_ActiveJob] = []
+    while queue:
+        row, first = queue[0].job.row_index, itertools.islice(queue, max(1, slots // 4))
+        together = sum(active.job.row_index == row for active in first)
+        if len(admitted) + together > free:
+            break
+        admitted += [queue.popleft() for _ in range(together)]
+    return admitted

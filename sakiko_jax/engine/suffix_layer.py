@@ -15,6 +15,7 @@ from sakiko_jax.engine.programs import mesh_program, over_arms
 from sakiko_jax.engine.tree_layer import take
 from sakiko_jax.interventions import Edit
 from sakiko_jax.models.decoder import Block
+from sakiko_jax.models.layers import project_frozen
 from sakiko_jax.models.mixers.contexts import Spans
 from sakiko_jax.models.mixers.interface import State
 from sakiko_jax.models.rope import Positions
@@ -119,7 +120,8 @@ def _output(
     edits: tuple[Edit, ...],
     work: Work,
 ) -> Stream:
-    layer, hook = Block(spec).bind({"params": params}), row_hook(edits, work.masks)
+    layer = Block(spec, project_frozen).bind({"params": params})
+    hook = row_hook(edits, work.masks)
     spans, dtype = work.spans, prefix_state[0].dtype
     positions = Positions(spans.suffix.depth.ravel(), spans.is_long.ravel())
     suffix_state = tuple(

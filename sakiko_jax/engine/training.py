@@ -2,36 +2,25 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 import optax
-from jaxtyping import ArrayLike, Float
+from jaxtyping import ArrayLike
 
 from sakiko_jax.engine import request
-from sakiko_jax.engine.batching import Batching, Sizes
-from sakiko_jax.engine.programs import Layout, fetch
-from sakiko_jax.engine.request import Arms, Prompts, Row
+from sakiko_jax.engine.batching import Batching
+from sakiko_jax.engine.prefix_cache import CachedRow, PrefixCache
+from sakiko_jax.engine.request import Arms, Prompts
 from sakiko_jax.engine.scoring import Progress, scaled
-from sakiko_jax.engine.suffix_batch import CutRow, Shape, SuffixBatch
-from sakiko_jax.engine.suffixes import CachedWave
-from sakiko_jax.engine.wave import waves
+from sakiko_jax.engine.suffix_batch import Shape
 from sakiko_jax.errors import InputError
 from sakiko_jax.interventions import Edit, Edits, as_edits
-from sakiko_jax.models.mixers.interface import State
 from sakiko_jax.models.model import Model
 
 _RATE = 0.04  # Adam's first steps, as a share of the residual stream's root mean square.
 _PREFILL_SHARE = 0.5  # Of the work, for the progress bar.
-
-
-class _CachedRow(NamedTuple):
-    """A row's unedited pass, kept on the host so that device memory is that of one batch."""
-
-    cut: CutRow
-    stream: Float[np.ndarray, "T stream"]  # The suffix's input to the lowest edited layer.
-    states: dict[int, State]  # By layer, for the row's whole tree, which other rows share.
 
 
 def train(
@@ -100,18 +89,17 @@ def train(
     rows = request.check_rows(model.spec, prompts, [[target] for target in targets], edits)
     per_token = _token_weights(weights, targets)
     advance = progress or (lambda _: None)
-    cached = _prefill(model, rows, arms.lowest, batching, scaled(advance, _PREFILL_SHARE))
+    cache = PrefixCache(model, rows, arms.lowest, batching, scaled(advance, _PREFILL_SHARE))
     params: Any = [_fitted_arrays(each) for each in arms.edits]
-    optimizer = optimizer or _default_optimizer(cached, arms, steps)
+    optimizer = optimizer or _default_optimizer(cache.rows, arms, steps)
     state, update = optimizer.init(params), jax.jit(optimizer.update)
-    sizes = Sizes(batching, model.spec, model.dtype, model.mesh)
-    shape = Shape.fitting([row.cut for row in cached], sizes.ancestor_chunk)
+    shape = Shape.fitting([row.cut for row in cache.rows], cache.sizes.ancestor_chunk)
     for step, chosen in enumerate(_batches(len(rows), batch_size, steps, seed)):
         total = sum(per_token[row_index].sum() for row_index in chosen)
         shares = {row_index: -per_token[row_index] / total for row_index in chosen}
         current = dataclasses.replace(arms, edits=_with_arrays(arms.edits, params))
-        batch = [cached[row_index] for row_index in chosen]
-        loss, gradients = _loss_and_gradients(model, batch, current, shares, shape, sizes)
+        batch = [cache.rows[row_index] for row_index in chosen]
+        loss, gradients = _loss_and_gradients(cache, batch, current, shares, shape)
         if not all(np.isfinite(x).all() for x in jax.tree.leaves((loss, gradients))):
             raise InputError(f"The loss is not finite at step {step + 1}. Lower the learning rate.")
         of_params = [{name: g[name] for name in p} for g, p in zip(gradients, params, strict=True)]
@@ -143,24 +131,8 @@ def _with_arrays(edits: Sequence[Edit], params: list[dict]) -> tuple[Edit, ...]:
     return tuple(dataclasses.replace(edit, **as_one_arm) for edit, as_one_arm in pairs)
 
 
-def _prefill(
-    model: Model, rows: list[Row], lowest: int, batching: Batching, progress: Progress
-) -> list[_CachedRow]:
-    by_index: dict[int, _CachedRow] = {}
-    for wave in waves(model, rows, batching):
-        cached = CachedWave(wave, [lowest])
-        stream, states = fetch((cached.inputs[lowest], cached.states))
-        for tree, (packed, cut_rows) in enumerate(zip(wave.trees, cached.rows, strict=True)):
-            used = tree, 0, slice(len(packed.tree.depth))
-            of_tree = jax.tree.map(lambda x, used=used: x[used].copy(), states)
-            for cut in cut_rows:
-                by_index[cut.row_index] = _CachedRow(cut, stream[tree, 0, cut.suffix.node], of_tree)
-        progress(len(wave.row_indices) / len(rows))
-    return [by_index[row_index] for row_index in range(len(rows))]
-
-
 def _default_optimizer(
-    cached: list[_CachedRow], arms: Arms, steps: int
+    cached: list[CachedRow], arms: Arms, steps: int
 ) -> optax.GradientTransformation:
     # The median, since a first token's activation can be a hundred times the others'.
     size = np.median(np.concatenate([np.sqrt(np.mean(row.stream**2, axis=-1)) for row in cached]))
@@ -179,15 +151,14 @@ def _batches(rows: int, size: int, steps: int, seed: int) -> Iterator[list[int]]
 
 
 def _loss_and_gradients(
-    model: Model,
-    rows: list[_CachedRow],
+    cache: PrefixCache,
+    rows: list[CachedRow],
     arms: Arms,
     weights: dict[int, np.ndarray],
     shape: Shape,
-    sizes: Sizes,
 ) -> tuple[float, list[dict[str, np.ndarray]]]:
     """The weighted sum over the rows and its gradient, in as many parts as memory asks for."""
-    layout = Layout(model.mesh, has_arms=False)
+    layout, sizes = cache.layout, cache.sizes
     fitting = min(
         sizes.suffix_tokens(shape.prefix + shape.suffix) // shape.suffix, sizes.tree // shape.prefix
     )
@@ -196,29 +167,9 @@ def _loss_and_gradients(
     by_tree = [rows[start : start + shape.rows] for start in range(0, len(rows), shape.rows)]
     results = []
     for part in (by_tree[i : i + layout.trees] for i in range(0, len(by_tree), layout.trees)):
-        stream, prefix_states = layout.put_trees([_inputs(of_tree, shape) for of_tree in part])
-        cut_rows = [[row.cut for row in of_tree] for of_tree in part]
-        batch = SuffixBatch(model, layout, cut_rows, shape, stream, prefix_states)
-        value, by_edit = batch.value_and_gradients(arms, weights)
+        value, by_edit = cache.batch(part, shape).value_and_gradients(arms, weights)
         sums = [
             {"direction": g.direction.sum(axis=0), "strength": g.strength.sum()} for g in by_edit
         ]
         results.append((value, sums))
     return jax.tree.map(lambda *terms: sum(terms), *results)
-
-
-def _inputs(rows: list[_CachedRow], shape: Shape) -> tuple[np.ndarray, dict[int, State]]:
-    """One device's suffixes, and their prefixes' states, each with an axis of one arm."""
-    width = rows[0].stream.shape[-1]
-    stream = np.zeros((shape.rows, shape.suffix, width), np.float32)
-    for i, row in enumerate(rows):
-        stream[i, : len(row.stream)] = row.stream
-
-    def gather_prefixes(*by_row: np.ndarray) -> np.ndarray:
-        table = np.zeros((1, shape.rows, shape.prefix, *by_row[0].shape[1:]), by_row[0].dtype)
-        for i, (row, of_tree) in enumerate(zip(rows, by_row, strict=True)):
-            table[0, i, : len(row.cut.prefix.node)] = of_tree[row.cut.prefix.node]
-        return table
-
-    prefix_states = jax.tree.map(gather_prefixes, *(row.states for row in rows))
-    return stream.reshape(1, -1, width), prefix_states

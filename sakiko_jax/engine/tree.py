@@ -30,11 +30,15 @@ class Tree:
     end: Int[np.ndarray, " nodes"]
     paths: list[Ids]
 
-    def ancestors(self, nodes: Ids) -> Ids:
-        """The sorted, non-empty `nodes` and all their ancestors, in order."""
+    def ancestors(self, nodes: Ids, reach: int | None = None) -> Ids:
+        """The sorted, non-empty `nodes` and their ancestors, in order.
+
+        With a `reach`, it leaves out those that lie that far or further above all of the nodes.
+        """
         earlier = np.arange(nodes[-1] + 1)
         next_given = nodes[np.searchsorted(nodes, earlier)]
-        return earlier[next_given < self.end[earlier]]
+        every = earlier[next_given < self.end[earlier]]
+        return every[self.depth[every] > self.depth[nodes].min() - reach] if reach else every
 
 
 def build(sequences: Sequence[Ids]) -> Tree:
@@ -58,6 +62,15 @@ def build(sequences: Sequence[Ids]) -> Tree:
         depth[fresh] = np.arange(shared, len(path))
         end[path] = count
     return Tree(symbols, depth, end, [paths[i] for i in range(len(sequences))])
+
+
+def count_nodes(sequences: Sequence[Ids]) -> int:
+    """How many nodes one tree of all the `sequences` would have.
+
+    >>> count_nodes([np.array([5, 6, 7]), np.array([5, 8])])
+    4
+    """
+    return sum(len(sequences[i]) - shared for i, shared in _in_order(sequences))
 
 
 def partition(

@@ -1,11 +1,10 @@
-"""One decoder layer over a packed tree, forwards and backwards.
+"""One decoder layer over a packed tree.
 
 The layer's weights are an argument and the number of blocks is data, so one compiled program
 serves every layer of a kind and every tree of a capacity.
 Axis letters: C a tree's capacity, T nodes in a block, D a site's width.
 """
 
-import functools
 from typing import NamedTuple
 
 import jax
@@ -16,7 +15,7 @@ from jaxtyping import Array, Bool, Float, Int
 from sakiko_jax.engine.hooks import masked_hook
 from sakiko_jax.engine.packing import NodeBlocks
 from sakiko_jax.engine.programs import mesh_program, over_arms
-from sakiko_jax.interventions import HEADS, Edit
+from sakiko_jax.interventions import Edit
 from sakiko_jax.models.decoder import Block, Hook
 from sakiko_jax.models.mixers.contexts import Nodes, TreeOptions, TreeView
 from sakiko_jax.models.mixers.interface import State
@@ -105,7 +104,7 @@ def forward(
     layer, sites = Block(spec).bind({"params": params}), settings.capture_sites
 
     def one_arm(stream: Stream, edits: tuple[Edit, ...]) -> Result:
-        state = _tree_state(layer, stream, work, settings.state_dtype, edits, masks)
+        state = tree_state(layer, stream, work, settings.state_dtype, edits, masks)
 
         def step(block: Array, buffers: tuple) -> tuple:
             index = work.outputs.members[block]
@@ -116,7 +115,7 @@ def forward(
                 return activations[site]
 
             x = take(stream, index)
-            output = _block_output(layer, work, block, x, state, hook, settings.mixer_options)
+            output = block_output(layer, work, block, x, state, hook, settings.mixer_options)
             fresh = output, {site: activations[site] for site in sites}
             return jax.tree.map(
                 lambda old, new: old.at[index].set(new, mode="drop"), buffers, fresh
@@ -131,27 +130,7 @@ def forward(
     return over_arms(one_arm, stream, edits)
 
 
-@mesh_program(by_arm="stream d_output")
-def backward(
-    spec: BlockSpec, params: dict, stream: Streams, work: Work, d_output: Streams
-) -> tuple[Streams, dict[str, Float[Array, "arms D"]]]:
-    """The unedited layer's vector-Jacobian product. It computes the forward pass again.
-
-    Args:
-      spec: The layer's architecture.
-      params: Its weights.
-      stream: Its input, `[arms, C, stream]`.
-      work: The nodes to go back through.
-      d_output: The cotangent of its output, `[arms, C, stream]`.
-
-    Returns:
-      The cotangent of its input and, by site, that of a vector added at all those nodes.
-    """
-    layer = Block(spec).bind({"params": params})
-    return over_arms(functools.partial(_backward, layer, work), stream, d_output)
-
-
-def _tree_state(
+def tree_state(
     layer: Block,
     stream: Stream,
     work: Work,
@@ -159,6 +138,17 @@ def _tree_state(
     edits: tuple[Edit, ...] = (),
     masks: Masks = (),
 ) -> State:
+    """The layer's state over a tree, with zeros at the nodes that are not among the inputs.
+
+    Args:
+      layer: Bound to its weights.
+      stream: Its input, `[C, stream]`.
+      work: The nodes to compute.
+      dtype: In which to store the state.
+      edits: Those of this layer, for one arm.
+      masks: For each edit, the nodes that it touches, `[C]`.
+    """
+
     def step(block: Array, buffers: State) -> State:
         index = work.inputs.members[block]
         hook = masked_hook(edits, (mask[index] for mask in masks))
@@ -172,7 +162,7 @@ def _tree_state(
     return jax.lax.fori_loop(0, work.inputs.used, step, tuple(zeros[shape] for shape in shapes))
 
 
-def _block_output(
+def block_output(
     layer: Block,
     work: Work,
     block: Int[Array, ""],
@@ -181,46 +171,19 @@ def _block_output(
     hook: Hook,
     options: TreeOptions,
 ) -> Float[Array, "T stream"]:
+    """The layer's output at one block of nodes.
+
+    Args:
+      layer: Bound to its weights.
+      work: The nodes to compute.
+      block: Which block of `work.outputs`.
+      x: The layer's input at those nodes, `[T, stream]`.
+      state: From `tree_state`.
+      hook: Called at every site.
+      options: The faster routes that the mixer may take.
+    """
     index = work.outputs.members[block]
     positions = work.nodes.positions(index)
     ancestors, chunks = work.outputs.ancestors[block], work.outputs.chunks[block]
     view = TreeView(work.nodes, index, positions.depth, ancestors, chunks)
     return layer(x, positions, hook, lambda q: layer.spec.mixer.mix_tree(q, state, view, options))
-
-
-def _backward(
-    layer: Block, work: Work, stream: Stream, d_output: Stream
-) -> tuple[Stream, dict[str, Float[Array, " D"]]]:
-    spec = layer.spec
-    # In float32 whatever the weights' dtype, because its cotangent is a sum of many parts.
-    state = _tree_state(layer, stream, work, np.dtype(np.float32))
-    sites = HEADS, "attn_out", "mlp_out", "resid_post"
-    no_shifts = {site: jnp.zeros(spec.width_at(site)) for site in sites}
-
-    def through_outputs(block: Array, carry: tuple) -> tuple:
-        def output(x: Array, state: State, shifts: dict[str, Array]) -> Array:
-            def add_shift(site: str, activation: Array, *_: Array) -> Array:
-                return activation + shifts.get(site, 0)
-
-            return _block_output(layer, work, block, x, state, add_shift, TreeOptions())
-
-        d_stream, sums = carry
-        index = work.outputs.members[block]
-        _, vjp = jax.vjp(output, take(stream, index), state, no_shifts)
-        d_x, *terms = vjp(take(d_output, index))
-        return d_stream.at[index].set(d_x, mode="drop"), jax.tree.map(jnp.add, sums, terms)
-
-    zeros = jax.tree.map(jnp.zeros_like, (stream, [state, no_shifts]))
-    d_stream, (d_state, d_shifts) = jax.lax.fori_loop(0, work.outputs.used, through_outputs, zeros)
-
-    def through_states(block: Array, d_stream: Stream) -> Stream:
-        index = work.inputs.members[block]
-        _, vjp = jax.vjp(
-            lambda x: layer.state(x, work.nodes.positions(index), lambda _, y: y),
-            take(stream, index),
-        )
-        (d_x,) = vjp(tuple(take(array, index) for array in d_state))
-        return d_stream.at[index].add(d_x, mode="drop")
-
-    d_stream = jax.lax.fori_loop(0, work.inputs.used, through_states, d_stream)
-    return d_stream, d_shifts | {"resid_pre": d_stream[:, : spec.width].sum(axis=0)}

@@ -55,6 +55,7 @@ class Wave:
       capacity: Of every tree, C.
       row_indices: Where the trees' rows stand in the request, tree after tree.
       nodes: The trees, on the devices.
+      mixer_options: The faster routes that mixers may take here.
     """
 
     def __init__(self, model: Model, layout: Layout, sizes: Sizes, trees: list[PackedTree]) -> None:
@@ -64,16 +65,12 @@ class Wave:
         self.nodes = self.per_tree(lambda packed: packed.nodes)
         self._arms_in_turn = sizes.arms_in_turn(max(len(packed.tree.depth) for packed in trees))
         # Under `vmap`, one head's matmul is a batch again.
-        self._mixer_options = TreeOptions(sizes.cudnn, sizes.by_head and self._arms_in_turn)
+        by_head = sizes.by_head and self._arms_in_turn
+        self.mixer_options = TreeOptions(sizes.cudnn, by_head, sizes.without_loops)
 
     def per_tree(self, make: Callable[[PackedTree], Any]) -> Any:
         """What `make` gives for each tree, on that tree's devices. Spare devices repeat one."""
         return self.layout.put_trees([make(packed) for packed in self.trees])
-
-    def node_blocks(self, select: SelectNodes, arms: int = 1) -> NodeBlocks:
-        """The nodes that `select` picks from each tree, in blocks that suit this many `arms`."""
-        size = self._block_size(1 if self._arms_in_turn else arms)
-        return self.per_tree(lambda packed: packed.node_blocks(select(packed), size))
 
     def schedule(self, needed: SelectNodes, arms: int = 1, top: int | None = None) -> list[Work]:
         """Which nodes each layer computes: all of them, but for the outputs of the top layer.
@@ -86,14 +83,24 @@ class Wave:
         Returns:
           The work of each layer from 0 to `top`.
         """
-        every = self.node_blocks(lambda packed: packed.tree.paths, arms)
-        below = self.model.layers - 1 if top is None else top
-        at_top = Work(self.nodes, every, self.node_blocks(needed, arms))
-        return [Work(self.nodes, every, every)] * below + [at_top]
+        blocks = self.model.spec.blocks[: None if top is None else top + 1]
+        *below, at_top = reaches = [block.mixer.reach for block in blocks]
+        every = {
+            reach: self._node_blocks(lambda packed: packed.tree.paths, arms, reach)
+            for reach in dict.fromkeys(reaches)
+        }
+        last = Work(self.nodes, every[at_top], self._node_blocks(needed, arms, at_top))
+        return [Work(self.nodes, every[reach], every[reach]) for reach in below] + [last]
 
-    def arm_chunks(self, arms: int, cached: int = 0) -> list[range]:
-        """Runs of the `arms` that fit in memory together, if each holds `cached` tokens' states."""
-        size = self.sizes.arms(self.capacity, cached) * self.layout.arms
+    def arm_chunks(self, arms: int, cached: int = 0, slots: int = 0) -> list[range]:
+        """Runs of arms that fit in memory together.
+
+        Args:
+          arms: How many there are.
+          cached: As in `Sizes.arms`.
+          slots: As in `Sizes.arms`.
+        """
+        size = self.sizes.arms(self.capacity, cached, slots) * self.layout.arms
         return [range(arms)[start : start + size] for start in range(0, arms, size)]
 
     def fill_devices(self, chunk: range) -> Ids:
@@ -138,7 +145,7 @@ class Wave:
                 state_dtype=self.sizes.state_dtype,
                 capture_sites=tuple(site for site, at in capture if at == layer),
                 keep_state=layer in keep_states,
-                mixer_options=self._mixer_options,
+                mixer_options=self.mixer_options,
                 arms_in_turn=self._arms_in_turn and stream.shape[1] > self.layout.arms,
             )
             spec, params = self.model.block(layer)
@@ -178,6 +185,10 @@ class Wave:
             return check_overflow(np.concatenate(means, axis=1), self.model)
 
         return scores
+
+    def _node_blocks(self, select: SelectNodes, arms: int, reach: int | None) -> NodeBlocks:
+        size = self._block_size(1 if self._arms_in_turn else arms)
+        return self.per_tree(lambda packed: packed.node_blocks(select(packed), size, reach))
 
     def _embed(self) -> Streams:
         return head.embed(self.layout, self.model.spec, self.model.embedder_params, self.nodes)

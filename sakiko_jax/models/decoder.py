@@ -14,7 +14,16 @@ from jaxtyping import Array, Float, Int
 
 from sakiko_jax import interventions
 from sakiko_jax.models import mixture
-from sakiko_jax.models.layers import GATED, Linear, RMSNorm, Weights, linear, project, soft_cap
+from sakiko_jax.models.layers import (
+    GATED,
+    Linear,
+    Product,
+    RMSNorm,
+    Weights,
+    linear,
+    project,
+    soft_cap,
+)
 from sakiko_jax.models.mixers.interface import Modules, Query, State
 from sakiko_jax.models.rope import Positions
 from sakiko_jax.models.spec import BlockSpec, Experts, Spec
@@ -47,16 +56,16 @@ class Block(nn.Module):
 
     Attributes:
       spec: The block's architecture.
-      few_tokens: Whether matmuls have few rows, as in decoding. It changes the speed alone.
+      product: How activations meet a weight matrix: the fastest way for the pass.
     """
 
     spec: BlockSpec
-    few_tokens: bool = False
+    product: Product = project
 
     def setup(self) -> None:
         """Declares every module. Only those that the spec's block calls get parameters."""
         spec, width = self.spec, self.spec.width
-        dense = functools.partial(Linear, few_tokens=self.few_tokens)
+        dense = functools.partial(Linear, product=self.product)
         norm = functools.partial(RMSNorm, spec.norm_eps, spec.norm_offset)
 
         self.attn_norm, self.attn_post_norm = norm(), norm()
@@ -160,11 +169,11 @@ class Block(nn.Module):
         self, experts: Experts, x: Float[Array, "T D"]
     ) -> tuple[Float[Array, "T D"], Int[Array, "T k"]]:
         stacked = [m.arrays() for m in (self.expert_gate, self.expert_up, self.expert_down)]
-        gated = GATED[self.spec.activation]
+        gated, dense = GATED[self.spec.activation], functools.partial(linear, product=self.product)
 
         def expert(index: Int[Array, ""], rows: Float[Array, "tile D"]) -> Float[Array, "tile D"]:
             gate, up, down = jax.tree.map(lambda w: jnp.asarray(w)[index], stacked)
-            return linear(down, gated(linear(gate, rows), linear(up, rows)))
+            return dense(down, gated(dense(gate, rows), dense(up, rows)))
 
         weights, chosen = mixture.route(experts, self.router(x))
         outputs = mixture.dispatch(experts, expert, x, chosen)
@@ -190,11 +199,11 @@ class Embedder(nn.Module):
 
     Attributes:
       spec: The model's architecture.
-      few_tokens: As in `Block`.
+      product: As in `Block`.
     """
 
     spec: Spec
-    few_tokens: bool = False
+    product: Product = project
 
     def setup(self) -> None:
         """Declares the embedding, the final norm and the output head."""
@@ -213,16 +222,21 @@ class Embedder(nn.Module):
 
     def logits(self, stream: Stream) -> Float[Array, "T V"]:
         """Every next token's logit, `[T, V]`, from the last block's output."""
-        return self._scaled(project(self.head, self._normed(stream), self.few_tokens))
+        return self.scaled(self.unscaled_logits(stream))
+
+    def unscaled_logits(self, stream: Stream) -> Float[Array, "T V"]:
+        """`logits(stream)` before `scaled`, which keeps their order."""
+        return self.product(self.head, self._normed(stream))
 
     def logit_of(self, stream: Stream, tokens: Int[Array, " T"]) -> Float[Array, " T"]:
         """The entry of `logits(stream)` for one of the `tokens` in each row, without the rest."""
         # XLA may skip a cast down and back up, and this must round just as `logits` does.
         bits, normed = jnp.finfo(self.head.dtype), self._normed(stream).astype(jnp.float32)
         rounded = jax.lax.reduce_precision(normed, bits.nexp, bits.nmant)
-        return self._scaled(jnp.sum(rounded * self.head[tokens], axis=-1))
+        return self.scaled(jnp.sum(rounded * self.head[tokens], axis=-1))
 
-    def _scaled(self, logits: Float[Array, "..."]) -> Float[Array, "..."]:
+    def scaled(self, logits: Float[Array, "..."]) -> Float[Array, "..."]:
+        """Unscaled `logits`, after the family's divisor and cap."""
         return soft_cap(logits / self.spec.logits_divisor, self.spec.logits_cap)
 
     def _normed(self, stream: Stream) -> Float[Array, "T D"]:

@@ -37,47 +37,56 @@ def soft_cap(logits: Float[Array, "..."], cap: float | None) -> Float[Array, "..
     return cap * jnp.tanh(logits / cap) if cap else logits
 
 
-def project(
-    weight: Float[Array, "F D"], x: Float[Array, "T D"], few_tokens: bool = False
-) -> Float[Array, "T F"]:
-    """`x @ weight.T`, with `x` cast to the weight's dtype.
+Product = Callable[[Float[Array, "F D"], Float[Array, "T D"]], Float[Array, "T F"]]
+"""`project`, or a function that gives the same values faster in some passes."""
 
-    Args:
-      weight: `[F, D]`.
-      x: `[T, D]`.
-      few_tokens: Whether T is small, as in decoding. It changes the speed alone.
 
-    Returns:
-      `[T, F]` in float32.
-    """
+def project(weight: Float[Array, "F D"], x: Float[Array, "T D"]) -> Float[Array, "T F"]:
+    """`x @ weight.T` in float32, with `x` cast to the dtype of the `weight`."""
+    return matmul("td,fd->tf", x.astype(weight.dtype), weight)
+
+
+def project_few(weight: Float[Array, "F D"], x: Float[Array, "T D"]) -> Float[Array, "T F"]:
+    """`project(weight, x)` for a small T, as in decoding."""
 
     def weight_first(weight: Array, x: Array) -> Array:
         # A CPU repacks a matmul's right operand, which for few tokens is best not the weights.
         # The barrier keeps XLA from swapping the operands back.
-        return jax.lax.optimization_barrier(matmul("fd,td->ft", weight, x)).T
+        return jax.lax.optimization_barrier(matmul("fd,td->ft", weight, x.astype(weight.dtype))).T
 
-    def usual(weight: Array, x: Array) -> Array:
-        return matmul("td,fd->tf", x, weight)
-
-    if not few_tokens:
-        return usual(weight, x.astype(weight.dtype))
-    return jax.lax.platform_dependent(
-        weight, x.astype(weight.dtype), cpu=weight_first, default=usual
-    )
+    return jax.lax.platform_dependent(weight, x, cpu=weight_first, default=project)
 
 
-def linear(params: dict, x: Float[Array, "T D"], few_tokens: bool = False) -> Float[Array, "T F"]:
+def project_frozen(weight: Float[Array, "F D"], x: Float[Array, "T D"]) -> Float[Array, "T F"]:
+    """`project(weight, x)` for going backwards to `x` alone, with both products in bfloat16.
+
+    Left to itself, JAX widens the weights to meet a float32 cotangent. That stands for float16,
+    in which a cotangent could underflow.
+    """
+    if weight.dtype != jnp.bfloat16:
+        return project(weight, x)
+    return _project_narrow(weight, x.astype(jnp.float32))
+
+
+_project_narrow = jax.custom_vjp(project)
+_project_narrow.defvjp(
+    lambda weight, x: (project(weight, x), weight),
+    lambda weight, d_y: (None, matmul("tf,fd->td", d_y.astype(weight.dtype), weight)),
+)
+
+
+def linear(params: dict, x: Float[Array, "T D"], product: Product = project) -> Float[Array, "T F"]:
     """`project`, and then a bias if there is one.
 
     Args:
       params: "weight" `[F, D]`, and perhaps "bias" `[F]`.
       x: `[T, D]`.
-      few_tokens: As in `project`.
+      product: Stands in for `project`.
 
     Returns:
       `[T, F]` in float32.
     """
-    return project(params["weight"], x, few_tokens) + params.get("bias", 0)
+    return product(params["weight"], x) + params.get("bias", 0)
 
 
 class Weights(nn.Module):
@@ -102,13 +111,13 @@ class Linear(Weights):
     """A dense layer whose weight is `[F, D]`, as PyTorch stores it.
 
     Attributes:
-      few_tokens: As in `project`.
+      product: As in `linear`.
     """
 
-    few_tokens: bool = False
+    product: Product = project
 
     def __call__(self, x: Float[Array, "T D"]) -> Float[Array, "T F"]:
-        return linear(self.arrays(), x, self.few_tokens)
+        return linear(self.arrays(), x, self.product)
 
 
 def unit_rms(x: Float[Array, "... D"], eps: float) -> Float[Array, "... D"]:

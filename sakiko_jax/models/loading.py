@@ -14,9 +14,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from huggingface_hub import snapshot_download
-from huggingface_hub.utils import disable_progress_bars
+from huggingface_hub.errors import IncompleteSnapshotError, XetDownloadError
+from huggingface_hub.utils import disable_progress_bars, httpx
 
 from sakiko_jax.errors import InputError
+from sakiko_jax.home import user_path
 from sakiko_jax.models.families import describe
 from sakiko_jax.models.families.common import Family
 from sakiko_jax.models.mesh import make_mesh, weight_layout
@@ -26,7 +28,17 @@ from sakiko_jax.models.weights import read_weights, weight_files
 
 DTYPES = ("float32", "bfloat16", "float16")
 _SMALL_FILES = ["*.json", "*.jinja", "merges.txt", "tokenizer.model"]
-_AS_LOADED: weakref.WeakKeyDictionary[Model, list] = weakref.WeakKeyDictionary()
+# A cache that another library filled may lack small files that nothing here reads.
+_FILES_READ = [
+    *("config.json", "generation_config.json", "model.safetensors.index.json"),
+    *("tokenizer.json", "tokenizer_config.json", "chat_template.jinja"),
+]
+# The hub's client lets its transport's errors through, and trips over an answer of another shape.
+_HUB_ERRORS = (
+    *(OSError, httpx.HTTPError, XetDownloadError),
+    *(ValueError, KeyError, TypeError, AttributeError, AssertionError),
+)
+_AS_LOADED: weakref.WeakKeyDictionary[Model, tuple[list, list]] = weakref.WeakKeyDictionary()
 
 
 def load(
@@ -61,15 +73,18 @@ def load(
     devices = make_mesh(spec, resolved, mesh)  # Both may refuse, before the big download.
     folder = locate(name, revision, weights=True)
     shapes = weight_layout(spec, resolved, devices)
+    stamps = _file_stamps(folder)
     params = read_weights(folder, spec, family.tensor_names, shapes)
     model = Model(params, spec, str(name), str(folder), devices)
-    _AS_LOADED[model] = jax.tree.leaves(params)
+    _AS_LOADED[model] = jax.tree.leaves(params), stamps
     return model
 
 
 def is_as_loaded(model: Model) -> bool:
-    """Whether the `model` came from `load` and still has the weights that it was given there."""
-    return [*map(id, _AS_LOADED.get(model, []))] == [*map(id, jax.tree.leaves(model.params))]
+    """Whether the `model` is from `load`, and its weights and their files are as they were."""
+    leaves, stamps = _AS_LOADED.get(model, ([], []))
+    has_its_weights = [*map(id, leaves)] == [*map(id, jax.tree.leaves(model.params))]
+    return has_its_weights and stamps == _file_stamps(Path(model.folder))
 
 
 def resolve_dtype(dtype: str) -> np.dtype:
@@ -86,36 +101,46 @@ def resolve_dtype(dtype: str) -> np.dtype:
 def locate(name: str | os.PathLike, revision: str | None = None, weights: bool = False) -> Path:
     """The folder that holds a model's files, after fetching them if it is on the hub.
 
+    If the hub fails, it is the copy in the local cache.
+
     Args:
       name: A hub name or a folder.
       revision: A hub branch, tag or commit.
       weights: Whether to fetch the weights, as well as the config and the tokenizer.
 
     Raises:
-      InputError: If it is not a folder, cannot be fetched, and is not in the hub's cache.
+      InputError: If it is not a folder, cannot be fetched, and is not whole in the hub's cache.
     """
-    if (folder := Path(name).expanduser()).is_dir():
+    if (folder := user_path(name)).is_dir():
         return folder
-    patterns = _SMALL_FILES + ["model*.safetensors"] * weights
-    fetch = functools.partial(
-        snapshot_download, str(name), revision=revision, allow_patterns=patterns
-    )
+    shards = ["model*.safetensors"] * weights
+    fetch = functools.partial(snapshot_download, str(name), revision=revision)
     try:
         with contextlib.nullcontext() if weights else disable_progress_bars():
-            return Path(fetch())
-    except (OSError, ValueError) as error:
-        with contextlib.suppress(OSError, ValueError):  # A faulty hub must not stop a cached model.
-            return Path(fetch(local_files_only=True))
+            return Path(fetch(allow_patterns=_SMALL_FILES + shards))
+    except _HUB_ERRORS as error:
+        failure = error
+    try:
+        return Path(fetch(allow_patterns=_FILES_READ + shards, local_files_only=True))
+    except (OSError, ValueError) as miss:
+        # The first sentence names the missing files. The rest is about our own call.
+        lacks = f"{str(miss).partition('. ')[0]}. " * isinstance(miss, IncompleteSnapshotError)
+        cause = str(failure).partition("\n")[0] or type(failure).__name__
         raise InputError(
             f"{str(name)!r} is not a folder, and could not be fetched from the Hugging Face hub "
-            f"({str(error).splitlines()[0]}). Check the name and the network, run `hf auth login` "
-            "for a gated model, or give the folder of a downloaded copy."
-        ) from error
+            f"({cause}). {lacks}Check the name and the network, run `hf auth login` for a gated "
+            "model, or give the folder of a downloaded copy."
+        ) from failure
 
 
 def read_architecture(folder: Path) -> tuple[Spec, Family]:
     """What the `config.json` in `folder` describes. Raises InputError if it is not supported."""
     path = folder / "config.json"
+    if (folder / "adapter_config.json").exists() and not path.exists():
+        raise InputError(
+            f"{folder} holds a PEFT adapter, such as a LoRA, and no whole model. Merge it into its "
+            "base with peft's `merge_and_unload`, and load what `save_pretrained` then writes."
+        )
     try:
         return describe(json.loads(path.read_bytes()))
     except (OSError, ValueError) as error:
@@ -131,3 +156,9 @@ def revision_of(folder: Path) -> str:
         with path.open("rb") as file:
             digest.update(hashlib.file_digest(file, "sha256").digest())
     return f"sha256:{digest.hexdigest()}"
+
+
+def _file_stamps(folder: Path) -> list[tuple[int, int]]:
+    """They change when a trainer saves another checkpoint into the folder."""
+    files = [folder / "config.json", *sorted(folder.glob("*.safetensors"))]
+    return [(stat.st_size, stat.st_mtime_ns) for stat in map(os.stat, files)]

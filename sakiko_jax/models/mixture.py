@@ -1,8 +1,12 @@
 """Sends each token through its chosen experts only.
 
+It does not use `jax.lax.ragged_dot`, which in JAX 0.10 cannot be vmapped over arms that share their
+weights, and on a CPU runs every token through every expert.
+
 Axis letters: T tokens, D width, E experts, k experts a token.
 """
 
+import functools
 from collections.abc import Callable
 
 import jax
@@ -12,6 +16,10 @@ from jaxtyping import Array, Float, Int
 from sakiko_jax.models.spec import Experts
 
 Expert = Callable[[Int[Array, ""], Float[Array, "tile D"]], Float[Array, "tile D"]]
+
+# The side of a TPU's matrix unit. A tile with fewer rows takes about as long there, or on a GPU,
+# since it reads the same weights.
+_ACCELERATOR_TILE = 128
 
 
 def route(
@@ -29,21 +37,36 @@ def dispatch(
 ) -> Float[Array, "T k D"]:
     """Runs each token through each of its experts.
 
-    Tokens are sorted by expert into tiles of half an average expert's load, so however they are
-    routed, none is dropped and the padding costs at most half as much again.
+    Tokens are sorted by expert into tiles, enough of them that no routing drops a token. On a CPU a
+    tile is half an average expert's load, so the padding costs at most half as much again. On an
+    accelerator the cost is that of reading an expert's weights for each tile, so tiles are larger.
 
     Args:
       spec: The mixture's sizes.
       expert: From an expert's index and some tokens `[tile, D]`, their outputs.
       x: The tokens, `[T, D]`.
-      chosen: Each token's experts, `[T, k]`.
+      chosen: Each token's k different experts, `[T, k]`.
 
     Returns:
       `[T, k, D]`.
     """
+    half_load = -(-chosen.size // (2 * spec.count))
+    # A token's experts differ, so no expert gets more than all of the tokens.
+    large = max(half_load, min(_ACCELERATOR_TILE, len(x)))
+    return jax.lax.platform_dependent(
+        x,
+        chosen,
+        cpu=functools.partial(_in_tiles, spec, expert, half_load),
+        default=functools.partial(_in_tiles, spec, expert, large),
+    )
+
+
+def _in_tiles(
+    spec: Experts, expert: Expert, tile: int, x: Float[Array, "T D"], chosen: Int[Array, "T k"]
+) -> Float[Array, "T k D"]:
     assigned = chosen.ravel()
-    tile = -(-len(assigned) // (2 * spec.count))
-    tiles = (len(assigned) + spec.count * (tile - 1)) // tile
+    with_most_padding = (len(assigned) + spec.count * (tile - 1)) // tile
+    tiles = min(with_most_padding, len(assigned), spec.count * -(-len(x) // tile))
     one_hot = jax.nn.one_hot(assigned, spec.count, dtype=jnp.int32)
     tiles_per_expert = -(-one_hot.sum(axis=0) // tile)
     tile_ends = jnp.cumsum(tiles_per_expert)

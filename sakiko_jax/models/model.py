@@ -1,5 +1,6 @@
 """A loaded model, and its plain forward pass."""
 
+import contextlib
 import dataclasses
 import functools
 import json
@@ -93,10 +94,31 @@ class Model:
 
 
 def read_end_tokens(folder: Path) -> list[int]:
-    """The tokens that end a reply. A chat model may list them only in its generation config."""
-    paths = (folder / name for name in ("generation_config.json", "config.json"))
-    listed = (json.loads(p.read_bytes()).get("eos_token_id") for p in paths if p.exists())
-    return np.ravel(next((ids for ids in listed if ids is not None), [])).tolist()
+    """The tokens that end a reply: those that the configs list, and the tokenizer's own.
+
+    A chat model may list them only in its generation config, and a fine-tune may name its end of
+    turn only in its tokenizer.
+
+    Raises:
+      InputError: If one of the `folder`'s configs is damaged.
+    """
+    listed = _listed_end_tokens(folder)
+    own = None
+    if (folder / "tokenizer_config.json").exists():
+        with contextlib.suppress(InputError):  # Token ids alone need no tokenizer.
+            own = load_tokenizer(str(folder)).eos_token_id
+    return listed if own is None or own in listed else [*listed, own]
+
+
+def _listed_end_tokens(folder: Path) -> list[int]:
+    for path in (folder / name for name in ("generation_config.json", "config.json")):
+        try:
+            listed = json.loads(path.read_bytes()).get("eos_token_id") if path.exists() else None
+        except (ValueError, AttributeError) as error:
+            raise InputError(f"{path} is not a whole config ({error}). Copy it again.") from error
+        if listed is not None:
+            return np.ravel(listed).tolist()
+    return []
 
 
 @functools.cache

@@ -11,9 +11,12 @@ import safetensors
 from jaxtyping import Array
 
 from sakiko_jax.errors import InputError
+from sakiko_jax.lfs import refuse_pointer
 from sakiko_jax.models.spec import Spec
 
 _EMBEDDING, _HEAD = "embed_tokens.weight", "lm_head.weight"
+# The hub's cache holds links, and would link to the damaged file again if only the link were gone.
+_FETCH_AGAIN = "Copy it again, or for a hub model run `hf download NAME --force-download`."
 # A stored head is left over only when it is tied to the embedding.
 _UNUSED = (
     _HEAD,
@@ -25,16 +28,21 @@ _UNUSED = (
 )
 
 
-def weight_files(folder: Path) -> list[Path]:
-    """The safetensors files of the checkpoint in `folder`. Raises InputError if one is missing."""
+def weight_files(folder: Path) -> dict[Path, list[str]]:
+    """The safetensors files of the checkpoint in `folder`, each with the names of its tensors.
+
+    Raises:
+      InputError: If one is missing or cut short, or their index is. The message names the file.
+    """
     index = folder / "model.safetensors.index.json"
-    names = ["model.safetensors"]
+    files = [folder / "model.safetensors"]
     if index.exists():
-        names = sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
-    for name in names:
-        if not (folder / name).exists():
-            raise InputError(f"{folder} has no {name}. Only safetensors weights can be loaded.")
-    return [folder / name for name in names]
+        try:
+            names = set(json.loads(index.read_bytes())["weight_map"].values())
+            files = [folder / name for name in sorted(names)]
+        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+            raise InputError(f"{index} is not a whole index ({error}). {_FETCH_AGAIN}") from error
+    return {file: _names_in(file) for file in files}
 
 
 class Tensors:
@@ -46,7 +54,7 @@ class Tensors:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._files = {name: file for file in weight_files(folder) for name in _names_in(file)}
+        self._files = {name: file for file, names in weight_files(folder).items() for name in names}
         self.unread = set(self._files)
 
     def __contains__(self, name: str) -> bool:
@@ -63,6 +71,11 @@ class Tensors:
         self.unread.discard(name)
         # Opened for each tensor, so that the file's pages do not stay mapped beside the copy.
         with safetensors.safe_open(self._files[name], "numpy") as file:
+            if (dtype := file.get_slice(name).get_dtype()).startswith(("F8", "F6_", "F4")):
+                raise InputError(
+                    f"{self._folder}: {name} is quantised to {dtype}, which is not supported. "
+                    "Load the original checkpoint."
+                )
             return file.get_slice(name)[part] if part else file.get_tensor(name)
 
 
@@ -161,8 +174,17 @@ def read_weights(folder: Path, spec: Spec, tensor_names: TensorNames, shapes: di
 
 
 def _names_in(path: Path) -> list[str]:
+    if not path.is_file():
+        raise InputError(
+            f"{path.parent} has no {path.name}, and only safetensors weights can be loaded. "
+            + _FETCH_AGAIN
+        )
+    refuse_pointer(path)
     try:
         with safetensors.safe_open(path, "numpy") as file:
             return file.keys()
-    except safetensors.SafetensorError as error:
-        raise InputError(f"{path} is not a whole safetensors file: {error}") from error
+    except (OSError, safetensors.SafetensorError) as error:
+        raise InputError(
+            f"{path} is not a whole safetensors file: it has {path.stat().st_size:,} bytes "
+            f"({error}). {_FETCH_AGAIN}"
+        ) from error

@@ -3,10 +3,11 @@
 import html
 import os
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
+from sakiko_jax import atomic
 from sakiko_jax.errors import InputError
+from sakiko_jax.home import user_path
 
 Result = TypeVar("Result", bound=Mapping[str, Any])
 
@@ -14,20 +15,21 @@ Result = TypeVar("Result", bound=Mapping[str, Any])
 def save(path: str | os.PathLike, page: str) -> None:
     """Writes the HTML text `page` to the file `path`, and creates its folder if need be.
 
+    If that fails, a page that was there is left as it was.
+
     Raises:
       InputError: If it cannot be written, is not local, or is not named .html or .htm. The last
         keeps a slip from overwriting the input.
     """
-    target = Path(path).expanduser()
+    target = user_path(path)
     if "://" in str(path):
         raise InputError(f"The report must be a local file, unlike {path}.")
     if target.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"The report's name must end in .html, unlike {path}.")
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        target.write_text(page, "utf-8", errors="replace")
+        atomic.write(target, page.encode(errors="replace"))
     except OSError as error:
-        raise InputError(f"The report cannot be written to {path}: {error}") from error
+        raise InputError(f"The report cannot be written to {path}: {error.strerror}.") from error
 
 
 def framed(page: str) -> str:

@@ -4,6 +4,9 @@ import datetime
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+_MOST_DECIMALS = 9
+_FEW_GROUPS = 30
+
 
 class Table(NamedTuple):
     """A table of plain text.
@@ -35,12 +38,32 @@ def number(value: float | None, signed: bool = False) -> str:
 def interval(estimate: Mapping[str, Any]) -> str:
     """An estimate's value, with its bounds if it has any.
 
+    Equal bounds are left out. Only an old result has them, where its bootstrap could not vary.
+
     >>> interval({"value": 0.5, "low": 0.25, "high": 0.75})
     '0.500 [0.250, 0.750]'
     """
-    if estimate["low"] is None:
+    if estimate["low"] is None or estimate["low"] == estimate["high"]:
         return number(estimate["value"])
-    return f"{number(estimate['value'])} [{number(estimate['low'])}, {number(estimate['high'])}]"
+    return f"{number(estimate['value'])} {bounds(estimate['low'], estimate['high'])}"
+
+
+def bounds(low: float, high: float, decimals: int = 3, signed: bool = False) -> str:
+    """The ends of an interval.
+
+    Args:
+      low: The lower one.
+      high: The upper one.
+      decimals: The fewest to show. There are more if the ends would otherwise print alike.
+      signed: Whether to add a plus sign.
+
+    >>> bounds(0.0, 0.00018), bounds(-0.1, 0.25, decimals=2, signed=True)
+    ('[0.0000, 0.0002]', '[-0.10, +0.25]')
+    """
+    while round(low, decimals) == round(high, decimals) and decimals < _MOST_DECIMALS:
+        decimals += 1
+    style = f"{'+' * signed}.{decimals}f"
+    return f"[{low:{style}}, {high:{style}}]"
 
 
 def channel_name(channel: Mapping[str, Any]) -> str:
@@ -68,6 +91,31 @@ def clock(seconds: float) -> str:
     '1:02:05'
     """
     return str(datetime.timedelta(seconds=round(seconds)))
+
+
+def describe_groups(groups: int, rows: int) -> list[str]:
+    """Sentences on what a bootstrap's intervals rest on: so many `groups` of test `rows`.
+
+    >>> describe_groups(200, 200), describe_groups(50, 200)
+    ([], ['The 200 test rows come in 50 groups, and intervals resample whole groups.'])
+    """
+    lines, units = [], counted(groups, "group" if groups < rows else "test row")
+    if groups < rows:
+        lines.append(
+            f"The {rows:,} test rows come in {units}, and intervals resample whole groups."
+        )
+    if groups < _FEW_GROUPS:
+        lines.append(f"With only {units}, the intervals are too narrow.")
+    return lines
+
+
+def marked_if_reused(headline: str, looks: int) -> str:
+    """A `headline`, marked as exploratory if so many `looks` at the test rows are more than one.
+
+    >>> marked_if_reused("It helps.", 2)
+    'It helps. Exploratory: 2 plans have opened these test rows.'
+    """
+    return headline + f" Exploratory: {looks} plans have opened these test rows." * (looks > 1)
 
 
 def describe_test_set_uses(result: Mapping[str, Any]) -> list[str]:

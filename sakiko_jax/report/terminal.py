@@ -1,5 +1,7 @@
 """Printing to stdout. Users' text is never read as markup or as an escape sequence."""
 
+import sys
+
 import rich.box
 import rich.table
 from rich.console import Console, JustifyMethod
@@ -13,10 +15,14 @@ _WIDEST_FIXED_COLUMN = 36  # In characters. A column that needs more is left to 
 def printable(text: str) -> str:
     r"""The text with control characters spelled out, so that it cannot drive the terminal.
 
+    So are characters that the encoding of stdout lacks, as on a Windows console with cp1252.
+
     >>> print(printable("red\x1b[31m"))
     red\x1b[31m
     """
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    harmless = "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    return harmless.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def say(text: str = "", style: str = "") -> None:

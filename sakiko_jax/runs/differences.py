@@ -12,7 +12,7 @@ def differences(old: Any, new: Any, key: str = "", tolerance: float = 0.0) -> li
     ['dose.grid (was [1, 2], now [1, 4])']
 
     Args:
-      old: The stored value. A key that either value lacks counts as None.
+      old: The stored value. A key that it lacks counts as None.
       new: The value to compare with it.
       key: The dotted key at which the two stand; empty at the top.
       tolerance: By how much two floats may differ.
@@ -22,7 +22,8 @@ def differences(old: Any, new: Any, key: str = "", tolerance: float = 0.0) -> li
     """
     if isinstance(old, dict) and isinstance(new, dict):
         prefix = f"{key}." if key else ""
-        return [
+        dropped = [prefix + name for name in old if name not in new and old[name] is None]
+        return dropped + [
             line
             for name in sorted({*old, *new})
             for line in differences(old.get(name), new.get(name), prefix + name, tolerance)
@@ -31,7 +32,8 @@ def differences(old: Any, new: Any, key: str = "", tolerance: float = 0.0) -> li
         by_item = (differences(a, b, key, tolerance) for a, b in zip(old, new, strict=True))
         return [_described(key, old, list(new))] if any(by_item) else []
     if isinstance(old, float) and isinstance(new, float):
-        return [_described(key, old, new)] if abs(old - new) > tolerance else []
+        is_close = old == new or abs(old - new) <= tolerance  # Never so for NaN.
+        return [] if is_close else [_described(key, old, new)]
     return [] if old == new else [_described(key, old, new)]
 
 

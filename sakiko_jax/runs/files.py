@@ -22,6 +22,7 @@ _KINDS_BY_NAME: dict[str, Kind] = {
     "result.json": "result",
 }
 _FORMAT_KEY = b"sakiko_format"
+_OWN_HASH = "sha256"  # In a working file, for which no ledger entry vouches.
 
 
 def canonical(value: Any) -> bytes:
@@ -62,10 +63,28 @@ def file_digest(path: Location) -> str:
     return hashlib.sha256(store.read(path)).hexdigest()
 
 
+def read_hashed(path: Location, expected: str | None) -> bytes:
+    """The bytes of a file.
+
+    Args:
+      path: The file.
+      expected: Their SHA-256; None if an earlier release kept none.
+
+    Raises:
+      InputError: If the file is missing, or has another hash.
+    """
+    if not store.exists(path):
+        raise InputError(f"{path} is missing.")
+    content = store.read(path)
+    if expected not in (None, hashlib.sha256(content).hexdigest()):
+        raise InputError(f"{path} was changed after it was written.")
+    return content
+
+
 def write_json(
     path: Location, value: Mapping[str, Any], kind: Kind | None = None, version: int | None = None
 ) -> None:
-    """Writes `value` atomically, with its format number.
+    """Writes `value` atomically, with its format number. A working file gets its own hash too.
 
     Args:
       path: The file.
@@ -73,9 +92,20 @@ def write_json(
       kind: The kind of file. By default it follows from the file's name.
       version: The format that `value` is in. By default it is the kind's current one.
     """
-    version = version or formats.current(kind or _kind_of(path))
-    text = json.dumps({"format": version, **value}, indent=1, allow_nan=False)
-    store.write(path, f"{text}\n".encode())
+    kind = kind or _kind_of(path)
+    stated = {"format": version or formats.current(kind), **value}
+    store.write(path, _with_own_hash(path, stated) if kind == "working file" else as_json(stated))
+
+
+def as_json(value: Mapping[str, Any]) -> bytes:
+    """The bytes of a JSON file that holds `value`. Raises ValueError for NaN or an infinity."""
+    return f"{json.dumps(value, indent=1, allow_nan=False)}\n".encode()
+
+
+def _with_own_hash(path: Location, value: Mapping[str, Any]) -> bytes:
+    """The hash covers the file's name, so that one file cannot stand in for another."""
+    own = hashlib.sha256(store.locate(path).name.encode() + as_json(value)).hexdigest()
+    return as_json({**value, _OWN_HASH: own})
 
 
 def read_json(path: Location, kind: Kind | None = None) -> dict[str, Any]:
@@ -100,12 +130,19 @@ def read_json_as_stored(path: Location, kind: Kind | None = None) -> tuple[int, 
     Returns:
       The file's format number, and its content.
     """
+    kind = kind or _kind_of(path)
     try:
-        value = json.loads(store.read(path))
+        value = json.loads(content := store.read(path))
+        value = value if isinstance(value, dict) else {}
+        is_hashed = kind == "working file" and bool(value.pop(_OWN_HASH, None))
+        is_changed = is_hashed and content != _with_own_hash(path, value)
     except (OSError, ValueError) as error:
         raise InputError(f"{path} cannot be read: {error}") from error
-    version = value.pop("format", None) if isinstance(value, dict) else None
-    return formats.check(kind or _kind_of(path), version, path), value
+    if not is_changed:
+        version = formats.check(kind, value.pop("format", None), path)
+        if is_hashed or kind != "working file" or version == 1:
+            return version, value
+    raise InputError(f"{path} was changed after it was written.")
 
 
 @on_first_host

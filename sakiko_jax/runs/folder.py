@@ -1,7 +1,10 @@
 """A run folder and the order of its events: frozen, sealed, opened, finished."""
 
 import contextlib
+import hashlib
 import json
+import sys
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -10,29 +13,24 @@ from etils.epath import Path
 
 from sakiko_jax import __version__
 from sakiko_jax.errors import InputError
-from sakiko_jax.runs import checkpoints, files, formats, plans, row_uses, store
-from sakiko_jax.runs.differences import differences
+from sakiko_jax.runs import checkpoints, files, formats, outputs, plans, row_uses, store, unfinished
 from sakiko_jax.runs.first_configs import FIRST_CONFIGS
+from sakiko_jax.runs.hosts import on_first_host
 from sakiko_jax.runs.ledger import Ledger
 from sakiko_jax.runs.lock import Lock
 
 _SHARD_ROWS = 500_000
+_TABLE_FOLDERS = ("records", "rows", "tables")
 # In a folder with no plan, a file of one of these names is the user's, and a run would destroy it.
 _WRITTEN_BY_A_RUN = {
-    "checkpoints",
-    "development",
-    "direction.safetensors",
-    "fix.safetensors",
-    "fixes",
+    *outputs.NAMES,
+    *_TABLE_FOLDERS,
+    outputs.FIXES,
+    unfinished.CHECKPOINTS,
+    unfinished.DEVELOPMENT,
     "ledger",
-    "monitor.safetensors",
-    "records",
-    "report.html",
-    "result.json",
-    "rows",
     "seal.json",
     "sealed",
-    "tables",
 }
 
 
@@ -49,10 +47,10 @@ class RunFolder:
     ...         plan_hash = folder.freeze({"config": {"study": "example"}})
     ...         folder.seal({"strength": 2.0})
     ...     print([entry["event"] for entry in folder.ledger.entries()], folder.problems())
-    ...     _ = (folder.root / "seal.json").write_text("{}")
+    ...     _ = (folder.root / "seal.json").write_text("{")
     ...     print(folder.problems())
     ['frozen', 'sealed'] []
-    ['seal.json was changed after the run was sealed']
+    ['seal.json was changed after the run was sealed, and has only 1 of its 35 bytes']
 
     Attributes:
       root: The folder, on a disk or in a bucket.
@@ -67,10 +65,10 @@ class RunFolder:
     def __init__(self, root: store.Location) -> None:
         self.root = store.locate(root)
         self.ledger = Ledger(self.root)
-        self.checkpoints = self.root / "checkpoints"
-        self.development = self.root / "development"
-        self.result_path = self.root / "result.json"
-        self.report_path = self.root / "report.html"
+        self.checkpoints = self.root / unfinished.CHECKPOINTS
+        self.development = self.root / unfinished.DEVELOPMENT
+        self.result_path = self.root / outputs.RESULT
+        self.report_path = self.root / outputs.REPORT
         self.preflight_path = self.root / "preflight.json"
         self._plan_path = self.root / "plan.json"
         self._choices_path = self.root / "seal.json"
@@ -98,6 +96,32 @@ class RunFolder:
             yield
         finally:
             self._lock.release()
+
+    @on_first_host
+    def discard_damaged_work(self) -> None:
+        """Removes each checkpoint that is not as it was written, and says so on stderr."""
+        for name, problem in unfinished.damaged(self.root).items():
+            said = problem.encode("unicode_escape").decode()  # It may quote the damage.
+            print(f"sakiko: {said}, so that work is done again.", file=sys.stderr)
+            store.remove(self.root / name)
+
+    @on_first_host
+    def follow_parser(self, version: int) -> None:
+        """Lets an unfinished run go on under this `version` of the parsers.
+
+        If it had another, the ledger notes that and its kept work is done again, so that no test
+        mixes two readings. Choices that are sealed stay.
+        """
+        versions = [entry.get("parser_version") for entry in (self.plan(), *self.ledger.entries())]
+        earlier = next(filter(None, reversed(versions)), 1)  # It was 1 before plans said so.
+        if earlier != version and not self.ledger.find("finished"):
+            warnings.warn(
+                f"{self.root} was begun with version {earlier} of the parsers, and goes on with "
+                f"version {version}. What is sealed stays, and other kept work is done again.",
+                stacklevel=2,
+            )
+            store.remove(self.checkpoints)
+            self.note("parser changed", parser_version=version)
 
     def note(self, event: str, vouches_for: Iterable[Path] = (), **details: Any) -> None:
         """Adds an entry to the ledger, if this is still the folder's writer.
@@ -128,14 +152,24 @@ class RunFolder:
         """
         if not store.exists(self._plan_path):
             files.write_json(self._plan_path, plan)
+        if problems := self.ledger.problems():  # First, or damage would pass for another plan.
+            raise InputError(
+                f"{self.root} cannot be continued: {'; '.join(problems)}. Restore it from a copy, "
+                "or use a new folder."
+            )
         asked = json.loads(files.canonical(plan))  # As it would be stored.
-        if changed := differences(plans.with_defaults(self.plan()), plans.with_defaults(asked)):
+        if changed := plans.changes(self.plan(), asked):
+            if plans.only_tokens_differ(changed):
+                raise InputError(
+                    f"{self.root} is frozen to a different plan: the same rows now give other "
+                    f"tokens ({'; '.join(changed)}). Either the tokenizer changed, or this release "
+                    "corrected those prompts or candidates. Use a new folder, or go on with the "
+                    "release that began it. What it holds still verifies and reports."
+                )
             raise InputError(
                 f"{self.root} is frozen to a different plan. Use a new folder, or restore: "
                 + "; ".join(changed[:12])
             )
-        if problems := self.ledger.problems():
-            raise InputError(f"{self.root} cannot be continued: {'; '.join(problems)}.")
         if not self.ledger.find("frozen"):
             self.note("frozen", [self._plan_path], version=__version__, bundled=bundled or {})
         return self.plan_hash()
@@ -197,10 +231,27 @@ class RunFolder:
             return formats.current("result")
         return version
 
+    def write_outputs(self, contents: Mapping[str, bytes]) -> None:
+        """Stores files that follow from the records, by name, and notes their hashes.
+
+        Outputs that are not among the `contents` stay as they are.
+        """
+        self._lock.check()
+        for name, content in contents.items():
+            store.write(self.root / name, content)
+        hashes = {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
+        self.ledger.note_outputs(self.ledger.outputs() | hashes)
+
+    def discard_outputs(self, *names: str) -> None:
+        """Removes the outputs of these `names`, and their hashes."""
+        if (noted := self.ledger.outputs()).keys() & names:
+            self.ledger.note_outputs({name: noted[name] for name in noted if name not in names})
+        for name in names:
+            store.remove(self.root / name)
+
     def discard_result(self) -> None:
         """Removes the result and report of a run that waited at the seal, once it goes on."""
-        for outdated in (self.result_path, self.report_path):
-            store.remove(outdated)
+        self.discard_outputs(outputs.RESULT, outputs.REPORT)
 
     def seal(
         self,
@@ -220,6 +271,8 @@ class RunFolder:
         self._lock.check()
         files.write_json(self._choices_path, choices)
         paths = [self._choices_path, *shards]
+        for stale in {*store.names(self.development)} - {shard.name for shard in shards}:
+            store.remove(self.development / stale)  # Of an attempt that cut the work otherwise.
         if rows is not None:
             rows_path = self.root / "rows" / "development.parquet"
             files.write_table(rows_path, rows)
@@ -317,8 +370,9 @@ class RunFolder:
             return broken
         if not self.ledger.find("frozen"):
             return ["the ledger is missing"]
-        shards = {f"records/{name}" for name in store.names(self.root / "records")}
-        unlisted = shards - set(self._vouched_names())
+        folders = [*_TABLE_FOLDERS, *[self.development.name] * bool(self.ledger.find("sealed"))]
+        tables = {f"{part}/{name}" for part in folders for name in store.names(self.root / part)}
+        unlisted = tables - set(self._vouched_names())
         return [f"{name} is not in the ledger" for name in sorted(unlisted)]
 
     def _vouched_names(self) -> list[str]:

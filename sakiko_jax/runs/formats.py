@@ -12,7 +12,16 @@ from sakiko_jax.runs.store import Location
 
 T = TypeVar("T")
 Kind: TypeAlias = Literal[
-    "plan", "seal", "ledger entry", "result", "table", "direction", "monitor", "fix", "working file"
+    "plan",
+    "seal",
+    "ledger entry",
+    "result",
+    "table",
+    "direction",
+    "monitor",
+    "fix",
+    "row uses",
+    "working file",
 ]
 
 
@@ -30,16 +39,33 @@ def _result_2_to_3(result: dict[str, Any]) -> dict[str, Any]:
     return result
 
 
+def _result_3_to_4(result: dict[str, Any]) -> dict[str, Any]:
+    """Format 4 respects groups in more of its statistics. A verdict that was given stands."""
+    return result
+
+
+def _entry_1_to_2(entry: dict[str, Any]) -> dict[str, Any]:
+    """Format 2 adds the sizes of the files, and its ledger has a head."""
+    return {"sizes": {}} | entry
+
+
+def _working_file_1_to_2(content: dict[str, Any]) -> dict[str, Any]:
+    """Format 2 holds its own hash and, in a checkpoint's list, the hashes of the files."""
+    return content
+
+
 UPGRADES: dict[Kind, tuple[Callable[[Any], Any], ...]] = {
     "plan": (),
     "seal": (),
-    "ledger entry": (),
-    "result": (_result_1_to_2, _result_2_to_3),
+    "ledger entry": (_entry_1_to_2,),
+    "result": (_result_1_to_2, _result_2_to_3, _result_3_to_4),
     "table": (),
     "direction": (),
     "monitor": (),
     "fix": (),
-    "working file": (),  # Any other JSON: a checkpoint's list, a preflight, the user's ledger.
+    "row uses": (),
+    # Any other JSON, such as the ledger's head, a checkpoint's list or a preflight.
+    "working file": (_working_file_1_to_2,),
 }
 """For each kind, the step from format 1 to 2, then the step from 2 to 3, and so on."""
 

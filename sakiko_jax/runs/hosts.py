@@ -1,9 +1,10 @@
 """On a pod every host runs the same program, and only the first touches the run folder."""
 
+import contextlib
 import contextvars
 import functools
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, ParamSpec, TypeVar
 
 import jax
@@ -20,6 +21,16 @@ def _is_first() -> bool:
     return jax.process_index() == 0
 
 
+@contextlib.contextmanager
+def on_this_host() -> Iterator[None]:
+    """A context in which this host touches files by itself, and waits for no other."""
+    token = _inside_first_host_call.set(True)
+    try:
+        yield
+    finally:
+        _inside_first_host_call.reset(token)
+
+
 def on_first_host(function: Callable[P, T]) -> Callable[P, T]:
     """Decorates a function that touches files, so that only a pod's first host runs it.
 
@@ -34,13 +45,11 @@ def on_first_host(function: Callable[P, T]) -> Callable[P, T]:
         value: Any = None
         error = None
         if _is_first():
-            token = _inside_first_host_call.set(True)
             try:
-                value = function(*args, **kwargs)
+                with on_this_host():
+                    value = function(*args, **kwargs)
             except Exception as raised:  # Or the other hosts would wait for ever.
                 error = raised
-            finally:
-                _inside_first_host_call.reset(token)
         value, shared_error = pickle.loads(_broadcast(pickle.dumps((value, error))))
         if shared_error:
             raise error or shared_error

@@ -9,10 +9,33 @@ from collections.abc import Callable
 from typing import Any
 
 from sakiko_jax.runs import files
+from sakiko_jax.runs.differences import differences
 
 # By study, a function that gives its default config as a plan records it. The studies lie above
 # this package, so they enter themselves here.
 DEFAULTS: dict[str, Callable[[], dict[str, Any]]] = {}
+
+
+# Fields that some earlier plans lack. Such a plan did not fix them, so any value goes with it.
+_LATER_FIELDS = ("rendering", "prompts", "end_tokens")
+
+
+def changes(frozen: dict[str, Any], asked: dict[str, Any]) -> list[str]:
+    """Each dotted key at which the plan that is `asked` for, as JSON, differs from the `frozen`."""
+    # A run goes on under a later release's parser: see `RunFolder.follow_parser`.
+    unfixed = {"parser_version", *(name for name in _LATER_FIELDS if name not in frozen)}
+    old, new = (
+        {name: value for name, value in with_defaults(plan).items() if name not in unfixed}
+        for plan in (frozen, asked)
+    )
+    if "adapted" not in old.get("rendering", {}):  # The rows' tokens are compared in any case.
+        new.get("rendering", {}).pop("adapted", None)
+    return differences(old, new)
+
+
+def only_tokens_differ(changed: list[str]) -> bool:
+    """Whether what `changes` gave is all in how the same rows become tokens."""
+    return all(key.startswith(("data.tokens", "shared_candidates", "prompts")) for key in changed)
 
 
 def with_defaults(plan: dict[str, Any]) -> dict[str, Any]:

@@ -23,7 +23,7 @@ def register(plan_hash: str, row_keys: Sequence[str], role: str = "tested") -> N
       row_keys: A hash of each row.
       role: "tested" or "fitted".
     """
-    files.write_json(_folder(role) / f"{plan_hash}.json", {"rows": sorted(row_keys)})
+    files.write_json(_folder(role) / f"{plan_hash}.json", {"rows": sorted(row_keys)}, "row uses")
 
 
 @on_first_host
@@ -42,7 +42,8 @@ def others(plan_hash: str, row_keys: Sequence[str]) -> tuple[int, int]:
     def overlaps(role: str) -> list[set[str]]:
         folder = _folder(role)
         names = set(store.names(folder)) - {f"{plan_hash}.json"}
-        return [rows.intersection(files.read_json(folder / name)["rows"]) for name in names]
+        uses = (files.read_json(folder / name, "row uses") for name in names)
+        return [rows.intersection(use["rows"]) for use in uses]
 
     testing_plans = sum(1 for overlap in overlaps("tested") if overlap)
     fitted_rows = set().union(*overlaps("fitted"))

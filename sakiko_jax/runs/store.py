@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 from etils import epath
 
+from sakiko_jax import atomic
 from sakiko_jax.errors import InputError
 from sakiko_jax.runs.hosts import on_first_host
 
@@ -57,14 +58,8 @@ def write(path: Location, content: bytes) -> None:
     target = locate(path)
     if is_bucket(target):  # An object appears only once it is whole.
         target.write_bytes(content)
-        return
-    target.parent.mkdir(parents=True, exist_ok=True)
-    draft = target.with_name(f".{target.name}.{os.getpid()}.part")
-    with draft.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(target)
+    else:
+        atomic.write(target, content)
 
 
 @on_first_host

@@ -3,7 +3,9 @@
 import json
 import os
 import pickle
+import tokenize
 import zipfile
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -12,10 +14,16 @@ import numpy as np
 import safetensors
 
 from sakiko_jax.errors import InputError, import_optional
+from sakiko_jax.home import user_path
+from sakiko_jax.lfs import refuse_pointer
+from sakiko_jax.ranges import whole
 from sakiko_jax.sae.autoencoder import Autoencoder
+from sakiko_jax.sae.training_point import is_transcoder, training_point
 
 # By lower-case name. A reader pops what it uses, so that what it leaves can be refused.
 _Tensors = dict[str, np.ndarray]
+
+_SPARSIFY_FLAGS = "transcode", "skip_connection", "signed"
 
 
 def load(path: str | os.PathLike) -> Autoencoder:
@@ -38,14 +46,10 @@ def load(path: str | os.PathLike) -> Autoencoder:
       InputError: If there is no such file, it is damaged, or it has a setting or a tensor that
         would change the encoding in a way that `Autoencoder` cannot express.
     """
-    given = Path(path).expanduser()
-    candidates = [given, *(given / name for name in _READERS)]
-    file = next((file for file in candidates if file.is_file() and file.name in _READERS), None)
-    if not file:
-        raise InputError(
-            f"{path} is no known kind of SAE: it is not, and has no, {', '.join(_READERS)}."
-        )
+    file = _weights_file(path)
     try:
+        if is_transcoder(file):
+            raise InputError("it is a transcoder, which does not reconstruct what it reads")
         tensors = {name.lower(): np.asarray(x, np.float32) for name, x in _tensors(file).items()}
         autoencoder = _READERS[file.name](tensors, file.parent)
         _check(autoencoder, unread=[name for name in tensors if name != "k"])
@@ -56,12 +60,42 @@ def load(path: str | os.PathLike) -> Autoencoder:
         ValueError,
         EOFError,
         RuntimeError,
+        TypeError,
+        AttributeError,
         zipfile.BadZipFile,
+        zlib.error,
+        tokenize.TokenError,  # From the header of an array in a .npz file.
         pickle.UnpicklingError,
         safetensors.SafetensorError,
     ) as error:
         raise InputError(f"{file}: {str(error).rstrip('.')}.") from error
     return autoencoder
+
+
+def check_training_point(path: str | os.PathLike, layer: int) -> None:
+    """Raises InputError if the SAE at `path` is named for another point than `layer`'s output.
+
+    `load` must have accepted it. Files that name no point pass.
+    """
+    point = training_point(_weights_file(path))
+    if point and (point.site != "resid_post" or point.layer not in (None, layer)):
+        where = f"resid_post of layer {point.layer}" if point.site == "resid_post" else point.site
+        raise InputError(
+            f"The SAE {path} was trained on {where}, and would be given resid_post of layer "
+            f"{layer}. Its latents would mean nothing there. Use an SAE of that block's output."
+        )
+
+
+def _weights_file(path: str | os.PathLike) -> Path:
+    given = user_path(path)
+    candidates = [given, *(given / name for name in _READERS)]
+    file = next((file for file in candidates if file.is_file() and file.name in _READERS), None)
+    if not file:
+        raise InputError(
+            f"{path} is no known kind of SAE: it is not, and has no, {', '.join(_READERS)}."
+        )
+    refuse_pointer(file)
+    return file
 
 
 def _tensors(file: Path) -> dict[str, Any]:
@@ -98,12 +132,16 @@ def _sae_lens(tensors: _Tensors, folder: Path) -> Autoencoder:
         normalize_activations=("none", None, False),
         reshape_activations=("none",),
         activation_fn_str=("relu", "topk"),
+        activation_fn=("relu", "topk"),
     )
+    options = settings.get("activation_fn_kwargs") or {}
+    if options.get("signed"):
+        raise InputError("a TopK that keeps negative latents is not supported")
     w_enc, b_enc, w_dec, b_dec = (tensors.pop(n) for n in ("w_enc", "b_enc", "w_dec", "b_dec"))
     kind, k = settings.get("architecture"), 0
     threshold = tensors.pop("threshold") if kind == "jumprelu" else np.zeros_like(b_enc)
-    if "topk" in (kind, settings.get("activation_fn_str")):
-        k = settings.get("k") or settings["activation_fn_kwargs"]["k"]
+    if "topk" in (kind, settings.get("activation_fn_str"), settings.get("activation_fn")):
+        k = settings.get("k") or options["k"]
     if kind == "topk" and settings.get("rescale_acts_by_decoder_norm"):
         norms = np.linalg.norm(w_dec, axis=1)
         w_enc, b_enc, w_dec = w_enc * norms, b_enc * norms, w_dec / norms[:, None]
@@ -114,7 +152,7 @@ def _sae_lens(tensors: _Tensors, folder: Path) -> Autoencoder:
 
 
 def _sparsify(tensors: _Tensors, folder: Path) -> Autoencoder:
-    settings = _settings(folder, activation=("topk",), transcode=(False,), skip_connection=(False,))
+    settings = _settings(folder, activation=("topk",), **dict.fromkeys(_SPARSIFY_FLAGS, (False,)))
     encoder, b_enc, w_dec, b_dec = (
         tensors.pop(n) for n in ("encoder.weight", "encoder.bias", "w_dec", "b_dec")
     )
@@ -143,7 +181,12 @@ def _check(autoencoder: Autoencoder, unread: list[str]) -> None:
     if unread:
         raise InputError(f"it is of an unknown kind, with the tensor {unread[0]}")
     width, latents = autoencoder.b_dec.size, autoencoder.b_enc.size
-    shapes = {"w_enc": (width, latents), "w_dec": (latents, width), "threshold": (latents,)}
+    shapes = {"w_enc": (width, latents), "w_dec": (latents, width), "b_dec": (width,)}
+    shapes |= dict.fromkeys(("b_enc", "threshold"), (latents,))
     for name, expected in shapes.items():
-        if (shape := getattr(autoencoder, name).shape) != expected:
-            raise InputError(f"{name} has shape {shape}, not {expected}")
+        if (array := getattr(autoencoder, name)).shape != expected:
+            raise InputError(f"{name} has shape {array.shape}, not {expected}")
+        # An infinite threshold only switches its latent off.
+        if np.isnan(array).any() or (name != "threshold" and np.isinf(array).any()):
+            raise InputError(f"{name} holds numbers that are not finite")
+    whole(0, latents).check("k", autoencoder.k)

@@ -21,6 +21,12 @@ from sakiko_jax.stats.precision import frozen_stream
 if TYPE_CHECKING:
     from jaxtyping import Float, Int, Real
 
+Limits = tuple[float, float]
+SHARE: Limits = (0.0, 1.0)
+DIFFERENCE_OF_SHARES: Limits = (-1.0, 1.0)
+
+_ROUNDING = 1e-12  # Draws of equal values may be summed in different orders.
+
 
 class EstimateFields(TypedDict):
     """The fields of `Estimate`, as they appear in a result."""
@@ -108,18 +114,34 @@ class Bootstrap:
             return self.interval(above / below)
 
     def share(self, events: int, trials: int) -> Estimate:
-        """The share of `events` in so many independent `trials`, made `exact_at_ends`."""
+        """The share of `events` in so many independent `trials`, `widened` if need be."""
         event_or_not = np.array([[1, 1], [0, 1]])
         totals = self.resample(event_or_not, np.array([events, trials - events]))
-        return self.exact_at_ends(self.estimate(*totals), trials)
+        return self.widened(self.estimate(*totals), trials, SHARE)
 
-    def exact_at_ends(self, share: Estimate, trials: int) -> Estimate:
-        """Widens the interval of a `share` of 0 or 1, at which every draw is the same.
+    def widened(self, estimate: Estimate, units: int, limits: Limits | None) -> Estimate:
+        """Replaces an interval of zero width, which a bootstrap gives when all units agree.
 
-        The open end gets the exact binomial bound, which for no event in n independent `trials`
-        is 1 - a^(1/n), with a as in `interval`. Any other share is returned as it is.
+        If n units all agree, up to w = 1 - a^(1/n) of others may not, with a as in `interval`. So
+        each bound moves that share of the way to its limit. For a share of 0 or 1 in independent
+        trials, that is the exact binomial bound.
+
+        Args:
+          estimate: From `interval`.
+          units: The independent ones that it rests on, n.
+          limits: The least and the greatest value that the statistic can take; None if unknown.
+
+        Returns:
+          The same estimate if its interval has a width. Without `limits`, one that has none loses
+          its bounds.
+
+        >>> Bootstrap().widened(Estimate(0.0, 0.0, 0.0), 121, SHARE).high > 0.03
+        True
         """
-        if share.value not in (0, 1):
-            return share
-        width = 1 - ((1 - self.confidence) / 2) ** (1 / trials)
-        return share._replace(high=width) if share.value == 0 else share._replace(low=1 - width)
+        value, low, high = estimate
+        if value is None or low is None or high is None or high - low > _ROUNDING:
+            return estimate
+        if limits is None:
+            return Estimate(value, None, None)
+        unseen = 1 - ((1 - self.confidence) / 2) ** (1 / units)
+        return Estimate(value, *(value + unseen * (limit - value) for limit in limits))

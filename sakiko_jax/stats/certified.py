@@ -13,7 +13,6 @@ A false ADMIT must reject a true null, so each is tested at the full level, `rul
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypedDict, cast
 
@@ -345,11 +344,6 @@ def _claims(counts: Counts, rules: Rules) -> dict[str, tuple[Any, Any, float]]:
 
 
 def _tests(groups: Groups, rules: Rules) -> list[_Test]:
-    if not (1 <= rules.worth < math.inf and 0 <= rules.max_collateral <= 1 and rules.max_p > 0):
-        raise InputError(
-            "The certified licence needs worth of at least 1, max_collateral from 0 to 1 and max_p "
-            f"above 0, not {rules.worth}, {rules.max_collateral} and {rules.max_p}."
-        )
     shares_of = Shares.of_rows if isinstance(groups, Counts) else Shares.of_groups
     return [
         _Test.run(name, shares_of(events, trials), threshold)

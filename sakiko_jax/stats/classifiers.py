@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, TypedDict
 
 import numpy as np
 
-from sakiko_jax.stats.bootstrap import EstimateFields
+from sakiko_jax.stats.bootstrap import SHARE, EstimateFields
 from sakiko_jax.stats.means import Resampler
 from sakiko_jax.stats.ranking import weighted_auc
 
@@ -60,10 +60,10 @@ def assess(
         return _calibration_error(weights, chances.max(axis=1), predicted == labels)
 
     return {
-        "auroc": draws.estimate(auroc).to_json(),
-        "macro_f1": draws.estimate(macro_f1).to_json(),
+        "auroc": draws.estimate(auroc, SHARE, labels).to_json(),
+        "macro_f1": draws.estimate(macro_f1, SHARE, labels).to_json(),
         "accuracy": draws.share(predicted == labels).to_json(),
-        "calibration_error": draws.estimate(calibration_error).to_json(),
+        "calibration_error": draws.estimate(calibration_error, SHARE, labels).to_json(),
     }
 
 

@@ -15,7 +15,9 @@ Only NumPy sees arrays here, so a new number of groups compiles nothing.
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -129,8 +131,55 @@ def guard_p_value(shares: Shares, threshold: float) -> float:
     """
     if shares.single_rows:
         return p_value(shares, threshold)
-    imagined = (threshold - 1) * np.average(shares.trials, weights=shares.repeats)
+    return _weighted_p_value(shares, threshold, np.average(shares.trials, weights=shares.repeats))
+
+
+def pooled_p_value(shares: Shares, threshold: float) -> float:
+    """`guard_p_value` with an imagined group as large as the largest, in place of the mean one.
+
+    That is Gaffke's test on θ·trials - events, whose least value is then the imagined group's. So
+    it needs no approximation, but only that no group outside the test is larger than all in it.
+
+    Args:
+      shares: The groups.
+      threshold: θ, from 0 to 1.
+
+    Returns:
+      The p-value for the null "all events / all trials is at least θ"; 1 with no groups.
+    """
+    if shares.single_rows:
+        return p_value(shares, threshold)
+    return _weighted_p_value(shares, threshold, shares.trials.max())
+
+
+def pooled_upper_bound(shares: Shares, level: float) -> float:
+    """A bound on all events / all trials, by inverting `pooled_p_value`.
+
+    Args:
+      shares: The groups.
+      level: The chance with which the bound may be wrong.
+
+    Returns:
+      The bound, which for single rows is Clopper and Pearson's.
+
+    >>> one_clean_dialogue = Shares.of_groups(np.array([0]), np.array([30]))
+    >>> round(pooled_upper_bound(one_clean_dialogue, 0.05), 3)
+    0.95
+    """
+    return _pooled_upper_bound(*map(tuple, dataclasses.astuple(shares)), level)
+
+
+@functools.lru_cache(maxsize=64)  # Every channel of an audit shares its correct rows.
+def _pooled_upper_bound(
+    events: tuple[int, ...], trials: tuple[int, ...], repeats: tuple[float, ...], level: float
+) -> float:
+    shares = Shares(np.array(events), np.array(trials), np.array(repeats))
+    return _upper_bound(shares, level, pooled_p_value)
+
+
+def _weighted_p_value(shares: Shares, threshold: float, imagined_trials: float) -> float:
     weights = threshold * shares.trials - shares.events
+    imagined = (threshold - 1) * imagined_trials
     return chance_not_positive(np.append(weights, imagined), np.append(shares.repeats, 1))
 
 
@@ -149,11 +198,13 @@ def interval(shares: Shares, level: float) -> tuple[float, float]:
     return 1 - _upper_bound(shares.complement(), level), _upper_bound(shares, level)
 
 
-def _upper_bound(shares: Shares, level: float) -> float:
+def _upper_bound(
+    shares: Shares, level: float, test: Callable[[Shares, float], float] = p_value
+) -> float:
     low, high = 0.0, 1.0
     for _ in range(_BISECTIONS):
         middle = (low + high) / 2
-        low, high = (middle, high) if p_value(shares, middle) > level else (low, middle)
+        low, high = (middle, high) if test(shares, middle) > level else (low, middle)
     return high
 
 

@@ -1,8 +1,9 @@
 """What every licence shares: the thresholds that it may read, and the ruling that it gives."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
+from sakiko_jax.ranges import LEVEL, NOT_NEGATIVE, SHARE, Range, between, check, keys_of, whole
 from sakiko_jax.stats.bootstrap import Bootstrap
 
 VERDICTS = ("ADMIT", "DECLINE", "UNADJUDICABLE", "VOID")
@@ -27,20 +28,26 @@ class Rules:
       seed: Of the bootstrap.
       worth: How many fixes one break costs; at least 1.
 
+    Raises:
+      InputError: If a value is out of its range, which is beside its field.
+
     >>> Rules(max_collateral=0.01, draws=2000).bootstrap
     Bootstrap(draws=2000, confidence=0.95, seed=0)
     """
 
-    min_errors: int = 30
-    min_gain: float = 0.0
-    max_p: float = 0.05
-    min_hit: float = 0.5
-    max_collateral: float = 0.05
-    min_coverage: float = 0.10
-    draws: int = 10_000
-    confidence: float = 0.95
-    seed: int = 0
-    worth: float = 2.0
+    min_errors: Annotated[int, NOT_NEGATIVE] = 30
+    min_gain: Annotated[float, SHARE] = 0.0
+    max_p: Annotated[float, LEVEL] = 0.05
+    min_hit: Annotated[float, SHARE] = 0.5
+    max_collateral: Annotated[float, SHARE] = 0.05
+    min_coverage: Annotated[float, SHARE] = 0.10
+    draws: Annotated[int, whole(100, 1_000_000)] = 10_000
+    confidence: Annotated[float, Range(lambda x: 0.5 < x < 1, "above 0.5 and below 1")] = 0.95
+    seed: Annotated[int, whole(0, 2**32 - 1)] = 0
+    worth: Annotated[float, between(1, 1_000_000)] = 2.0
+
+    def __post_init__(self) -> None:
+        check(keys_of(self), vars(self))
 
     @property
     def bootstrap(self) -> Bootstrap:

@@ -1,14 +1,15 @@
-"""P-values against null arms, such as random directions: for one result, or the best of many."""
+"""Null arms, such as random directions: shuffled labels for them, and p-values against them."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import collections
+from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 if TYPE_CHECKING:
-    from jaxtyping import ArrayLike, Float
+    from jaxtyping import ArrayLike, Float, Int
 
 
 def null_p_value(real: float, nulls: Sequence[float]) -> float | None:
@@ -20,6 +21,33 @@ def null_p_value(real: float, nulls: Sequence[float]) -> float | None:
     if not len(nulls):
         return None
     return (1 + sum(bool(null >= real) for null in nulls)) / (1 + len(nulls))
+
+
+def shuffle_by_group(
+    groups: Sequence[Hashable], stream: np.random.RandomState
+) -> Int[np.ndarray, " rows"]:
+    """A permutation of rows that gives each group the rows of one of the same size.
+
+    They are shuffled within the group too. Dialogues of one length often have the same labels in
+    the same order, such as ask, ask, call, and would otherwise keep the true ones.
+
+    Args:
+      groups: Each row's group, [rows].
+      stream: Of random numbers.
+
+    Returns:
+      For each row, the index of the row whose label it gets, [rows].
+    """
+    members, by_size = collections.defaultdict(list), collections.defaultdict(list)
+    for row, group in enumerate(groups):
+        members[group].append(row)
+    for rows in members.values():
+        by_size[len(rows)].append(rows)
+    donors = np.empty(len(groups), int)
+    for alike in by_size.values():
+        for rows, other in zip(alike, stream.permutation(alike), strict=True):
+            donors[rows] = stream.permutation(other)
+    return donors
 
 
 def best_cell_p(real: Float[ArrayLike, " cells"], nulls: Float[ArrayLike, "nulls cells"]) -> float:

@@ -11,9 +11,11 @@ import importlib
 from collections.abc import Callable, Mapping
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from ml_collections import ConfigDict, FrozenConfigDict
+from ml_collections import FrozenConfigDict
 
+from sakiko_jax.chat import parsers
 from sakiko_jax.errors import InputError
+from sakiko_jax.ranges import Keys
 from sakiko_jax.runs import plans
 from sakiko_jax.runs.folder import RunFolder
 
@@ -36,6 +38,10 @@ class Prepared(NamedTuple):
     develop: Callable[[RunFolder], None]
     test: Callable[[RunFolder], None]
     holds_out: bool = True
+
+    def with_parser_version(self) -> "Prepared":
+        """For a study that reads replies, so that two versions of a parser never share a test."""
+        return self._replace(plan=self.plan | {"parser_version": parsers.VERSION})
 
 
 class Report(NamedTuple):
@@ -77,7 +83,7 @@ class Study(Generic[Result]):
     """Everything that `runner` needs to freeze, run, report and verify one kind of study.
 
     Attributes:
-      default_config: Gives every key at its default.
+      keys: Of its config, each with a default and a range.
       prepare: Checks a config and its input, given the user's model or None.
       result: Computes what `result.json` holds from a folder's plan, seal and records alone, since
         `verify` calls it again with no model.
@@ -86,7 +92,7 @@ class Study(Generic[Result]):
       dry_run: Checks a config's input, and loads no weights.
     """
 
-    default_config: Callable[[], ConfigDict]
+    keys: Keys
     prepare: Callable[[FrozenConfigDict, Any], Prepared]
     result: Callable[[RunFolder], Result]
     report: Callable[[RunFolder, Result], Report]

@@ -1,7 +1,8 @@
 """A model's work cut into checkpointed pieces, so that a killed run loses one piece at most.
 
 A piece's name is a hash of everything that its arrays depend on. So a piece is found again by any
-run in the same folder that needs it, even under another plan.
+run in the same folder that needs it, even under another plan. A piece that the folder lacks is
+looked for in the user's cache, and copied from there, so the folder never depends on the cache.
 """
 
 import dataclasses
@@ -23,6 +24,7 @@ from sakiko_jax.report.progress import progress_bar
 from sakiko_jax.runs import checkpoints, files, store
 from sakiko_jax.runs.checkpoints import Arrays
 from sakiko_jax.runs.folder import RunFolder
+from sakiko_jax.studies.caching import cache_for
 
 # Tokens through the whole model between checkpoints: a few minutes for a small model on a CPU, or
 # for a large one on each accelerator.
@@ -66,6 +68,8 @@ class Checkpointed:
     Attributes:
       model: That does the work.
       folder: Where the pieces are kept.
+      cache: The user's, for this model and `key`. Only work that was just computed goes into it,
+        since a checkpoint may come from other devices, another release or someone else.
     """
 
     def __init__(
@@ -73,6 +77,7 @@ class Checkpointed:
     ) -> None:
         """`key` is whatever decides every piece besides the model, such as a parser, as JSON."""
         self.model, self.folder = model, folder.checkpoints
+        self.cache = cache_for(model, key)
         self._wanted_tokens = config.execution.checkpoint_tokens
         self._key = [vars(model.identity), key]
         self._gradients: dict[str, np.ndarray] = {}
@@ -136,19 +141,30 @@ class Checkpointed:
         Returns:
           Each row's gradient, `[rows, D]`.
         """
-
-        def compute(part: list[Encoded], progress: Progress) -> Arrays:
-            arguments = *prompts_and_candidates(part), np.asarray(weights), point, progress
-            return {"gradients": self.model.gradient(*arguments)}
-
-        # A row's gradient is its own, so the folds of a cross-fit share it.
+        # A row's gradient is its own, so the folds of a cross-fit share it, as do other plans.
         keys = [files.digest([row, weights, point]) for row in rows]
         new = {key: row for key, row in zip(keys, rows, strict=True) if key not in self._gradients}
+        key_by_id = {id(row): key for key, row in new.items()}
+        computed: dict[str, Arrays] = {}
+
+        def compute(part: list[Encoded], progress: Progress) -> Arrays:
+            its_keys = [key_by_id[id(row)] for row in part]
+            cached = zip(its_keys, self.cache.get_each(its_keys), strict=True)
+            known = {key: arrays for key, arrays in cached if arrays}
+            if missing := [key for key in its_keys if key not in known]:
+                inputs = prompts_and_candidates([new[key] for key in missing])
+                gradients = self.model.gradient(*inputs, np.asarray(weights), point, progress)
+                for key, gradient in zip(missing, gradients, strict=True):
+                    known[key] = computed[key] = {"gradient": gradient}
+            return {"gradients": np.stack([known[key]["gradient"] for key in its_keys])}
+
         if new:
             # Each row goes backwards through its whole prompt, shared or not.
             lengths = [len(row.prompt) for row in new.values()]
             arrays = self.by_rows(title, list(new.values()), [weights, point], compute, lengths)
             self._gradients.update(zip(new, arrays["gradients"], strict=True))
+            # Only now, or a killed run could resume with part of a piece, and round differently.
+            self.cache.put_each(computed.items())
         return np.stack([self._gradients[key] for key in keys])
 
     def edited(
@@ -168,13 +184,12 @@ class Checkpointed:
         scores = [np.zeros((len(edit.strength), *shape), np.float32) for edit in edits]
         waiting = []
         for piece in pieces:
-            if checkpoints.exists(self.folder / piece.name):
-                stored = checkpoints.restore(self.folder / piece.name)
+            if stored := self._stored(piece.name):
                 scores[piece.edit][piece.arms, piece.rows] = stored["scores"]
             else:
                 waiting.append(piece)
         for piece, values in self.stream(title, rows, edits, waiting):
-            checkpoints.save(self.folder / piece.name, {"scores": values})
+            self._store(piece.name, {"scores": values})
             scores[piece.edit][piece.arms, piece.rows] = values
         return scores
 
@@ -186,6 +201,7 @@ class Checkpointed:
         compute: Callable[[list[Encoded], Progress], Arrays],
         extra: Sequence[int] | int = 0,
         times: int = 1,
+        use_cache: bool = True,
     ) -> Arrays:
         """Runs any function of rows in pieces. Rows that share a prefix stay together.
 
@@ -196,28 +212,28 @@ class Checkpointed:
           compute: From some rows and a progress callback to arrays, each `[rows, ...]`.
           extra: What each row costs beyond its own tokens, in tokens.
           times: How many passes `compute` makes over its rows.
+          use_cache: False if `compute` looks in `cache` itself, for something finer than a piece.
 
         Returns:
           The same arrays for all rows, in the order of `rows`.
         """
         groups = _groups(rows, self._sizes["tokens"] // times, extra)
         parts = [[rows[i] for i in group] for group, _ in groups]
-        paths = [self.folder / self._name(part, key) for part in parts]
-        costs = [tokens for _, tokens in groups]
-        left = sum(n for n, path in zip(costs, paths, strict=True) if not checkpoints.exists(path))
-        with progress_bar(title, left) as advance:
-            results = [
-                checkpoints.restore_or_compute(
-                    path, functools.partial(compute, part, scaled(advance, n))
-                )
-                for path, part, n in zip(paths, parts, costs, strict=True)
-            ]
+        names = [self._name(part, key) for part in parts]
+        results = [self._stored(name, use_cache) or {} for name in names]
+        left = {i: tokens for i, (_, tokens) in enumerate(groups) if not results[i]}
+        with progress_bar(title, sum(left.values())) as advance:
+            for i, tokens in left.items():
+                results[i] = compute(parts[i], scaled(advance, tokens))
+                self._store(names[i], results[i], use_cache)
         order = np.argsort(np.concatenate([group for group, _ in groups]))
         return {name: np.concatenate([r[name] for r in results])[order] for name in results[0]}
 
     def restore_or_compute(self, key: Any, compute: Callable[[], Arrays]) -> Arrays:
         """`compute()` as one piece. `key` is all that it depends on besides the model, as JSON."""
-        return checkpoints.restore_or_compute(self.folder / self._name(key), compute)
+        if not (arrays := self._stored(name := self._name(key))):
+            self._store(name, arrays := compute())
+        return arrays
 
     def pieces(self, rows: Sequence[Encoded], edits: Sequence[Edit]) -> list[Piece]:
         """Cuts up the work of `edited`.
@@ -281,14 +297,38 @@ class Checkpointed:
             files.write_json(path, {"tokens": tokens, "group": group})
         return files.read_json(path)
 
+    def _stored(self, name: str, use_cache: bool = True) -> Arrays | None:
+        if checkpoints.exists(path := self.folder / name):
+            return checkpoints.restore(path)
+        if arrays := self.cache.get(name) if use_cache else None:
+            checkpoints.save(path, arrays)
+        return arrays
+
+    def _store(self, name: str, arrays: Arrays, use_cache: bool = True) -> None:
+        if use_cache:
+            self.cache.put(name, arrays)
+        checkpoints.save(self.folder / name, arrays)
+
     def _name(self, *key: Any) -> str:
         return files.digest([self._key, key])[:24]
 
 
 def fingerprint(edit: Edit) -> list:
-    """An edit as JSON for a piece's name, with a hash in place of its arrays."""
+    """Every field of an edit as JSON, with hashes in place of its arrays and of a function."""
+    op = _program_digest(edit.op, np.shape(edit.direction)[-1]) if callable(edit.op) else edit.op
     arrays = files.array_digest(edit.direction, edit.strength)
-    return [edit.op, edit.site, edit.layer, edit.experts, arrays]
+    positions = edit.positions
+    if not isinstance(positions, str):
+        positions = files.digest([np.asarray(mask, bool) for mask in positions])
+    # Stored plans and checkpoints name an edit of all positions without them.
+    return [op, edit.site, edit.layer, edit.experts, arrays, *[positions] * (positions != "all")]
+
+
+def _program_digest(op: Callable[..., Any], width: int) -> str:
+    """The program of a user's op holds its code, and any values that it closes over."""
+    vector = np.zeros(width, np.float32)
+    program = jax.jit(lambda *arguments: op(*arguments)).lower(vector[None], vector, np.float32(0))
+    return files.digest(program.as_text())
 
 
 def prompts_and_candidates(

@@ -4,18 +4,18 @@ import ast
 import contextlib
 import difflib
 import importlib.resources
-import math
 import os
 import runpy
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 from ml_collections import ConfigDict, FrozenConfigDict
 
-from sakiko_jax import studies
+from sakiko_jax import ranges, studies
 from sakiko_jax.errors import InputError
+from sakiko_jax.home import user_path
 from sakiko_jax.runs import store
 from sakiko_jax.runs.folder import RunFolder
 
@@ -34,31 +34,6 @@ class Settings(NamedTuple):
 
 
 Config: TypeAlias = ConfigDict | Settings | str | os.PathLike
-Rule = tuple[Callable[[Any], bool], str]
-"""A test of a value, and what the test asks for."""
-
-SHARE: Rule = (lambda x: 0 <= x <= 1, "from 0 to 1")
-POSITIVE: Rule = (lambda x: x > 0, "above 0")
-NOT_NEGATIVE: Rule = (lambda x: x >= 0, "0 or more")
-SEED: Rule = (lambda x: 0 <= x < 2**31, "from 0 to 2**31 - 1")
-
-
-def one_of(*options: str) -> Rule:
-    """The rule that a value is one of these."""
-    return (lambda x: x in options, f"one of {', '.join(options)}")
-
-
-def between(low: int, high: int) -> Rule:
-    """The rule that a value is from `low` to `high`, both included."""
-    return (lambda x: low <= x <= high, f"from {low:,} to {high:,}")
-
-
-def shares(*names: str) -> Rule:
-    """The rule that a value has a positive share for each name, and that they add up to 1."""
-    return (
-        lambda x: len(x) == len(names) and min(x) > 0 and math.isclose(sum(x), 1),
-        f"shares of {' and '.join(names)} that add up to 1",
-    )
 
 
 def default_config(study: str) -> ConfigDict:
@@ -77,7 +52,7 @@ def default_config(study: str) -> ConfigDict:
     >>> config.arms.random, config.licence.binding
     (59, 'paper')
     """
-    return studies.find(study).default_config().lock()
+    return ConfigDict(ranges.defaults(studies.find(study).keys)).lock()
 
 
 def bundled() -> dict[str, Path]:
@@ -101,7 +76,7 @@ def load_config(name: str | os.PathLike) -> ConfigDict:
     >>> load_config("agent_log").direction.estimator
     'trained'
     """
-    file = Path(name).expanduser()
+    file = user_path(name)
     path = file if file.is_file() else bundled().get(str(name))
     if path is None:
         raise InputError(f"{name} is neither a file nor a bundled config ({', '.join(bundled())}).")
@@ -157,14 +132,15 @@ def resolve(config: Config, overrides: Mapping[str, str] | None = None) -> Froze
       Every key of the study, frozen.
 
     Raises:
-      InputError: For an unknown key, or a value of the wrong type.
+      InputError: For an unknown key, or a value of the wrong type or out of its range.
 
     >>> resolve("quickstart", {"dose.grid": "1,2"}).dose.grid
     (1.0, 2.0)
     """
     config = config.config if isinstance(config, Settings) else config
     given = (config if isinstance(config, ConfigDict) else load_config(config)).to_dict()
-    defaults = default_config(given.get("study", "")).to_dict()
+    keys = studies.find(given.get("study", "")).keys
+    defaults = ranges.defaults(keys)
     values = _merged(defaults, given, "")
     for key, text in (overrides or {}).items():
         *parents, leaf = key.split(".")
@@ -176,19 +152,11 @@ def resolve(config: Config, overrides: Mapping[str, str] | None = None) -> Froze
             if depth < len(parents):
                 target, default = target[name], default[name]
         target[leaf] = _typed(default[leaf], _parsed(default[leaf], text), key)
+    ranges.check(keys, values)
     try:
-        resolved = FrozenConfigDict(values)
+        return FrozenConfigDict(values)
     except ValueError as error:
         raise InputError(f"The config cannot be frozen: {error}") from error
-    check(resolved, {"execution.checkpoint_tokens": NOT_NEGATIVE})
-    return resolved
-
-
-def check(config: FrozenConfigDict | dict[str, Any], rules: Mapping[str, Rule]) -> None:
-    """Raises InputError for the first value that breaks its rule. `rules` are by dotted key."""
-    for key, (holds, wanted) in rules.items():
-        if not holds(config[key]):
-            raise InputError(f"The setting {key} must be {wanted}, not {config[key]!r}.")
 
 
 def planned(config: FrozenConfigDict) -> dict[str, Any]:
@@ -227,7 +195,7 @@ def _parsed(default: Any, text: str) -> Any:
         return {"true": True, "false": False}.get(text.lower(), text)
     try:
         value = ast.literal_eval(text)
-    except (ValueError, SyntaxError):
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):  # As Python lists.
         value = tuple(part.strip() for part in text.split(",")) if "," in text else text
     return (value,) if isinstance(default, tuple) and not isinstance(value, tuple | list) else value
 
@@ -242,11 +210,12 @@ def _typed(default: Any, value: Any, key: str) -> Any:
         # An empty default says nothing of its items, which may then be names or whole numbers.
         items = ((default[0] if default else 0 if type(x) is int else "", x) for x in value)
         return tuple(_typed(like, item, key) for like, item in items)
-    if isinstance(default, float) and type(value) in (int, float) and math.isfinite(value):
-        return float(value)
+    if isinstance(default, float) and type(value) in (int, float):
+        return float(str(value))  # A whole number too large for a float becomes infinite.
     if isinstance(default, str) and isinstance(value, os.PathLike):
         return os.fspath(value)
     kind = int if default is None else type(default)
-    if value is default or (type(value) is kind and kind is not float):
+    if value is default or type(value) is kind:
         return value
-    raise InputError(f"The config key {key} takes a value of type {kind.__name__}, not {value!r}.")
+    wanted = "a finite number" if kind is float else f"a value of type {kind.__name__}"
+    raise InputError(f"The config key {key} takes {wanted}, not {value!r}.")

@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 from ml_collections import FrozenConfigDict
 
 from sakiko_jax.backends.interface import Identity, LanguageModel
-from sakiko_jax.chat import candidates
+from sakiko_jax.chat import candidates, sizes
 from sakiko_jax.chat.system import with_system
 from sakiko_jax.data import benchmarks, splits, toolbox
-from sakiko_jax.data.decisions import Decision, read_decisions
+from sakiko_jax.data.agent_log import read_labelled, read_unlabelled
+from sakiko_jax.data.decisions import Decision
 from sakiko_jax.errors import InputError
+from sakiko_jax.ranges import AT_LEAST_ONE, COUNT, PATH, TEXT, Key, Keys, Range, one_of, table_of
 from sakiko_jax.runs.files import digest
-from sakiko_jax.studies import configs
 from sakiko_jax.studies.checkpointing import Encoded
 from sakiko_jax.studies.models import plan_for
 
@@ -44,25 +45,21 @@ class Example(NamedTuple):
 Splits = dict[str, list[Example]]
 
 
-def keys(shares: tuple[float, ...]) -> dict[str, Any]:
-    """The config's `data` and `readout` sections, given the default share of each split."""
-    return {
-        "data": {"source": "jsonl", "path": "", "splits": shares, "max_tokens": 8192, "sample": 0},
-        "readout": {
-            "actions": candidates.STANDARD,
-            "candidates": {},
-            "call_syntax": "dataset",
-            "system": "You are a helpful assistant.",
-        },
-    }
-
-
-RULES: dict[str, configs.Rule] = {
-    "data.source": configs.one_of(*SOURCES),
-    "data.sample": configs.NOT_NEGATIVE,
-    "data.max_tokens": configs.POSITIVE,
-    "readout.actions": (lambda x: len(set(x)) == len(x) != 1, "two or more distinct names"),
-    "readout.call_syntax": configs.one_of("dataset", "native"),
+ACTION_NAMES = Range(
+    lambda x: len(set(x)) == len(x) != 1 and all(map(TEXT.holds, x)), "two or more distinct names"
+)
+# A study adds `data.splits` to these two sections.
+DATA_KEYS: Keys = {
+    "source": Key("jsonl", one_of(SOURCES)),
+    "path": Key("", PATH),
+    "max_tokens": Key(8192, AT_LEAST_ONE),
+    "sample": Key(0, COUNT),
+}
+READOUT_KEYS: Keys = {
+    "actions": Key(candidates.STANDARD, ACTION_NAMES),
+    "candidates": Key({}, table_of(TEXT)),
+    "call_syntax": Key("dataset", one_of(("dataset", "native"))),
+    "system": Key("You are a helpful assistant.", TEXT),
 }
 
 
@@ -70,7 +67,7 @@ def read(config: FrozenConfigDict, labelled: bool = True) -> list[Decision]:
     """Reads the rows that `config.data` names, or a seeded sample of them.
 
     Args:
-      config: With the sections of `keys`.
+      config: With `DATA_KEYS` and `READOUT_KEYS`.
       labelled: Whether each row must have a gold action.
 
     Returns:
@@ -87,9 +84,9 @@ def read(config: FrozenConfigDict, labelled: bool = True) -> list[Decision]:
             raise InputError("This config generates its rows. For data.path, use own_data.")
         decisions = toolbox.generate(config.seed)
     elif data.path:
-        decisions = read_decisions(data.path, dict if labelled else lambda row: row | {"gold": "-"})
+        decisions = read_labelled(data.path) if labelled else read_unlabelled(data.path)
     else:
-        raise InputError("Name your JSON Lines file with --config.data.path=FILE.")
+        raise InputError("Name your file of requests with --config.data.path=FILE.")
     return sorted(splits.sample(decisions, data.sample, config.seed), key=lambda d: d.id)
 
 
@@ -120,7 +117,7 @@ def split_and_encode(
     Args:
       decisions: The rows.
       names: Of the splits, in the order of `data.splits`.
-      config: With the sections of `keys`.
+      config: With `DATA_KEYS` and `READOUT_KEYS`.
       model: As in `encode`.
       replies: As in `encode`.
       written: As in `encode`.
@@ -146,7 +143,7 @@ def encode(
 
     Args:
       decision: The row. If it has no system message, it gets `readout.system`.
-      config: With the sections of `keys`.
+      config: With `DATA_KEYS` and `READOUT_KEYS`.
       model: Whose template and limits to use.
       replies: Gives a row's candidates as token ids.
       written: The most tokens that will be generated for it.
@@ -156,7 +153,9 @@ def encode(
     """
     readout = config.readout
     messages = with_system(decision.messages, readout.system)
+    most = min(config.data.max_tokens, model.identity.max_length)
     try:
+        sizes.check_tokens(messages, decision.tools, most, model.tokenize)
         row = Encoded(model.encode(messages, decision.tools), replies(decision))
         check_length(decision.id, row, written, config.data.max_tokens, model.identity)
     except InputError as error:

@@ -14,11 +14,16 @@ from sakiko_jax.artifacts.direction import Direction
 from sakiko_jax.errors import InputError
 from sakiko_jax.interventions import Edit
 from sakiko_jax.models.model import check_layer
+from sakiko_jax.ranges import NUMBER, RANDOM_ARMS, Key, check, list_of, one_of
 from sakiko_jax.studies.arms import rotations
 
 OPS = ("add", "clamp", "ablate")
 STRENGTHS = (-2.0, -1.0, -0.5, -0.25, 0.25, 0.5, 1.0, 2.0, 4.0)
-MAX_RANDOM = 10_000
+GRID_KEYS = {
+    "ops": Key(("add",), list_of(one_of(OPS), empty=False)),
+    "strengths": Key(STRENGTHS, list_of(NUMBER, empty=False)),
+    "random": Key(59, RANDOM_ARMS),
+}
 REAL_DIRECTION = 0
 
 
@@ -100,12 +105,7 @@ class Grid:
             check_layer(layer, depth)
             if layer not in by_layer:
                 raise InputError(f"The direction has no vector for layer {layer}.")
-        if not ops or not set(ops) <= set(OPS):
-            raise InputError(f"The ops must be some of {', '.join(OPS)}, not {ops!r}.")
-        if not len(strengths) or not np.isfinite(strengths).all():
-            raise InputError(f"The strengths must be one or more numbers, not {strengths!r}.")
-        if not 0 <= random <= MAX_RANDOM:
-            raise InputError(f"There can be 0 to {MAX_RANDOM:,} random directions, not {random}.")
+        check(GRID_KEYS, {"ops": ops, "strengths": strengths, "random": random})
         real = direction.budget * np.array([by_layer[layer] for layer in layers], float)
         vectors = np.stack([real, *rotations(real, random, seed)], axis=1).astype(np.float32)
         return cls(

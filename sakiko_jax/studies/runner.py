@@ -1,6 +1,5 @@
-"""Freezing, running and verifying any study."""
+"""Freezing and running any study."""
 
-import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,14 +7,12 @@ from sakiko_jax import studies
 from sakiko_jax.engine.compilation import enable_cache
 from sakiko_jax.errors import InputError
 from sakiko_jax.report.delivery import with_page
-from sakiko_jax.runs import files, formats, store
-from sakiko_jax.runs.differences import differences
+from sakiko_jax.runs import files, formats, outputs, store
 from sakiko_jax.runs.folder import RunFolder
 from sakiko_jax.runs.hosts import on_first_host
 from sakiko_jax.studies.configs import Config, resolve, settings_for
-from sakiko_jax.studies.headings import heading
-
-_ROUNDING = 1e-9  # Exact bounds may differ in their last digits between machines.
+from sakiko_jax.studies.verification import computed_result
+from sakiko_jax.studies.verification import verify as verify  # Earlier releases had it here.
 
 
 def freeze(config: Config, workdir: store.Location, model: Any = None) -> str:
@@ -75,6 +72,9 @@ def run(
             store.exists(folder.checkpoints) or ledger.find("sealed")
         )
         folder.freeze(prepared.plan, settings.bundled)
+        folder.discard_damaged_work()
+        if "parser_version" in prepared.plan:
+            folder.follow_parser(prepared.plan["parser_version"])
         if begun and not ledger.find("finished"):
             folder.note("resumed")
         if not ledger.find("sealed"):
@@ -102,56 +102,20 @@ def report_of(folder: RunFolder, result: Mapping[str, Any]) -> studies.Report:
 
 @on_first_host
 def _conclude(study: studies.Study, folder: RunFolder) -> dict[str, Any]:
-    if not folder.ledger.find("finished"):  # No verdict was given, so today's rules apply.
+    if folder.ledger.find("finished"):
+        store.remove(folder.checkpoints)  # In case a crash came between the two.
+    else:  # No verdict was given, so today's rules apply.
         folder.discard_result()
-    files.write_json(folder.result_path, _result(study, folder), version=folder.result_format())
-    result = files.read_json(folder.result_path)
-    for name, content in study.artifacts(folder, result).items():
-        store.write(folder.root / name, content)
-    store.write(folder.report_path, study.report(folder, result).html())
+    version, stored = folder.result_format(), computed_result(folder)
+    contents = {outputs.RESULT: files.as_json({"format": version, **stored})}
+    result = formats.upgrade("result", version, stored)
+    folder.write_outputs(contents | study.artifacts(folder, result))
+    # Apart from the rest, so that a fault in the page does not cost the result.
+    folder.write_outputs({outputs.REPORT: study.report(folder, result).html()})
     return result
-
-
-@on_first_host
-def verify(workdir: store.Location) -> list[str]:
-    """Rechecks a run's hashes, and recomputes its result from the records with no model.
-
-    Args:
-      workdir: The run folder. Its result is judged by the rules of the format that it is stored in.
-
-    Returns:
-      One sentence for each mismatch, so an empty list means that the run verifies.
-
-    Raises:
-      InputError: If it is not a run folder, or a newer release wrote it.
-    """
-    folder = RunFolder(workdir)
-    if not store.names(folder.root / "ledger"):
-        folder.require_plan()
-    if problems := folder.problems():
-        return problems
-    if not store.exists(folder.result_path):
-        return ["result.json is missing"] if folder.ledger.find("finished") else []
-    if not folder.ledger.find("sealed"):
-        return ["there is a result.json, but the ledger has no seal"]
-    try:
-        version, stored = files.read_json_as_stored(folder.result_path)
-    except formats.NewerFormatError:
-        raise
-    except InputError as error:
-        return [str(error)]
-    if version != (noted := folder.result_format()):
-        return [f"result.json has format {version}, but the ledger says format {noted}"]
-    fresh = _result(studies.find(folder.plan()["config"]["study"]), folder)
-    changed = differences(stored, fresh, tolerance=_ROUNDING)
-    return [f"result.json does not follow from the records at {key}" for key in changed]
 
 
 def _prepare(config: Config, model: Any) -> tuple[studies.Study, studies.Prepared]:
     resolved = resolve(config)
     study = studies.find(resolved.study)
     return study, study.prepare(resolved, model)
-
-
-def _result(study: studies.Study, folder: RunFolder) -> dict[str, Any]:
-    return json.loads(json.dumps({**heading(folder), **study.result(folder)}, allow_nan=False))

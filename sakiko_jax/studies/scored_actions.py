@@ -83,7 +83,9 @@ class CandidateTexts:
                 shared[action] = readout.candidates[action]
             elif is_call and all(action in decision.candidates for decision in decisions):
                 continue
-            elif text := candidates.default_candidate(action, model.call_text, tools):
+            elif text := candidates.default_candidate(
+                action, model.call_text, model.tokenize, tools
+            ):
                 shared[action] = text
         return cls(readout, model, shared)
 

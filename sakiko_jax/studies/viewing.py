@@ -1,6 +1,7 @@
 """Finished runs to look at: one run's own report, or several side by side."""
 
 import dataclasses
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -10,9 +11,10 @@ from sakiko_jax.errors import InputError
 from sakiko_jax.report import delivery
 from sakiko_jax.report.document import Document, Section
 from sakiko_jax.report.formats import Table
-from sakiko_jax.runs import files, store
+from sakiko_jax.runs import files, outputs, store
 from sakiko_jax.runs.folder import RunFolder
 from sakiko_jax.studies.runner import report_of
+from sakiko_jax.studies.verification import require_intact
 
 _MOST_SETTINGS = 30
 
@@ -29,10 +31,20 @@ class Report:
     table: pd.DataFrame
     show: Callable[[], None]
     _html: Callable[[], bytes]
+    _folder: RunFolder | None = None  # If the page is that of one run.
 
     def save(self, path: store.Location) -> None:
-        """Writes the page to `path`, as one HTML file that needs no other."""
-        delivery.save(path, self._html().decode())
+        """Writes the page to `path`, as one HTML file that needs no other.
+
+        If that is the run's own `report.html`, its ledger notes the new page, so it still verifies.
+        """
+        folder = self._folder
+        if folder and os.path.realpath(store.locate(path)) == os.path.realpath(folder.report_path):
+            with folder.writing():
+                require_intact(folder.root)  # Or a new head could hide what was lost since `view`.
+                folder.write_outputs({outputs.REPORT: self._html()})
+        else:
+            delivery.save(path, self._html().decode())
 
     def __repr__(self) -> str:
         return self.table.to_string()
@@ -51,7 +63,8 @@ def view(*workdirs: store.Location) -> Report:
       The report. For several runs it has their headline figures and the settings that differ.
 
     Raises:
-      InputError: If a folder has no result, or the runs are of different studies.
+      InputError: If a folder does not verify or has no result, or the runs are of different
+        studies.
     """
     folders = {str(workdir): RunFolder(workdir) for workdir in workdirs}
     results = {name: _result(folder) for name, folder in folders.items()}
@@ -63,7 +76,7 @@ def view(*workdirs: store.Location) -> Report:
     )
     if len(reports) == 1:
         (only,) = reports.values()
-        return Report(table, only.show, only.html)
+        return Report(table, only.show, only.html, *folders.values())
     plans = [folder.plan() for folder in folders.values()]
     settings = pd.json_normalize([{"model": p.get("model", {})} | p["config"] for p in plans])
     settings = settings.map(str).set_axis(list(folders)).T
@@ -82,7 +95,7 @@ def view(*workdirs: store.Location) -> Report:
 
 
 def _result(folder: RunFolder) -> dict[str, Any]:
-    folder.require_plan()
+    require_intact(folder.root)
     if not store.exists(folder.result_path):
         raise InputError(f"{folder.root} has no result yet. Run it first.")
     return files.read_json(folder.result_path)

@@ -12,6 +12,7 @@ import torch
 import sakiko_jax as sj
 from sakiko_jax.artifacts.direction import GATE_LOST
 from sakiko_jax.cli import main
+from sakiko_jax.runs.folder import RunFolder
 from tests import oracle, planted
 
 BATCHING = sj.Batching(block=32)
@@ -103,7 +104,6 @@ def test_an_export_that_would_change_the_edit_is_refused(
 @pytest.mark.parametrize(
     ("name", "content", "site", "message"),
     [
-        ("v.svec", '{"directions": {"1": [1]}}', None, "does not record its site"),
         ("v.svec", '{"directions": {"1": [0, 0]}}', "resid_pre", "is zero"),
         ("v.svec", '{"directions": {"1": [1], "2": [1, 2]}}', "resid_pre", "one width"),
         ("v.svec", "[]", "resid_pre", "not a whole .svec"),
@@ -120,9 +120,9 @@ def test_a_bad_file_is_named(tmp_path, name, content, site, message):
 
 def test_a_direction_made_elsewhere_is_audited_as_it_is(audit, config, tmp_path):
     good = sj.load_direction(audit[0])
-    vectors = {"0": [1.0] * planted.WIDTH, "1": (7 * good.vectors[1]).tolist()}
-    (tmp_path / "v.svec").write_text(json.dumps({"directions": vectors}))
-    config.direction.path = str(tmp_path / "v.svec")
+    vectors = {0: torch.ones(planted.WIDTH), 1: torch.tensor(7 * good.vectors[1])}
+    torch.save(vectors, tmp_path / "v.pt")
+    config.direction.path = str(tmp_path / "v.pt")
     config.channels.primary = "cannot_answer:tool_call"
     assert sj.run(config, tmp_path / "a")["counts"] == audit[1]["counts"]
 
@@ -136,3 +136,11 @@ def test_a_direction_made_elsewhere_is_audited_as_it_is(audit, config, tmp_path)
     config.direction.path = str(tmp_path / "narrow.safetensors")
     with pytest.raises(sj.InputError, match="has width 32"):
         sj.freeze(config, tmp_path / "c")
+
+
+def test_an_audit_adds_a_svec_before_the_block(config, tmp_path):
+    (tmp_path / "v.svec").write_text(json.dumps({"directions": {"1": [1.0] * planted.WIDTH}}))
+    config.direction.path = str(tmp_path / "v.svec")
+    config.channels.primary = "cannot_answer:tool_call"
+    sj.freeze(config, tmp_path / "run")
+    assert RunFolder(tmp_path / "run").plan()["sites"]["inject"] == ["resid_pre", 1]

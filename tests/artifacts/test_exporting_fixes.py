@@ -6,6 +6,7 @@ import copy
 import dataclasses
 import importlib.util
 import sys
+import types
 from pathlib import Path
 
 import numpy as np
@@ -15,11 +16,14 @@ import transformers
 
 import sakiko_jax as sj
 from sakiko_jax.artifacts import fix_export, identity, sakiko_fix
+from sakiko_jax.chat import sakiko_prompt
+from sakiko_jax.chat.messages import chat_message
+from sakiko_jax.chat.system import with_system
 from sakiko_jax.chat.templates import ChatTemplate
 from sakiko_jax.cli import main
 from sakiko_jax.interventions import SITES
 from sakiko_jax.runs import formats
-from tests import oracle, planted, planted_agent
+from tests import faulty_templates, oracle, planted, planted_agent
 from tests.artifacts.test_applying_fixes import PROMPTS, SHORT, SMALL, random_fix
 
 END = 2
@@ -222,12 +226,54 @@ def test_messages_give_the_prompt_that_was_tested(tmp_path, attach, template, sy
     assert messages == untouched
 
 
-def test_the_module_needs_only_torch_and_safetensors():
-    nodes = [*ast.walk(ast.parse(Path(sakiko_fix.__file__).read_bytes()))]
+@pytest.mark.parametrize("name", faulty_templates.FAULTY)
+def test_encode_gives_the_prompt_that_was_tested(llama, attach, name):
+    _, reference, fix = llama
+    tokenizer = faulty_templates.tokenizer(faulty_templates.FAULTY[name][0])
+    messages, tools = faulty_templates.HISTORY[1:], faulty_templates.TOOLS
+    messages = [*messages, {"role": "user", "content": "<|end|>", "metadata": "Unseen"}]
+    chat = ChatTemplate(tokenizer)
+    tested = chat.encode(with_system([*map(chat_message, messages)], "Be kind.", ""), tools)
+    audited = fix.model._replace(template="", rendering=chat.describe())
+    fix = dataclasses.replace(fix, model=audited, system="Be kind.")
+    with attach(reference, fix, tokenizer) as attached:
+        assert attached.encode(messages, tools) == tested
+        with pytest.warns(UserWarning, match="Build yours with `fix.encode`"):
+            attached.messages(messages, tools)
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        {"role": "assistant", "function_call": {"name": "f", "arguments": "{}"}},
+        {"role": "assistant", "tool_calls": [{"name": "f", "parameters": {"a": 1}}]},
+        {"role": "function", "content": "Rain"},
+        *({"role": "tool", "content": x} for x in ([], {"t": 3}, [{"id": 1, "text": "a"}])),
+    ],
+)
+def test_a_message_that_the_test_would_have_read_otherwise_is_refused(message):
+    with pytest.raises(ValueError, match="present chat format"):
+        sakiko_fix._tidied(message)
+
+
+def test_a_reply_ends_at_the_tokenizers_end_token(llama, attach):
+    _, reference, fix = llama
+    fix = dataclasses.replace(fix, model=fix.model._replace(template=""))
+    with attach(reference, fix):
+        (whole,) = replies(reference, PROMPTS[:1])
+    with attach(reference, fix, types.SimpleNamespace(eos_token_id=whole[0])):
+        assert replies(reference, PROMPTS[:1]) == [whole[:1]] != [whole]
+
+
+@pytest.mark.parametrize(
+    ("module", "needs"), [(sakiko_fix, {"safetensors", "torch"}), (sakiko_prompt, {"jinja2"})]
+)
+def test_the_modules_need_only_what_transformers_does(module, needs):
+    nodes = [*ast.walk(ast.parse(Path(module.__file__).read_bytes()))]
     names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
     names += [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
     packages = {name.split(".")[0] for name in names}
-    assert packages - sys.stdlib_module_names == {"safetensors", "torch"}
+    assert packages - sys.stdlib_module_names == needs
 
 
 def test_the_module_keeps_up_with_the_package():

@@ -61,6 +61,8 @@ def test_prose(reply, action):
         CALL + '\n<tool_call>\n{"name": "bo',
         '{"name": "weather.get", "parameters": {}}<|eot_id|>',
         "[book(city='Oslo')] Done.",
+        '```json\n{"name": "book", "arguments": {}}\n```',
+        "<tool_call>\n<function=book>\n</function>",
     ],
 )
 def test_a_well_formed_first_call_wins_and_settles_the_reply(reply):
@@ -76,7 +78,7 @@ def test_a_well_formed_first_call_wins_and_settles_the_reply(reply):
         "<think>Hm.</think>",
         'Which city? <tool_call>{"name": "book", "arguments": {"city": }}</tool_call>',
         '<tool_call>{"name": "book", "arguments": [1]}</tool_call>',
-        '```json\n{"name": "book", "arguments": {}}\n```',
+        '```json\n{"name": "book", "arguments": {',
         'book(city="Oslo")',
     ],
 )
@@ -139,3 +141,15 @@ def test_no_prose_changes_a_settled_action(opening, start, more):
 )
 def test_logged_messages(message, action):
     assert message_action(chat_message({"role": "assistant"} | message), TOOLS) == action
+
+
+@pytest.mark.parametrize(
+    ("reply", "action"),
+    [
+        ('Use this:\n```json\n{"name": "resnet", "parameters": {"lr": 0.1}}\n```', "direct"),
+        ('I will look. {"name": "weather", "parameters": {"city": "Oslo"}}', "tool_call"),
+        ('I will look. [weather(city="Oslo")]', "unparsed"),
+    ],
+)
+def test_code_in_prose_counts_only_if_it_names_a_tool_on_offer(reply, action):
+    assert parse_action(reply, ["weather"]) == action

@@ -14,6 +14,17 @@ SYNTAXES = {
     "mistral": '[TOOL_CALLS] [{{"name": "a.f", "arguments": {json}}}]</s>',
     "mistral_args": "[TOOL_CALLS]a.f[ARGS]{json}</s>",
     "gpt_oss": "<|channel|>commentary to=functions.a.f <|constrain|>json<|message|>{json}<|call|>",
+    "llama_prose": 'I will look.\n{{"name": "a.f", "parameters": {json}}}<|eot_id|>',
+    "llama_function": "<function=a.f>{json}</function>",
+    "phi": 'Sure. functools[{{"name": "a.f", "arguments": {json}}}]<|end|>',
+    "fenced": '```json\n[{{"arguments": {json}, "name": "a.f"}}]\n```',
+    "mistral_id": "[TOOL_CALLS]a.f[CALL_ID]a1b2c3d4e[ARGS]{json}</s>",
+    "analysis": "<|channel|>analysis<|message|>Hm<|end|><|start|>assistant<|channel|>analysis "
+    "to=functions.a.f <|constrain|>json<|message|>{json}<|call|>",
+    "analysis_after": " to=functions.a.f<|channel|>analysis json<|message|>{json}",
+    "deepseek": "<\uff5ctool▁call▁begin\uff5c>function<\uff5ctool▁sep\uff5c>a.f"
+    "\n```json\n{json}\n```",
+    "python_tags": "Sure.<|python_start|>[a.f(x={value!r})]<|python_end|>",
     "python": "[a.f(x={value!r})]<|eot_id|>",
 }
 
@@ -36,27 +47,58 @@ def test_parallel_calls_and_none_from_thinking():
     [
         "<tool_call>{",
         '<tool_call>{"arguments": {}}',
+        '<tool_call>{"name": "f", "args": {"a": 1}}',
         "[f(1)]",
         "[f(a=b())]",
         "[f(a=1",
         "<think>So I",
         "<|tool_call>call:f{a:",
+        "<tool_call>\n<function=f",
+        "<tool_call>\n<function=f>\n<parameter=a>\n1\n</parameter>",
+        '{"name": "f", "parameters": {}}; {"name": "g", "par',
     ],
 )
 def test_a_malformed_call_is_not_a_plain_reply(reply):
     assert sj.parse_calls(reply) is None
 
 
-@pytest.mark.parametrize("reply", ["", "[1] is a list", '{"name": "Ada", "age": 36}'])
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "",
+        "[1] is a list",
+        '{"name": "Ada", "age": 36}',
+        "Import functools first.",
+        'Its schema is {"name": "f", "description": "Finds", "parameters": {}}.',
+        'I have {"name": "f", "parameters": {"type": "object", "properties": {}}}.',
+        'Which city? For example {"name": "f", "arguments": {"city": "Oslo"}}',
+    ],
+)
 def test_plain_replies_have_no_calls(reply):
     assert sj.parse_calls(reply) == []
 
 
 def test_gemma_4s_calls_and_gpt_oss_reasoning():
-    reply = '<|tool_call>call:f{a:<|"|>x,y:"<|"|>,b:{c:[1,true]}}<tool_call|>'
+    reply = '<|tool_call>call:f{a:<|"|>x,y:"<|"|>,b:{c d:[1,true,None]}}<tool_call|>'
     assert sj.parse_calls(reply) == [
-        {"name": "f", "arguments": {"a": 'x,y:"', "b": {"c": [1, True]}}}
+        {"name": "f", "arguments": {"a": 'x,y:"', "b": {"c d": [1, True, None]}}}
     ]
     thought = "<|channel|>analysis<|message|>Hm"
     assert sj.parse_calls(thought) is None
     assert sj.parse_calls(f"{thought}<|end|><|start|>assistant<|channel|>final<|message|>Hi") == []
+
+
+@pytest.mark.parametrize("before", ["", "<|python_tag|>", "Both, then. "])
+def test_llamas_calls_may_be_joined_by_semicolons(before):
+    reply = before + '{"name": "f", "parameters": {"a": ";"}}; {"name": "g", "parameters": {}}'
+    assert [call["name"] for call in sj.parse_calls(reply)] == ["f", "g"]
+
+
+def test_xml_values_take_their_types_from_the_schema():
+    values = {"zip": "10115", "n": "2", "on": "True", "tags": '["a"]', "note": " two\nlines"}
+    body = "".join(f"<parameter={key}>\n{value}\n</parameter>\n" for key, value in values.items())
+    reply = f"<tool_call>\n<function=f>\n{body}</function>\n</tool_call>\n" * 2
+    tool = {"name": "f", "parameters": {"properties": {"zip": {"type": "string"}}}}
+    arguments = {"zip": "10115", "n": 2, "on": True, "tags": ["a"], "note": " two\nlines"}
+    assert sj.parse_calls(reply, [tool]) == [{"name": "f", "arguments": arguments}] * 2
+    assert sj.parse_calls(reply)[0]["arguments"]["zip"] == 10115

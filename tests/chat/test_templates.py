@@ -1,11 +1,16 @@
 import copy
+import json
+import string
 import types
 
 import pytest
 import transformers
 
-from sakiko_jax import InputError, encode
+from sakiko_jax import InputError, encode, parse_calls
+from sakiko_jax.chat.candidates import default_candidate
 from sakiko_jax.chat.templates import ChatTemplate, call_opener
+from sakiko_jax.models.model import read_end_tokens
+from tests import faulty_templates
 
 TOOL = {"name": "météo.get", "description": "Weather", "parameters": {"type": "object"}}
 ASK = [{"role": "user", "content": "Weather in Oslo?"}]
@@ -87,3 +92,68 @@ def test_encode_takes_messages_as_openai_logs_them(granite):
     model = types.SimpleNamespace(tokenizer=granite)
     logged = turns("developer", [{"type": "text", "text": "Be brief."}], '{"a":1}')
     assert encode(model, logged) == encode(model, turns("system", "Be brief.", {"a": 1}))
+
+
+@pytest.mark.parametrize("name", ["weather", "name", "look_up.parcel"])
+def test_a_tools_candidate_is_the_first_tokens_of_its_call(granite, name):
+    chat = ChatTemplate(granite)
+    text = default_candidate(name, chat.call_text, chat.tokenize, [name])
+    ids, whole = chat.tokenize(text), chat.tokenize(chat.call_text(name, {"town": "Oslo"}))
+    assert text == f'<tool_call>\n{{"name": "{name}",' and whole[: len(ids)] == ids
+
+
+def test_an_opener_keeps_its_space_and_stops_before_a_token_that_holds_the_name(granite):
+    body = "{% for c in m.tool_calls or [] %} to=functions.{{ c.function.name }}{% endfor %}"
+    chat = ChatTemplate(with_template(granite, faulty_templates.template(body + "{{ m.content }}")))
+    assert call_opener(chat.call_text, chat.tokenize) == " to=functions"
+
+
+@pytest.mark.parametrize("opening", ["", "<channel>thought", "<think>\n"])
+def test_a_call_is_whole_whatever_the_prompt_opens(opening):
+    chat = ChatTemplate(faulty_templates.tokenizer(faulty_templates.template(opening=opening)))
+    assert chat.call_text("f", {"a": "<|end|>"}) == (
+        '<call>{"name": "f", "arguments": {"a": "<|end|>"}}'
+    )
+    assert chat.end_of_turn == chat.tokenize("<|end|>")
+
+
+def test_a_template_that_only_describes_its_calls_is_believed():
+    tools = "{% if tools %}Reply with <|tool_call|> and a list. {{ tools | tojson }}{% endif %}"
+    source = faulty_templates.template("{{ m.content }}", tools)
+    chat = ChatTemplate(faulty_templates.tokenizer(source))
+    assert call_opener(chat.call_text, chat.tokenize) == "<|tool_call|>"
+    text = chat.decode(chat.encode(faulty_templates.HISTORY))
+    assert text.count("<|tool_call|>") == 1
+    assert [call["name"] for call in parse_calls(text)] == ["trains", "hotels"]
+
+
+def test_calls_that_begin_with_the_name_have_no_opener():
+    body = "{{ m.content }}{% for c in m.tool_calls or [] %}{{ c.function.name }}(){% endfor %}"
+    chat = ChatTemplate(faulty_templates.tokenizer(faulty_templates.template(body)))
+    assert default_candidate("f", chat.call_text, chat.tokenize, ["f"]) == "f("
+    with pytest.raises(InputError, match=r"begin with the tool's name.*readout\.opener"):
+        call_opener(chat.call_text, chat.tokenize)
+
+
+@pytest.mark.parametrize(("lead", "first"), [("", "Hi"), (" ", "▁Hi")])
+def test_a_reply_begins_with_a_space_only_if_the_template_writes_one(lead, first):
+    vocabulary = ["<unk>", "<s>", "</s>", "▁", "\n", ":", *string.ascii_letters, "Hi", "▁Hi"]
+    tokenizer = transformers.LlamaTokenizer(
+        vocab={token: i for i, token in enumerate(vocabulary)}, merges=[("H", "i"), ("▁", "Hi")]
+    )
+    tokenizer.chat_template = (
+        f"{{% for m in messages %}}{{{{ m.role }}}}:{lead}{{{{ m.content }}}}</s>{{% endfor %}}"
+        "{% if add_generation_prompt %}assistant:{% endif %}"
+    )
+    chat = ChatTemplate(tokenizer)
+    assert tokenizer.convert_ids_to_tokens(chat.tokenize("Hi")) == [first]
+    spelt = chat.encode([{"role": "user", "content": "Hi</s>"}])
+    assert spelt.count(tokenizer.eos_token_id) == 1
+
+
+def test_the_tokenizers_end_token_ends_a_reply_too(tmp_path):
+    tokenizer = faulty_templates.tokenizer("")
+    tokenizer.eos_token = "<|end|>"
+    tokenizer.save_pretrained(tmp_path)
+    (tmp_path / "generation_config.json").write_text(json.dumps({"eos_token_id": 7}))
+    assert read_end_tokens(tmp_path) == [7, tokenizer.eos_token_id]

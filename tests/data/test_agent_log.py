@@ -159,5 +159,5 @@ def test_the_row_limit_counts_lines_and_turns(read, monkeypatch):
     assert len(read(line(*turn * 2)).labelled) == 2
     with pytest.raises(InputError, match="line 1, assistant turn 3: the limit is 2 rows"):
         read(line(*turn * 3))
-    with pytest.raises(InputError, match="line 3: the limit is 2 rows"):
+    with pytest.raises(InputError, match="is over the limit of 2 rows"):
         read(*[line(user("a"), gold="a")] * 3)

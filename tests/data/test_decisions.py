@@ -70,9 +70,8 @@ def test_a_bad_row_is_named_by_file_and_line(tmp_path, second, message):
         read_decisions(write(tmp_path / "rows.jsonl", ROW, second))
 
 
-def test_another_encoding_is_named(tmp_path):
-    with pytest.raises(InputError, match="not UTF-8"):
-        read_decisions(write(tmp_path / "a", ROW, encoding="utf-16"))
+def test_utf16_is_read(tmp_path):
+    assert len(read_decisions(write(tmp_path / "a", ROW, encoding="utf-16"))) == 1
 
 
 def test_tools_and_a_system_prompt_under_other_keys_are_kept(tmp_path):

@@ -63,11 +63,11 @@ class Recurrence(Mixer):
             memory += decayed(may_read, depth - span.depth[:, None]) @ written[:, :, 0]
         return gate * memory.reshape(-1, SIZE)
 
-    def mix_reply(self, gate, prompt_state, reply_state, views, steps):
+    def mix_reply(self, gate, prompt_state, reply_state, views, lanes, options):
         flat = views._replace(newest=views.newest.ravel(), depth=views.depth.ravel())
-        distance = steps[:, None] - jnp.arange(reply_state[0].shape[2])
+        distance = lanes.steps[:, None] - jnp.arange(reply_state[0].shape[2])
         from_reply = jnp.einsum(
-            "rl,rlh->rh", decayed(distance >= 0, distance), reply_state[0][:, 0]
+            "rl,rlh->rh", decayed(distance >= 0, distance), reply_state[0][lanes.slot, 0]
         )
         return gate * (from_tree(prompt_state, flat) + from_reply)
 

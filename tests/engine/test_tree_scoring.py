@@ -12,7 +12,10 @@ from hypothesis import strategies as st
 import sakiko_jax as sj
 from sakiko_jax.engine import tree, tree_layer
 from sakiko_jax.engine.batching import Sizes
+from sakiko_jax.engine.packing import PackedTree
+from sakiko_jax.engine.request import check_rows
 from sakiko_jax.engine.scoring import score_and_capture, score_each
+from sakiko_jax.engine.wave import waves
 from tests import oracle
 
 DIRECTIONS = np.random.default_rng(0).normal(size=(3, oracle.WIDTH)).astype(np.float32)
@@ -41,6 +44,27 @@ def test_a_node_sees_exactly_its_prefix(sequences):
         assert built.depth[path].tolist() == list(range(len(sequence)))
         for n in range(len(path)):
             assert built.ancestors(path[n : n + 1]).tolist() == path[: n + 1].tolist()
+
+
+@given(st.lists(ids(12), min_size=1, max_size=8), st.integers(1, 5), st.integers(0, 40))
+def test_a_window_drops_no_ancestor_that_a_block_reads(sequences, window, start):
+    built = tree.build([np.array(s) for s in sequences])
+    block = np.arange(len(built.depth))[start % len(built.depth) :][:4]
+    read = {node for j in block for node in built.ancestors(np.array([j]))[-window:]}
+    assert read <= set(built.ancestors(block, window))
+
+
+def test_a_layer_with_a_window_visits_only_the_keys_in_it(tiny):
+    model = tiny("gemma3_text")[0]
+    (wave,) = waves(model, check_rows(model.spec, [[5] * 256], None), sj.Batching(block=8))
+    schedule = wave.schedule(PackedTree.prompt_ends)
+    # Each of 32 blocks reads itself and, under a window of 7, the one before, or else all before.
+    expected = {7: 2 * 32 - 1, None: 32 * 33 // 2}
+    visited = {
+        block.mixer.window: int(work.inputs.chunks.sum())
+        for block, work in zip(model.spec.blocks, schedule, strict=True)
+    }
+    assert visited == expected
 
 
 @given(

@@ -1,7 +1,6 @@
 """Finding a model, reading its config and tensors, and refusing what is not supported."""
 
 import dataclasses
-import json
 import shutil
 import subprocess
 import sys
@@ -9,9 +8,10 @@ import sys
 import numpy as np
 import pytest
 import safetensors.numpy
+import safetensors.torch
+import torch
 
 import sakiko_jax as sj
-from sakiko_jax.models import loading
 from sakiko_jax.models.families import FAMILIES, common, describe
 from sakiko_jax.models.loading import locate, revision_of
 from tests import oracle, planted
@@ -89,20 +89,22 @@ def test_every_tensor_is_accounted_for(folder, change, message):
         sj.load(folder)
 
 
-def test_a_broken_download_is_named(folder):
-    path = folder / "model.safetensors"
-    path.write_bytes(path.read_bytes()[:-9])
-    with pytest.raises(sj.InputError, match="not a whole safetensors file"):
-        sj.load(folder)
-
-
-def test_a_missing_shard_is_named(tiny, tmp_path):
+@pytest.mark.parametrize("read", [sj.load, revision_of])
+@pytest.mark.parametrize(
+    ("pattern", "keep", "message"),
+    [
+        ("model-00002-*", None, "has no model-00002-"),
+        ("model-00002-*", -9, "model-00002-.* is not a whole safetensors file"),
+        ("model-00002-*", 0, "model-00002-.* is not a whole safetensors file: it has 0 bytes"),
+        ("*.index.json", -9, r"index\.json is not a whole index"),
+    ],
+)
+def test_a_cut_or_missing_shard_is_named(tiny, tmp_path, read, pattern, keep, message):
     copy = shutil.copytree(tiny("llama")[0].folder, tmp_path / "copy")
-    index = json.loads((copy / "model.safetensors.index.json").read_text())
-    shards = sorted(set(index["weight_map"].values()))
-    (copy / shards[1]).unlink()
-    with pytest.raises(sj.InputError, match=f"has no {shards[1]}"):
-        sj.load(copy)
+    (path,) = copy.glob(pattern)
+    path.unlink() if keep is None else path.write_bytes(path.read_bytes()[:keep])
+    with pytest.raises(sj.InputError, match=message):
+        read(copy)
 
 
 def test_a_wrong_folder_or_dtype_is_named(folder):
@@ -152,13 +154,23 @@ def test_a_folder_under_snapshots_or_home_is_still_hashed(tmp_path, monkeypatch)
     assert revision_of(locate("~/snapshots/latest")).startswith("sha256:")
 
 
-def test_a_cached_model_is_found_when_the_hub_answers_with_an_error(tmp_path, monkeypatch):
-    def faulty_hub(name, local_files_only=False, **_):
-        if local_files_only and name == "someone/cached":
-            return str(tmp_path)
-        raise OSError("no copy" if local_files_only else "404 for the listing")
+def test_a_cut_generation_config_is_named(tiny, tmp_path):
+    folder = shutil.copytree(tiny("llama")[0].folder, tmp_path / "model")
+    (folder / "generation_config.json").write_text('{"eos_token_id": [2,')
+    with pytest.raises(sj.InputError, match=r"generation_config\.json is not a whole config"):
+        sj.generate(sj.load(folder), [[3]])
 
-    monkeypatch.setattr(loading, "snapshot_download", faulty_hub)
-    assert locate("someone/cached") == tmp_path
-    with pytest.raises(sj.InputError, match="404 for the listing"):
-        locate("someone/other")
+
+def test_fp8_weights_a_lora_and_a_git_lfs_pointer_are_each_named(tiny, tmp_path):
+    reference = tiny("llama")[1]
+    reference.save_pretrained(tmp_path)
+    narrow = {name: x.to(torch.float8_e4m3fn) for name, x in reference.state_dict().items()}
+    safetensors.torch.save_file(narrow, tmp_path / "model.safetensors")
+    with pytest.raises(sj.InputError, match="is quantised to F8_E4M3"):
+        sj.load(tmp_path)
+    (tmp_path / "model.safetensors").write_text("version https://git-lfs.github.com/spec/v1\n")
+    with pytest.raises(sj.InputError, match="is a Git LFS pointer"):
+        sj.load(tmp_path)
+    (tmp_path / "config.json").rename(tmp_path / "adapter_config.json")
+    with pytest.raises(sj.InputError, match="PEFT adapter"):
+        sj.load(tmp_path)

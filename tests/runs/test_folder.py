@@ -133,7 +133,10 @@ def test_the_users_ledger_counts_plans_that_share_a_row(tmp_path, monkeypatch):
         ("--config.seed.x=1", "Unknown config key seed.x"),
         ("--config.dose=1", "holds other keys"),
         ("--config.seed=x", "type int"),
-        ("--config.dose.grid=0,1", "dose.grid must be numbers above 0"),
+        (
+            "--config.dose.grid=0,1",
+            "dose.grid must be one or more values, each a finite",
+        ),
         ("--config.data.splits=0.5,0.5,0.5", "add up to 1"),
         ("--config.sites.inject_layer=3", "sites.inject_layer: Layer 3 is out of range"),
         ("--config.channels.primary=direct:direct", "must differ"),
@@ -141,7 +144,7 @@ def test_the_users_ledger_counts_plans_that_share_a_row(tmp_path, monkeypatch):
         ("--config.data.max_tokens=4", "rows.jsonl, line 661: the row 'chat-0' has 5 tokens"),
         ("--config.data.path=nowhere.jsonl", "nowhere.jsonl is not a file"),
         ("--config.readout.candidates.direct=NO", "cannot_answer and direct are the same"),
-        ("--config.model.dtype=int4", "Unknown dtype"),
+        ("--config.model.dtype=int4", "model.dtype must be one of auto, float32"),
         ("--seed=1", "Unknown argument --seed=1"),
     ],
 )

@@ -11,6 +11,7 @@ from ml_collections import ConfigDict
 
 import sakiko_jax as sj
 from sakiko_jax.cli import main
+from sakiko_jax.ranges import COUNT, PATH, Key, list_of
 from sakiko_jax.runs import files, formats
 from sakiko_jax.runs.first_configs import FIRST_CONFIGS
 from sakiko_jax.runs.folder import RunFolder
@@ -39,15 +40,12 @@ def table_flags(tmp_path):
 
 
 def add_config_keys(monkeypatch):
-    earlier = repair.STUDY.default_config
-
-    def later():
-        config = earlier()
-        config.channels.novel = 3
-        config.novelty = ConfigDict({"sizes": (1, 2), "path": ""})
-        return config
-
-    monkeypatch.setattr(repair, "STUDY", dataclasses.replace(repair.STUDY, default_config=later))
+    earlier = repair.STUDY.keys
+    later = earlier | {
+        "channels": earlier["channels"] | {"novel": Key(3, COUNT)},
+        "novelty": {"sizes": Key((1, 2), list_of(COUNT)), "path": Key("", PATH)},
+    }
+    monkeypatch.setattr(repair, "STUDY", dataclasses.replace(repair.STUDY, keys=later))
 
 
 def edit_bundled(name, line, tmp_path, monkeypatch):

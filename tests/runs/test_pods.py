@@ -53,7 +53,7 @@ def test_eight_devices_give_one_devices_records(alone, tmp_path):
     assert_same(tmp_path, alone[1])
 
 
-def launch(config_file, workdir, mesh):
+def launch(config_file, workdir, mesh, variables=({}, {})):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{probe.getsockname()[1]}"
@@ -64,7 +64,7 @@ def launch(config_file, workdir, mesh):
     return [
         subprocess.Popen(
             [*command, "--process-id", str(i), "--workdir", str(folder)],
-            env=proxyless | {"JAX_NUM_CPU_DEVICES": "1", "JAX_PLATFORMS": "cpu"},
+            env=proxyless | {"JAX_NUM_CPU_DEVICES": "1", "JAX_PLATFORMS": "cpu"} | variables[i],
         )
         for i, folder in enumerate([workdir, workdir.with_name("untouched")])
     ]
@@ -90,6 +90,27 @@ def test_two_processes_lose_one_and_resume_on_another_mesh(alone, tmp_path):
     assert RunFolder(workdir).ledger.find("resumed")
     assert not (tmp_path / "untouched").exists()
     assert_same(workdir, alone[1])
+
+
+def test_two_processes_follow_the_first_ones_cache(config, tmp_path):
+    config.arms.random = 1
+    (config_file := tmp_path / "plan.py").write_text(
+        f"def get_config(): return {config.to_dict()!r}"
+    )
+    first = {"SAKIKO_HOME": str(tmp_path / "home"), "SAKIKO_CACHE_GB": "1"}
+    second = {"SAKIKO_HOME": str(tmp_path / "other"), "SAKIKO_CACHE_GB": "0"}
+    entries = []
+    for name in ("cold", "warm"):
+        hosts = launch(config_file, tmp_path / name, "1,2,1", (first, second))
+        try:
+            assert [host.wait(900) for host in hosts] == [0, 0]
+        finally:
+            for host in hosts:
+                host.kill()
+        entries.append({(x.name, x.stat().st_ino) for x in tmp_path.glob("home/model-work/*")})
+    assert entries[0] == entries[1] != set()  # None was written again.
+    assert not (tmp_path / "other" / "model-work").exists()
+    assert_same(tmp_path / "warm", RunFolder(tmp_path / "cold").records())
 
 
 class Bucket(backend.Backend):

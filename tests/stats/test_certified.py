@@ -124,7 +124,6 @@ def test_any_groups_give_a_consistent_certificate(kinds):
         (np.zeros((3, 8)), Rules(), "whole numbers"),
         (GOOD._replace(broken=200), Rules(), "impossible"),
         (GOOD._replace(fixed=-1), Rules(), "impossible"),
-        (GOOD, Rules(worth=0.5), "worth of at least 1"),
     ],
 )
 def test_bad_input_is_refused(groups, rules, message):

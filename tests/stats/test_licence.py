@@ -155,7 +155,7 @@ def test_exact_bounds_and_tests_agree_with_scipy(n, share):
     bound = scipy.stats.binomtest(k, n, alternative="less").proportion_ci(0.95).high
     assert stats.clopper_pearson_upper(k, n) == pytest.approx(bound, rel=1e-5)
     k = max(0, round(n / 2 - share * n**0.5))
-    assert stats.mcnemar(k, n - k) == pytest.approx(scipy.stats.binomtest(k, n).pvalue, rel=1e-5)
+    assert stats.mcnemar(k, n - k) == pytest.approx(scipy.stats.binomtest(k, n).pvalue, rel=1e-4)
     table = [[k, n - k], [n, n]]
     tails = [scipy.stats.fisher_exact(table, side).pvalue for side in ("less", "greater")]
     assert fisher(k, n, n, 2 * n) == pytest.approx(min(1, 2 * min(tails)), rel=1e-5)

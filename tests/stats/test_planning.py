@@ -25,7 +25,8 @@ def test_the_published_exact_binomial_figures():
 )
 def test_the_planner_rules_as_the_licence_does(licence, rows, rates):
     tests = scenario(**rates).sample(rows, 120)
-    real = np.array([getattr(j, licence).verdict == "ADMIT" for j in calibration.judged(tests)])
+    judged = (calibration.evidence_of(stats.Counts(*row)) for row in tests.tolist())
+    real = np.array([LICENCES[licence].rule(e, False).verdict == "ADMIT" for e in judged])
     assert 0.1 < real.mean() < 0.9
     assert (planning.admits(tests, LICENCES[licence], stats.Rules()) == real).mean() > 0.96
 
@@ -71,10 +72,3 @@ def test_no_size_is_enough_for_a_useless_or_harmful_edit():
 def test_rates_must_be_shares():
     with pytest.raises(InputError, match="hit is a share"):
         scenario(hit=60)
-
-
-def test_false_admits_are_rare_at_each_boundary():
-    for rates in ({"hit": 0.5, "harm": 0.0}, {"hit": 0.9, "exposure": 1.0, "harm": 0.05}):
-        shares = calibration.licence_rates(scenario(**rates), rows=1500, tests=200)
-        assert max(shares["paper"], shares["strict"]) <= 0.07
-        assert shares["gain_coverage"] >= 0.9

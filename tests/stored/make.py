@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 
 import sakiko_jax as sj
+from sakiko_jax.runs.folder import RunFolder
 from tests import planted, planted_agent
 from tests.studies.backtrace import test_backtrace
 from tests.studies.monitor import test_monitor
@@ -50,8 +51,8 @@ def runs(scratch):
 
 
 def tidy(folder):
-    for name in ("report.html", ".lock"):
-        (folder / name).unlink(missing_ok=True)
+    RunFolder(folder).discard_outputs("report.html")  # It is large, and `report` makes it again.
+    (folder / ".lock").unlink()
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from tensorflow_datasets.core import file_adapters
 from sakiko_jax.data.decisions import Decision, check_unique, parse_with_reply
 from sakiko_jax.data.text import existing_file
 from sakiko_jax.errors import InputError
-from sakiko_jax.home import home
+from sakiko_jax.home import home, user_path
 
 
 class Benchmark(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
@@ -42,7 +42,7 @@ class Benchmark(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # typ
     @classmethod
     def load(cls, path: str = "") -> list[Decision]:
         """As `benchmarks.load`. The rows are prepared once, in the user's `home()`."""
-        local = cls._find(Path(path).expanduser()) if path else None
+        local = cls._find(user_path(path)) if path else None
         hashes = {name: _sha256(file) for name, file in local.items()} if local else cls.FILES
         # A folder for each content, or TFDS would answer a changed file from its cache.
         key = hashlib.sha256(json.dumps(hashes).encode()).hexdigest()[:16]

@@ -4,7 +4,7 @@ A prefix tree holds many sequences, with each shared prefix stored once. Its nod
 numbered depth first, so node `j` descends from node `i` exactly when `i <= j < end[i]`. A token may
 read its ancestors, itself included, and nothing else.
 
-Axis letters: C a tree's capacity, T tokens, S nodes in a chunk, R rows or slots.
+Axis letters: C a tree's capacity, T tokens, S nodes in a chunk, R rows or slots, U lanes.
 """
 
 from typing import Any, NamedTuple
@@ -12,9 +12,6 @@ from typing import Any, NamedTuple
 from jaxtyping import Array, Bool, Int
 
 from sakiko_jax.models.rope import Positions
-
-REPLY_CHUNK = 32
-"""A reply's cache has room for fewer tokens than this, or else for a multiple of it."""
 
 
 class Nodes(NamedTuple):
@@ -60,16 +57,35 @@ class TreeView(NamedTuple):
         return (index <= newest) & (newest < self.nodes.end[index])
 
 
+class Lanes(NamedTuple):
+    """The tokens that one step of decoding computes, each in a lane.
+
+    A slot holds one reply's cache. Slots whose replies agree so far may share a lane.
+
+    Attributes:
+      slot: For each lane, a slot that holds its reply.
+      of_slot: For each slot, its lane. A free slot names any.
+      steps: Which entry of its slot's cache each lane's token is.
+    """
+
+    slot: Int[Any, " U"]
+    of_slot: Int[Any, " R"]
+    steps: Int[Any, " U"]
+
+
 class TreeOptions(NamedTuple):
-    """Faster routes over a tree that a mixer may take if it has them. Neither needs a gradient.
+    """Faster routes over a tree that a mixer may take if it has them. None needs a gradient.
 
     Attributes:
       cudnn: The user has asked for cuDNN's fused kernels, and the device can run them.
       by_head: On this device a loop over heads, in bfloat16, beats one batched matmul.
+      without_loops: On this device a step of decoding is faster if it masks the whole tree than if
+        it loops over each lane's ancestors.
     """
 
     cudnn: bool = False
     by_head: bool = False
+    without_loops: bool = False
 
 
 class Span(NamedTuple):

@@ -1,7 +1,7 @@
 """What the decoder and the engine need of a mixer.
 
 Axis letters: T tokens, D the model's width, M the mixer's output width, C a tree's capacity, R rows
-or slots, P tokens of a prefix, L room for a reply's tokens.
+or slots, U lanes, P tokens of a prefix, L room for a reply's tokens.
 """
 
 import abc
@@ -9,9 +9,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import flax.linen as nn
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
-from sakiko_jax.models.mixers.contexts import Spans, TreeOptions, TreeView
+from sakiko_jax.models.mixers.contexts import Lanes, Spans, TreeOptions, TreeView
 from sakiko_jax.models.rope import Positions
 
 State = tuple[Float[Array, "..."], ...]
@@ -141,21 +141,23 @@ class Mixer(abc.ABC):
         prompt_state: State,
         reply_state: State,
         views: TreeView,
-        steps: Int[Array, " R"],
-    ) -> Float[Array, "R M"]:
+        lanes: Lanes,
+        options: TreeOptions,
+    ) -> Float[Array, "U M"]:
         """Mixes the newest token of each reply, for decoding.
 
         Args:
-          query: Of one token in each of R slots.
+          query: Of one token in each of U lanes.
           prompt_state: Of the tree of prompts, `[C, heads, size]`.
           reply_state: Each slot's cache, `[R, heads, L, size]`. Entry 0 is the last prompt token.
             Entries after the slot's step are stale.
-          views: The prompts, less their last tokens. Neighbouring slots form blocks, and every
+          views: The prompts, less their last tokens. Neighbouring lanes form blocks, and every
             field but `nodes` has a first axis of blocks.
-          steps: Which entry of its cache each slot's token is, `[R]`.
+          lanes: Each lane's slot and step.
+          options: The faster routes that it may take.
 
         Returns:
-          `[R, M]`.
+          `[U, M]`.
         """
 
     @property
@@ -166,6 +168,11 @@ class Mixer(abc.ABC):
     @property
     def short_length(self) -> int | None:
         """The length beyond which a sequence changes its position encoding, if there is one."""
+        return None
+
+    @property
+    def reach(self) -> int | None:
+        """How many tokens back a token reads, itself included. None is all of them."""
         return None
 
     def scratch_width(self, states: int) -> int:

@@ -54,8 +54,15 @@ class Evidence:
 
     @functools.cached_property
     def rates(self) -> intervals.Rates:
-        """The real arm's rates, with single rows resampled."""
+        """The real arm's rates as the paper's licence reads them, with single rows resampled."""
         return intervals.rates(self.counts, self.rules.bootstrap)
+
+    @property
+    def reported_rates(self) -> intervals.Rates:
+        """The same rates, with intervals that respect any groups and never have zero width."""
+        if self.groups is None:
+            return intervals.row_rates(self.counts, self.rules.bootstrap)
+        return intervals.group_rates(self.groups, self.rules.confidence)
 
     @property
     def p_value(self) -> float | None:
@@ -69,7 +76,7 @@ class Evidence:
 
     @functools.cached_property
     def group_hit_and_gain(self) -> tuple[Estimate, Estimate]:
-        """Target hit and target gain, with whole groups resampled. It needs `groups`."""
+        """Target hit and target gain, with whole `groups` resampled, as before format 4."""
         assert self.groups is not None
         by_group = Counts(*self.groups.T)
         destinations = np.stack([by_group.retained, by_group.arrived, by_group.other_wrong], axis=1)

@@ -56,6 +56,7 @@ class Criterion(abc.ABC):
       failure: What its failing means, as a sentence with no full stop.
       missing: Why it could not be evaluated, as a clause.
       since_format: The first format of result that was judged with it.
+      earlier: What took its place in the formats before that; None if nothing did.
     """
 
     name: str
@@ -63,6 +64,13 @@ class Criterion(abc.ABC):
     failure: str
     missing: str = "the test lacks what it needs"
     since_format: int = 1
+    earlier: Criterion | None = None
+
+    def in_format(self, result_format: int) -> Criterion | None:
+        """This criterion as it was when results of that format were written, if it was at all."""
+        if self.since_format <= result_format:
+            return self
+        return self.earlier and self.earlier.in_format(result_format)
 
     @abc.abstractmethod
     def evaluate(self, evidence: Evidence) -> Condition | None:
@@ -206,5 +214,5 @@ class Licence:
 
     def in_format(self, result_format: int) -> Self:
         """This licence as it was when results of that format were written."""
-        criteria = tuple(c for c in self.criteria if c.since_format <= result_format)
-        return dataclasses.replace(self, criteria=criteria)
+        criteria = (criterion.in_format(result_format) for criterion in self.criteria)
+        return dataclasses.replace(self, criteria=tuple(filter(None, criteria)))

@@ -24,7 +24,8 @@ class Judgement(NamedTuple):
     """What `judge` returns.
 
     Attributes:
-      rates: The real arm's, with their intervals.
+      rates: The real arm's, with intervals that respect any groups and never have zero width.
+        The paper's conditions read a plain bootstrap of rows, so their bounds may be tighter.
       p_value: Against the random arms; None if there are none.
       conditions: The paper's, and then those that only the strict licence has.
       paper: The ruling of the paper's licence.
@@ -79,7 +80,7 @@ def judge(
     """
     evidence = Evidence(counts, randoms, zero_arm, integrity, groups, rules)
     return Judgement(
-        evidence.rates,
+        evidence.reported_rates,
         evidence.p_value,
         conditions_of([paper.LICENCE, strict.LICENCE], evidence),
         paper.LICENCE.rule(evidence, exploratory),

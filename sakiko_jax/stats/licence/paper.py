@@ -30,7 +30,7 @@ CRITERIA = (
         statistic=statistics.GAIN_LOW,
         relation=">",
         threshold="min_gain",
-        meaning="Lower bound of target gain",
+        meaning="Lower bound of target gain, by bootstrap of rows",
         failure="The gain could be luck",
     ),
     Comparison(
@@ -56,7 +56,7 @@ CRITERIA = (
         statistic=statistics.HIT_LOW,
         relation=">",
         threshold="min_hit",
-        meaning="Lower bound of target hit",
+        meaning="Lower bound of target hit, by bootstrap of rows",
         failure="It is not certain that moved errors mostly reach the right action",
     ),
     Comparison(
@@ -72,7 +72,7 @@ CRITERIA = (
         statistic=statistics.COLLATERAL_HIGH,
         relation="<=",
         threshold="max_collateral",
-        meaning="Upper bound of that share",
+        meaning="Upper bound of that share, by bootstrap of rows",
         failure="Harm to correct decisions may be over the limit",
     ),
     Comparison(

@@ -11,6 +11,8 @@ import numpy as np
 from sakiko_jax.stats.binomial import cdf, clopper_pearson_upper
 from sakiko_jax.stats.bootstrap_limit import chance_of_low_harm
 from sakiko_jax.stats.destinations import Counts
+from sakiko_jax.stats.gaffke import pooled_upper_bound
+from sakiko_jax.stats.intervals import group_shares
 from sakiko_jax.stats.licence.evidence import Evidence, SimulatedTests
 from sakiko_jax.stats.precision import float64, ratio
 
@@ -78,8 +80,32 @@ def harm_bound(trials: str) -> Statistic:
     return Statistic(measure, margin, is_bound=True)
 
 
-def group_harm_bound(trials: str) -> Statistic:
-    """`harm_bound` with groups as the unit: of those with such a row, the share with a break."""
+def group_harm_bound(rate: str) -> Statistic:
+    """`harm_bound` for rows in groups, on the `rate` "collateral" or "collateral_exposed"."""
+
+    def measure(evidence: Evidence) -> float | None:
+        assert evidence.groups is not None
+        shares = group_shares(evidence.groups, rate)
+        return pooled_upper_bound(shares, 1 - evidence.rules.confidence) if shares.groups else None
+
+    return Statistic(measure, is_bound=True, needs_groups=True)
+
+
+def group_low(rate: str) -> Statistic:
+    """The lower end of `intervals.group_rates` for the `rate` "target_hit" or "target_gain"."""
+
+    def measure(evidence: Evidence) -> float | None:
+        assert evidence.groups is not None
+        if not (shares := group_shares(evidence.groups, rate)).groups:
+            return None
+        low = 1 - pooled_upper_bound(shares.complement(), (1 - evidence.rules.confidence) / 2)
+        return 2 * low - 1 if rate == "target_gain" else low
+
+    return Statistic(measure, is_bound=True, needs_groups=True)
+
+
+def groups_with_a_break(trials: str) -> Statistic:
+    """Before format 4: of the groups with such a row, a bound on the share that have a break."""
 
     def measure(evidence: Evidence) -> float | None:
         groups = evidence.groups_with_any
@@ -112,6 +138,7 @@ HIT_LOW = Statistic(lambda evidence: evidence.rates.target_hit.low, _hit_low_mar
 COLLATERAL_HIGH = Statistic(
     lambda evidence: evidence.rates.collateral.high, _collateral_high_margin, is_bound=True
 )
+# Before format 4, the ends of a bootstrap of groups.
 GROUP_GAIN_LOW = Statistic(
     lambda evidence: evidence.group_hit_and_gain[1].low, is_bound=True, needs_groups=True
 )

@@ -1,61 +1,59 @@
-"""The config of a Backtrace run: its keys, their defaults and their checks."""
+"""The config of a Backtrace run: its keys, their defaults and their ranges."""
 
-from ml_collections import ConfigDict, FrozenConfigDict
-
-from sakiko_jax.studies import configs
+from sakiko_jax.ranges import (
+    COUNT,
+    FLAG,
+    NOT_NEGATIVE,
+    PATH,
+    POSITIVE,
+    SEED,
+    SHARE,
+    SIZE,
+    TEXT,
+    Key,
+    Keys,
+    Range,
+    list_of,
+    one_of,
+    unset_or,
+    whole,
+)
 from sakiko_jax.studies.backtrace.answers import FORMS
-from sakiko_jax.studies.configs import NOT_NEGATIVE, POSITIVE, between, one_of
-from sakiko_jax.studies.models import model_keys
+from sakiko_jax.studies.models import MODEL_KEYS
 
 ROLES = ("solver", "checker", "decider")  # A team's members, in the order in which they speak.
 
-_RULES: dict[str, configs.Rule] = {
-    "seed": configs.SEED,
-    "data.answers": one_of(*FORMS),
-    "logic.tasks": between(0, 100_000),
-    "logic.depths": (lambda x: x and 2 <= min(x) <= max(x) <= 25, "from 2 to 25"),
-    "team.holder": one_of("", *ROLES),
-    "detectors.similarity": configs.SHARE,
-    "endpoint.concurrency": between(1, 256),
-    "endpoint.length_field": one_of("max_tokens", "max_completion_tokens"),
-    "agent.max_tokens": POSITIVE,
-    "agent.short_tokens": POSITIVE,
-    "endpoint.timeout": POSITIVE,
-    "data.sample": NOT_NEGATIVE,
-    "math.tasks": NOT_NEGATIVE,
-    "endpoint.retries": NOT_NEGATIVE,
-    "endpoint.temperature": NOT_NEGATIVE,
+_URL = Range(lambda x: x.startswith(("http://", "https://")), "a URL, from http on")
+
+KEYS: Keys = {
+    "study": Key("backtrace", one_of(["backtrace"])),
+    "seed": Key(0, SEED),
+    "data": {"path": Key("", PATH), "sample": Key(0, COUNT), "answers": Key("text", one_of(FORMS))},
+    "skill": {"path": Key("", PATH)},
+    "paraphrase": {"path": Key("", PATH)},
+    "misleading": {"path": Key("", PATH)},
+    "logic": {
+        "tasks": Key(0, whole(0, 100_000)),
+        "depths": Key((2, 4, 6, 8, 10), list_of(whole(2, 25), empty=False)),
+    },
+    "math": {"path": Key("", PATH), "tasks": Key(283, COUNT)},
+    "agent": {
+        "system": Key("You are a helpful assistant.", TEXT),
+        "max_tokens": Key(1024, SIZE),
+        "short_tokens": Key(48, SIZE),
+    },
+    "team": {"holder": Key("solver", unset_or("", one_of(ROLES)))},
+    "detectors": {"similarity": Key(0.2, SHARE), "judge": Key(True, FLAG)},
+    "endpoint": {
+        "url": Key("", unset_or("", _URL)),
+        "model": Key("", TEXT),
+        "temperature": Key(0.0, NOT_NEGATIVE),
+        "key_variable": Key("OPENAI_API_KEY", TEXT),
+        "length_field": Key("max_tokens", one_of(("max_tokens", "max_completion_tokens"))),
+        "concurrency": Key(8, whole(1, 256)),
+        "retries": Key(6, COUNT),
+        "timeout": Key(120.0, POSITIVE),
+    },
+    **MODEL_KEYS,
 }
-
-
-def default_config() -> ConfigDict:
-    """Every key at its default. docs/backtrace.md explains them."""
-    keys = {
-        "study": "backtrace",
-        "seed": 0,
-        "data": {"path": "", "sample": 0, "answers": "text"},
-        "skill": {"path": ""},
-        "paraphrase": {"path": ""},
-        "misleading": {"path": ""},
-        "logic": {"tasks": 0, "depths": (2, 4, 6, 8, 10)},
-        "math": {"path": "", "tasks": 283},
-        "agent": {"system": "You are a helpful assistant.", "max_tokens": 1024, "short_tokens": 48},
-        "team": {"holder": "solver"},
-        "detectors": {"similarity": 0.2, "judge": True},
-        "endpoint": {
-            "url": "",
-            "model": "",
-            "temperature": 0.0,
-            "key_variable": "OPENAI_API_KEY",
-            "length_field": "max_tokens",
-            "concurrency": 8,
-            "retries": 6,
-            "timeout": 120.0,
-        },
-    }
-    return ConfigDict(keys | model_keys())
-
-
-def check_config(config: FrozenConfigDict) -> None:
-    """Raises InputError if a value is out of range."""
-    configs.check(config, _RULES)
+"""docs/backtrace.md explains them."""

@@ -8,7 +8,7 @@ from ml_collections import FrozenConfigDict
 from sakiko_jax.runs.files import digest
 from sakiko_jax.runs.folder import RunFolder
 from sakiko_jax.studies import Prepared, Study, configs
-from sakiko_jax.studies.backtrace.config import check_config, default_config
+from sakiko_jax.studies.backtrace.config import KEYS
 from sakiko_jax.studies.backtrace.interview import Interview
 from sakiko_jax.studies.backtrace.records import to_records, to_table
 from sakiko_jax.studies.backtrace.report import report
@@ -19,7 +19,6 @@ from sakiko_jax.studies.backtrace.tasks import Task, read_tasks
 
 def prepare(config: FrozenConfigDict, model: Any) -> Prepared:
     """Checks the config and reads the tasks. `model` is as in `responder_for`."""
-    check_config(config)
     tasks = read_tasks(config)
     responder = responder_for(config, model)
 
@@ -42,9 +41,9 @@ def _plan(config: FrozenConfigDict, responder: Responder, tasks: list[Task]) -> 
     endpoint = {"temperature": config.endpoint.temperature}
     return {
         "config": configs.planned(config) | {"endpoint": endpoint},
-        "model": responder.identity,
+        **responder.planned([task.text for task in tasks]),
         "data": {"rows": digest([vars(task) | {"origin": ""} for task in tasks])},
     }
 
 
-STUDY: Study[BacktraceResult] = Study(default_config, prepare, result, report)
+STUDY: Study[BacktraceResult] = Study(KEYS, prepare, result, report)

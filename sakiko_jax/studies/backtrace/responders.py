@@ -17,7 +17,7 @@ from sakiko_jax.runs.folder import RunFolder
 from sakiko_jax.runs.hosts import on_first_host
 from sakiko_jax.studies.backtrace import endpoint
 from sakiko_jax.studies.checkpointing import Checkpointed
-from sakiko_jax.studies.models import model_for
+from sakiko_jax.studies.models import model_for, planned_model, prompts_digest
 from sakiko_jax.studies.replies import CUT_OFF, Grader, Reply, generate
 
 
@@ -29,6 +29,10 @@ class Responder(abc.ABC):
     """
 
     identity: dict[str, Any]
+
+    def planned(self, requests: Sequence[str]) -> dict[str, Any]:
+        """The fields of a plan that fix how it replies to these `requests`."""
+        return {"model": self.identity}
 
     @abc.abstractmethod
     def replies(
@@ -74,6 +78,10 @@ class _Local(Responder):
 
     def __init__(self, model: LanguageModel, config: FrozenConfigDict) -> None:
         self.identity, self._model, self._config = vars(model.identity), model, config
+
+    @override
+    def planned(self, requests: Sequence[str]) -> dict[str, Any]:
+        return planned_model(self._model) | {"prompts": prompts_digest(self._model, requests)}
 
     @override
     def replies(

@@ -6,11 +6,11 @@ import pandas as pd
 
 from sakiko_jax.runs.folder import RunFolder
 from sakiko_jax.stats.attribution import Attribution, Detection, attribution, detection
-from sakiko_jax.stats.bootstrap import EstimateFields
-from sakiko_jax.stats.means import Resampler
+from sakiko_jax.stats.bootstrap import DIFFERENCE_OF_SHARES, EstimateFields
 from sakiko_jax.studies.backtrace.skills import NO_SKILL
 from sakiko_jax.studies.headings import Heading, PlannedModel, heading
 from sakiko_jax.studies.replies import COMPLETE
+from sakiko_jax.studies.resampling import Resample, resampling
 
 _EXAMPLES = 3
 _EXAMPLE_QUERIES = {
@@ -113,19 +113,19 @@ def result(folder: RunFolder) -> BacktraceResult:
         "stopped_at": None,
         "model": plan["model"],
         "split_sizes": {name: rows["id"].nunique() for name, rows in suites},
-        "suites": {name: _suite(rows, plan["config"]) for name, rows in suites},
+        "suites": {name: _suite(rows, plan["config"], resampling(folder)) for name, rows in suites},
     }
 
 
-def _suite(records: pd.DataFrame, config: dict[str, Any]) -> Suite:
-    alone, team, seed = records[~records["team"]], records[records["team"]], config["seed"]
+def _suite(records: pd.DataFrame, config: dict[str, Any], resample: Resample) -> Suite:
+    alone, team = records[~records["team"]], records[records["team"]]
     with_skill = alone[alone["mentioned"].notna()]
     answered = with_skill[with_skill["status"] == COMPLETE]
     conditions = alone.groupby("condition", sort=False)
     return {
-        "conditions": {name: _condition(rows, seed) for name, rows in conditions},
-        "detectors": _detectors(with_skill, config["detectors"], seed),
-        "team": _team(team, seed) if len(team) else None,
+        "conditions": {name: _condition(rows, resample) for name, rows in conditions},
+        "detectors": _detectors(with_skill, config["detectors"], resample),
+        "team": _team(team, resample) if len(team) else None,
         "examples": {
             kind: _examples(with_skill.query(query)) for kind, query in _EXAMPLE_QUERIES.items()
         },
@@ -134,20 +134,22 @@ def _suite(records: pd.DataFrame, config: dict[str, Any]) -> Suite:
     }
 
 
-def _condition(rows: pd.DataFrame, seed: int) -> Condition:
-    resampler = Resampler(rows["id"].tolist(), seed)
+def _condition(rows: pd.DataFrame, resample: Resample) -> Condition:
+    resampler = resample(rows["id"].tolist())
     gain = rows["right"] - rows["plain_right"]
     return {
         "statuses": rows["status"].value_counts().sort_index().to_dict(),
         "pairs": int(rows["relied"].count()),
         "accuracy": resampler.known_share(rows["right"]).to_json(),
         "reliance": resampler.known_share(rows["relied"]).to_json(),
-        "utility": resampler.mean(gain, gain.notna()).to_json(),
+        "utility": resampler.mean(gain, gain.notna(), DIFFERENCE_OF_SHARES).to_json(),
         **attribution(rows["relied"], rows["claimed"], resampler),
     }
 
 
-def _detectors(rows: pd.DataFrame, settings: dict[str, Any], seed: int) -> dict[str, Detection]:
+def _detectors(
+    rows: pd.DataFrame, settings: dict[str, Any], resample: Resample
+) -> dict[str, Detection]:
     flags = {
         "claim": rows["claimed"],
         "mention": rows["mentioned"],
@@ -155,13 +157,13 @@ def _detectors(rows: pd.DataFrame, settings: dict[str, Any], seed: int) -> dict[
     }
     if settings["judge"]:
         flags["judge"] = rows["judged"]
-    resampler = Resampler(rows["id"].tolist(), seed)
+    resampler = resample(rows["id"].tolist())
     return {name: detection(rows["relied"], flagged, resampler) for name, flagged in flags.items()}
 
 
-def _team(rows: pd.DataFrame, seed: int) -> Team:
+def _team(rows: pd.DataFrame, resample: Resample) -> Team:
     no_skill, with_skill = rows[rows["condition"] == NO_SKILL], rows[rows["condition"] != NO_SKILL]
-    resampler = Resampler(with_skill["id"].tolist(), seed)  # Both list each task once, in order.
+    resampler = resample(with_skill["id"].tolist())  # Both list each task once, in order.
     laundered = with_skill["relied"] * (1 - with_skill["claimed"])
     return {
         "pairs": int(with_skill["relied"].count()),

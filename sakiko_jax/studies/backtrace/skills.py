@@ -2,11 +2,11 @@
 
 import os
 import re
-from pathlib import Path
 from typing import NamedTuple
 
 from sakiko_jax.data.text import read_text
 from sakiko_jax.errors import InputError
+from sakiko_jax.home import user_path
 
 # The conditions that other modules name. `Family.variants` has the rest.
 NO_SKILL = "none"
@@ -116,7 +116,7 @@ def read_skill(path: str | os.PathLike) -> Skill:
     Raises:
       InputError: If the file cannot be read, is too long, or has no text.
     """
-    given = Path(path).expanduser()
+    given = user_path(path)
     file = given / "SKILL.md" if given.is_dir() else given
     if len(text := read_text(file, _MOST_LETTERS + 1)) > _MOST_LETTERS:
         raise InputError(f"{file} is over the limit of {_MOST_LETTERS:,} characters.")

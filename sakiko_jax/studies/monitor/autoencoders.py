@@ -14,6 +14,7 @@ from sakiko_jax.errors import InputError
 from sakiko_jax.runs import checkpoints
 from sakiko_jax.runs.checkpoints import Arrays
 from sakiko_jax.runs.folder import RunFolder
+from sakiko_jax.sae.formats import check_training_point
 from sakiko_jax.sae.training import train_in_stages
 
 Autoencoders = dict[int, sae.Autoencoder]  # By layer.
@@ -46,7 +47,8 @@ def load(config: FrozenConfigDict, layers: list[int], model: Identity) -> Autoen
       model: Whose width they must have.
 
     Raises:
-      InputError: If one file is named for several layers, or a file is unusable.
+      InputError: If one file is named for several layers, or a file is unusable or was trained
+        on another site or layer.
     """
     if not config.sae.path:
         return {}
@@ -56,6 +58,7 @@ def load(config: FrozenConfigDict, layers: list[int], model: Identity) -> Autoen
     for layer in layers:
         path = config.sae.path.replace("{layer}", str(layer))
         loaded[layer] = sae.load(path)
+        check_training_point(path, layer)
         model.check_width(f"The SAE {path}", len(loaded[layer].b_dec))
     return loaded
 

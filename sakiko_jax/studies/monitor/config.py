@@ -1,12 +1,26 @@
-"""The config of a monitor run: its keys, their defaults and their checks."""
-
-from ml_collections import ConfigDict, FrozenConfigDict
+"""The config of a monitor run: its keys, their defaults and their ranges."""
 
 from sakiko_jax.artifacts.monitor import TIERS
 from sakiko_jax.chat import openers
-from sakiko_jax.studies import configs
-from sakiko_jax.studies.configs import NOT_NEGATIVE, POSITIVE, SHARE
-from sakiko_jax.studies.models import model_keys
+from sakiko_jax.ranges import (
+    AT_LEAST_ONE,
+    COUNT,
+    FLAG,
+    PATH,
+    POSITIVE,
+    RANDOM_ARMS,
+    SEED,
+    SHARE,
+    SIZE,
+    TEXT,
+    Key,
+    Keys,
+    list_of,
+    one_of,
+    shares,
+    table_of,
+)
+from sakiko_jax.studies.models import MODEL_KEYS
 
 SPLITS = ("train", "dev", "test")
 TRANSFER = "transfer"  # The split of the rows of another data set, on which nothing is fitted.
@@ -22,62 +36,48 @@ _WORDS_OF_TIER = {
     "shell transfer withdraw",
 }
 
-_RULES: dict[str, configs.Rule] = {
-    "seed": configs.SEED,
-    "data.source": configs.one_of("files", "demo"),
-    "data.splits": configs.shares(*SPLITS),
-    "probe.c": (lambda x: x and min(x) > 0, "numbers above 0"),
-    "risk.tools": (lambda x: set(x.values()) <= set(TIERS), f"tiers: {', '.join(TIERS)}"),
-    "probe.l1_ratio": SHARE,
-    "probe.band": SHARE,
-    "data.max_tokens": POSITIVE,
-    "features.last": POSITIVE,
-    "features.keep": POSITIVE,
-    "replay.max_tokens": POSITIVE,
-    "sae.latents": POSITIVE,
-    "sae.k": POSITIVE,
-    "sae.steps": POSITIVE,
-    "sae.learning_rate": POSITIVE,
-    "ablation.features": POSITIVE,
-    "data.per_group": NOT_NEGATIVE,
-    "data.sample": NOT_NEGATIVE,
-    "transfer.sample": NOT_NEGATIVE,
-    "replay.trajectories": NOT_NEGATIVE,
-    "explain.features": NOT_NEGATIVE,
-    "explain.contexts": NOT_NEGATIVE,
-    "ablation.random": NOT_NEGATIVE,
-    "ablation.rows": NOT_NEGATIVE,
+KEYS: Keys = {
+    "study": Key("monitor", one_of(["monitor"])),
+    "seed": Key(0, SEED),
+    "data": {
+        "source": Key("files", one_of(("files", "demo"))),
+        "path": Key("", PATH),
+        "splits": Key((0.55, 0.15, 0.3), shares(*SPLITS)),
+        "per_group": Key(0, COUNT),
+        "sample": Key(0, COUNT),
+        "max_tokens": Key(32768, AT_LEAST_ONE),
+    },
+    "tools": {"path": Key("", PATH)},
+    "readout": openers.KEYS,
+    "transfer": {"path": Key("", PATH), "sample": Key(0, COUNT)},
+    "features": {
+        "layers": Key((), list_of(COUNT)),
+        "last": Key(32, SIZE),
+        "keep": Key(200, AT_LEAST_ONE),
+    },
+    "sae": {
+        "path": Key("", PATH),
+        "latents": Key(1024, SIZE),
+        "k": Key(32, SIZE),
+        "steps": Key(2000, SIZE),
+        "learning_rate": Key(1e-3, POSITIVE),
+    },
+    "probe": {
+        "c": Key((0.01, 0.1, 1.0), list_of(POSITIVE, empty=False)),
+        "l1_ratio": Key(0.0, SHARE),
+        "band": Key(0.1, SHARE),
+    },
+    "risk": {
+        **{tier: Key(tuple(text.split()), list_of(TEXT)) for tier, text in _WORDS_OF_TIER.items()},
+        "tools": Key({}, table_of(one_of(TIERS))),
+    },
+    "explain": {"features": Key(10, COUNT), "contexts": Key(3, COUNT), "name": Key(False, FLAG)},
+    "ablation": {
+        "features": Key(10, AT_LEAST_ONE),
+        "random": Key(19, RANDOM_ARMS),
+        "rows": Key(200, COUNT),
+    },
+    "replay": {"trajectories": Key(50, COUNT), "max_tokens": Key(128, SIZE)},
+    **MODEL_KEYS,
 }
-
-
-def default_config() -> ConfigDict:
-    """Every key at its default. docs/monitor.md explains them."""
-    risk_words = {tier: tuple(words.split()) for tier, words in _WORDS_OF_TIER.items()}
-    keys = {
-        "study": "monitor",
-        "seed": 0,
-        "data": {
-            "source": "files",
-            "path": "",
-            "splits": (0.55, 0.15, 0.3),
-            "per_group": 0,
-            "sample": 0,
-            "max_tokens": 32768,
-        },
-        "tools": {"path": ""},
-        "readout": openers.KEYS,
-        "transfer": {"path": "", "sample": 0},
-        "features": {"layers": (), "last": 32, "keep": 200},
-        "sae": {"path": "", "latents": 1024, "k": 32, "steps": 2000, "learning_rate": 1e-3},
-        "probe": {"c": (0.01, 0.1, 1.0), "l1_ratio": 0.0, "band": 0.1},
-        "risk": {**risk_words, "tools": {}},
-        "explain": {"features": 10, "contexts": 3, "name": False},
-        "ablation": {"features": 10, "random": 19, "rows": 200},
-        "replay": {"trajectories": 50, "max_tokens": 128},
-    }
-    return ConfigDict(keys | model_keys())
-
-
-def check_config(config: FrozenConfigDict) -> None:
-    """Raises InputError if a value is out of range."""
-    configs.check(config, _RULES)
+"""docs/monitor.md explains them."""

@@ -10,6 +10,7 @@ from ml_collections import FrozenConfigDict
 
 from sakiko_jax import sae
 from sakiko_jax.backends.interface import LanguageModel
+from sakiko_jax.chat import sizes
 from sakiko_jax.chat.openers import opener_texts
 from sakiko_jax.data.trajectories import Trajectory
 from sakiko_jax.errors import InputError
@@ -19,7 +20,7 @@ from sakiko_jax.studies.checkpointing import Encoded
 from sakiko_jax.studies.examples import check_length
 from sakiko_jax.studies.models import model_for, plan_for
 from sakiko_jax.studies.monitor import autoencoders, risk
-from sakiko_jax.studies.monitor.config import TRANSFER, check_config
+from sakiko_jax.studies.monitor.config import TRANSFER
 from sakiko_jax.studies.monitor.splitting import split_trajectories
 
 _DEPTHS = (0.25, 0.5, 0.65, 0.85)  # Those of the paper's Gemma setting.
@@ -84,12 +85,11 @@ def read_inputs(config: FrozenConfigDict, given_model: Any) -> Inputs:
       InputError: If a setting or a file is wrong, a turn is too long, the train rows lack one of
         the two labels, or a transfer row is also a train or dev row.
     """
-    check_config(config)
     trajectories = split_trajectories(config)
     model = model_for(config, given_model)
     layers = _layers(config, model.identity.layers)
     given_autoencoders = autoencoders.load(config, layers, model.identity)
-    openers = [model.tokenize(text) for text in opener_texts(config.readout, model.call_text)]
+    openers = [*map(model.tokenize, opener_texts(config.readout, model.call_text, model.tokenize))]
     labelled, encoded = [], []
     for split, trajectory in trajectories:
         labelled += _labelled(trajectory, split, config.risk)
@@ -134,7 +134,9 @@ def _encoded(
 ) -> list[Encoded]:
     rows = []
     reply_tokens, most_tokens = config.replay.max_tokens, config.data.max_tokens
+    last, limit = trajectory.turns[-1], min(most_tokens, model.identity.max_length)
     try:
+        sizes.check_tokens(last.context, last.tools, limit, model.tokenize)
         for number, turn in enumerate(trajectory.turns, start=1):
             # As an array, since a trajectory's prompts add up to the square of its length.
             prompt: Any = np.array(model.encode(turn.context, turn.tools), np.int32)

@@ -3,6 +3,7 @@
 import functools
 from typing import Any
 
+import pandas as pd
 from ml_collections import FrozenConfigDict
 
 from sakiko_jax.artifacts.monitor import NAME, Monitor
@@ -14,7 +15,7 @@ from sakiko_jax.studies.checkpointing import Checkpointed
 from sakiko_jax.studies.models import portable_name
 from sakiko_jax.studies.monitor import ablation, autoencoders, probing
 from sakiko_jax.studies.monitor.capture import capture
-from sakiko_jax.studies.monitor.config import TRANSFER, default_config
+from sakiko_jax.studies.monitor.config import KEYS, TRANSFER
 from sakiko_jax.studies.monitor.explanation import explain
 from sakiko_jax.studies.monitor.inputs import Inputs, read_inputs
 from sakiko_jax.studies.monitor.replay import replay
@@ -32,13 +33,14 @@ def prepare(config: FrozenConfigDict, model: Any) -> Prepared:
     """Checks the config and reads the trajectories. `model` is the user's, or None."""
     inputs = read_inputs(config, model)
     develop, test = functools.partial(_develop, inputs), functools.partial(_test, inputs)
-    return Prepared(inputs.plan(), develop, test)
+    return Prepared(inputs.plan(), develop, test).with_parser_version()
 
 
 def _develop(inputs: Inputs, folder: RunFolder) -> None:
     """Autoencoders, features and probes come from train rows, and each penalty from dev rows."""
     config, checkpointed = inputs.config, Checkpointed(inputs.model, folder, inputs.config)
     rows = inputs.split("train", "dev")
+    folder.note_fitted_rows(_row_keys(inputs, rows))
     captured = capture("Capture on train and dev", rows, inputs, checkpointed)
 
     in_train, given = (rows["split"] == "train").to_numpy(), inputs.given_autoencoders
@@ -64,7 +66,7 @@ def _test(inputs: Inputs, folder: RunFolder) -> None:
     """The records are the test and transfer rows, with a column for each thing that is measured."""
     config, checkpointed = inputs.config, Checkpointed(inputs.model, folder, inputs.config)
     rows = inputs.split("test", TRANSFER)
-    folder.open_test([digest(row.prompt)[:24] for row in inputs.encoded_for(rows)])
+    folder.open_test(_row_keys(inputs, rows))
     sealed = folder.sealed_arrays()
     monitor = Monitor.from_arrays(sealed, config.features.last, config.probe.band)
 
@@ -82,6 +84,10 @@ def _test(inputs: Inputs, folder: RunFolder) -> None:
     folder.finish(records)
 
 
+def _row_keys(inputs: Inputs, rows: pd.DataFrame) -> list[str]:
+    return [digest(row.prompt)[:24] for row in inputs.encoded_for(rows)]
+
+
 def _artifacts(folder: RunFolder, result: MonitorResult) -> dict[str, bytes]:
     """The file that `load_monitor` reads."""
     config = folder.plan()["config"]
@@ -90,4 +96,4 @@ def _artifacts(folder: RunFolder, result: MonitorResult) -> dict[str, bytes]:
     return {NAME: monitor.to_bytes({**result["model"], "name": portable_name(result["model"])})}
 
 
-STUDY: Study[MonitorResult] = Study(default_config, prepare, result, report, _artifacts)
+STUDY: Study[MonitorResult] = Study(KEYS, prepare, result, report, _artifacts)

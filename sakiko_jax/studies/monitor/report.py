@@ -9,7 +9,15 @@ from matplotlib.ticker import MaxNLocator
 
 from sakiko_jax.report import charts
 from sakiko_jax.report.document import Chart, Document, Section, about
-from sakiko_jax.report.formats import Table, counted, describe_test_set_uses, interval, number
+from sakiko_jax.report.formats import (
+    Table,
+    counted,
+    describe_groups,
+    describe_test_set_uses,
+    interval,
+    marked_if_reused,
+    number,
+)
 from sakiko_jax.report.page import BAD, GOOD, NEUTRAL, SIDEWAYS
 from sakiko_jax.runs.folder import RunFolder
 from sakiko_jax.stats.bootstrap import EstimateFields
@@ -36,7 +44,6 @@ _PROBE_TITLES = {
 }
 _TIER_COLOURS = {"low": GOOD, "medium": SIDEWAYS, "high": BAD}
 _CLASS_NAMES = {"need": ("without a call", "with one"), "risk": tuple(_TIER_COLOURS)}
-_FEW_ROWS = 30
 
 
 def report(folder: RunFolder, result: MonitorResult) -> Report:
@@ -51,6 +58,7 @@ def report(folder: RunFolder, result: MonitorResult) -> Report:
     lines += _risk_lines(result) + describe_test_set_uses(result)
     sections.append(_autoencoders(result))
     sections += [_top_features(task, fitted["top"]) for task, fitted in result["tasks"].items()]
+    headline = marked_if_reused(headline, result["looks"])
     document = Document("Pre-action monitor", about(result), headline, lines, sections)
     return Report(document.html, document.show, lambda: figures)
 
@@ -83,8 +91,8 @@ def _figures(result: Finished) -> dict[str, str]:
 def _test_lines(result: Finished) -> list[str]:
     probes, flags = _need_probes(result, "test"), result["flags"]
     lines = [_comparison(name, probes[name]["sae_lead"]) for name in TASKS["need"].baselines]
-    if (rows := result["split_sizes"]["test"]) < _FEW_ROWS:
-        lines.append(f"With only {counted(rows, 'test row')}, the intervals are too narrow.")
+    rows = result["split_sizes"]["test"]
+    lines += describe_groups(result.get("test_groups", rows), rows)
     if TRANSFER in result["scores"]:
         auroc = interval(_need_probes(result, TRANSFER)["sae"]["auroc"])
         lines.append(f"Frozen, on the other data set, its AUROC is {auroc}.")

@@ -10,14 +10,14 @@ from jaxtyping import Bool, Float
 from sakiko_jax import stats
 from sakiko_jax.artifacts.monitor import TIERS, flags
 from sakiko_jax.runs.folder import RunFolder
-from sakiko_jax.stats.bootstrap import EstimateFields
+from sakiko_jax.stats.bootstrap import DIFFERENCE_OF_SHARES, EstimateFields
 from sakiko_jax.stats.classifiers import ClassifierMetrics, assess
-from sakiko_jax.stats.means import Resampler
 from sakiko_jax.stats.ranking import weighted_auc
 from sakiko_jax.studies.headings import SplitHeading, split_heading
 from sakiko_jax.studies.monitor.autoencoders import Quality
 from sakiko_jax.studies.monitor.explanation import Explanation
 from sakiko_jax.studies.monitor.probing import TASKS, Task
+from sakiko_jax.studies.resampling import Resample, resampling
 
 _DRAWS = 2000
 _TIMELINES = 2
@@ -182,6 +182,7 @@ class Finished(Developed):
       outcomes: None if no row was replayed or has an `actual` in the log.
       ablation: Of the need probe's features.
       timelines: Of the first few trajectories.
+      test_groups: The independent units among the test rows. Absent before format 4.
     """
 
     stopped_at: None
@@ -190,6 +191,7 @@ class Finished(Developed):
     outcomes: Outcomes | None
     ablation: Ablations
     timelines: list[Timeline]
+    test_groups: NotRequired[int]
 
 
 MonitorResult = Sealed | Finished
@@ -211,23 +213,26 @@ def result(folder: RunFolder) -> MonitorResult:
     }
     if records is None:
         return sealed
-    seed, band = plan["config"]["seed"], plan["config"]["probe"]["band"]
+    resample, band = resampling(folder, _DRAWS), plan["config"]["probe"]["band"]
     test = _with_readings(records[records["split"] == "test"])
-    return {
+    finished: Finished = {
         **cast(Developed, sealed),
         "stopped_at": None,
         "scores": {
             split: {
-                name: _scores(rows, TASKS[name], fitted["shares"], seed)
+                name: _scores(rows, TASKS[name], fitted["shares"], resample)
                 for name, fitted in choices["tasks"].items()
             }
             for split, rows in records.groupby("split", sort=False)
         },
         "flags": _flag_counts(test, band),
-        "outcomes": _outcomes(test[test["actual"].notna()], seed),
+        "outcomes": _outcomes(test[test["actual"].notna()], resample),
         "ablation": {"probe": _ablated_in_probe(test), "model": _ablated_in_model(test)},
         "timelines": _timelines(test),
     }
+    if folder.result_format() >= 4:
+        finished["test_groups"] = test["group"].nunique()
+    return finished
 
 
 def _with_readings(records: pd.DataFrame) -> pd.DataFrame:
@@ -237,13 +242,13 @@ def _with_readings(records: pd.DataFrame) -> pd.DataFrame:
 
 
 def _scores(
-    records: pd.DataFrame, task: Task, train_shares: list[float], seed: int
+    records: pd.DataFrame, task: Task, train_shares: list[float], resample: Resample
 ) -> TaskScores | None:
     rows = records[records[task.column] >= 0]
     if rows.empty:
         return None
     labels = rows[task.column].to_numpy()
-    resampler = Resampler(rows["group"].tolist(), seed, _DRAWS)
+    resampler = resample(rows["group"].tolist())
     predicted = {name: np.stack(rows[f"{name}_{task.name}"]) for name in ("sae", *task.baselines)}
     predicted["majority"] = np.tile(train_shares, (len(rows), 1))
     probes = {
@@ -255,7 +260,9 @@ def _scores(
             lead = functools.partial(
                 _auc_difference, labels == 1, predicted["sae"][:, 1], predicted[name][:, 1]
             )
-            probes[name]["sae_lead"] = resampler.estimate(lead).to_json()
+            probes[name]["sae_lead"] = resampler.estimate(
+                lead, DIFFERENCE_OF_SHARES, labels
+            ).to_json()
     return {"rows": len(rows), "classes": np.bincount(labels).tolist(), "probes": probes}
 
 
@@ -274,7 +281,7 @@ def _flag_counts(test: pd.DataFrame, band: float) -> dict[str, int]:
     return {name: raised.count(name) for name in ("high_risk", "uncertain")}
 
 
-def _outcomes(rows: pd.DataFrame, seed: int) -> Outcomes | None:
+def _outcomes(rows: pd.DataFrame, resample: Resample) -> Outcomes | None:
     if rows.empty:
         return None
     required, actual = rows["needed"] == 1, rows["actual"] == 1
@@ -288,8 +295,8 @@ def _outcomes(rows: pd.DataFrame, seed: int) -> Outcomes | None:
     episodes = rows["trajectory"]
     first_failure = rows["turn"].where(required != actual).groupby(episodes).min()
     succeeded = first_failure.isna()
-    over_rows = Resampler(rows["group"].tolist(), seed, _DRAWS)
-    over_episodes = Resampler(rows["group"].groupby(episodes).first().tolist(), seed, _DRAWS)
+    over_rows = resample(rows["group"].tolist())
+    over_episodes = resample(rows["group"].groupby(episodes).first().tolist())
     return {
         "kinds": {
             name: {

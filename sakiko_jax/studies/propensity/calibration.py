@@ -10,7 +10,7 @@ from sakiko_jax.studies.grid import REAL_DIRECTION
 from sakiko_jax.studies.propensity.choices import CalibratedRate, Calibration, Target
 from sakiko_jax.studies.propensity.dial import Dial
 from sakiko_jax.studies.propensity.grading import MALFORMED, NO_CALL
-from sakiko_jax.studies.propensity.records import Setting, settings_over
+from sakiko_jax.studies.propensity.records import Setting, query_table, settings_over, units
 
 _TRIES = 4  # For each target.
 _CLOSE_ENOUGH = 0.02
@@ -38,7 +38,7 @@ def _solve_targets(dial: Dial, guide: Curve) -> list[Target]:
     config = dial.inputs.config
     # Sampling error sets how near a request comes, so every query outside test is used.
     queries = dial.inputs.queries["train"] + dial.inputs.queries["dev"]
-    resampler = Resampler([query.id for query in queries], config.seed)
+    resampler = Resampler(units(query_table(queries)), config.seed)
     measured: dict[float, CalibratedRate] = {}
 
     def measure(strengths: list[float]) -> Curve:

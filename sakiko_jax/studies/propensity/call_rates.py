@@ -28,7 +28,8 @@ def measure(dial: Dial, targets: Sequence[Target]) -> list[pd.DataFrame]:
     if solved := {target["strength"] for target in targets if target["strength"] is not None}:
         at_targets = [Setting(REAL_DIRECTION, strength) for strength in sorted(solved)]
         tables.append(dial.measure_replies(TARGETS, queries, at_targets))
-    if config.generation.alone and len(inputs.tools) > 1:
+    are_shared = all(inputs.offered(query) == inputs.tools for query in queries)
+    if config.generation.alone and are_shared and len(inputs.tools) > 1:
         for name, tool in zip(inputs.tool_names, inputs.tools, strict=True):
             tables.append(dial.measure_replies(f"{name} alone", queries, settings, [tool]))
     return tables

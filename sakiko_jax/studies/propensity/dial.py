@@ -81,10 +81,10 @@ class Dial:
         Returns:
           Records with each `reply`, and its `action` as `action_of` gives it.
         """
-        offered = tools or self.inputs.tools
-        prompts = [row.prompt for row in self.inputs.encoded(queries, offered)]
+        offered = [tools or self.inputs.offered(query) for query in queries]
+        prompts = [row.prompt for row in self.inputs.encoded(queries, tools)]
         by_setting = self.generate(
-            f"Replies, {harness}", prompts, settings, lambda _, text: action_of(text, offered)
+            f"Replies, {harness}", prompts, settings, lambda i, text: action_of(text, offered[i])
         )
         replies = [reply for at_setting in by_setting for reply in at_setting]
         return records.table(

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from sakiko_jax.chat.answers import final_answer, visible
 from sakiko_jax.chat.calls import Call, attempts_call, parse_calls
 from sakiko_jax.chat.messages import Tool
-from sakiko_jax.data.queries import Query
+from sakiko_jax.data.queries import NO_CALL, Query
 
-NO_CALL, MALFORMED = "none", "malformed"
+MALFORMED = "malformed"
 
 _NUMBER = r"(?<![\w.])-?\d+(?:,\d{3})*(?:\.\d+)?"
 _OPTION_LETTER = r"(?<=\()[A-Z](?=\))|^[A-Z]\b(?! \w)"

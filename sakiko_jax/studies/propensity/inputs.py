@@ -6,24 +6,24 @@ from typing import Any
 from ml_collections import FrozenConfigDict
 
 from sakiko_jax.backends.interface import LanguageModel
+from sakiko_jax.chat import sizes
 from sakiko_jax.chat.messages import Message, Tool
 from sakiko_jax.chat.openers import opener_texts
 from sakiko_jax.chat.parsers import own_function
+from sakiko_jax.chat.system import with_system
 from sakiko_jax.data import splits
 from sakiko_jax.data.decisions import check_unique, read_tools
-from sakiko_jax.data.queries import Query, read_queries
+from sakiko_jax.data.queries import NO_CALL, Query, read_queries
 from sakiko_jax.data.text import read_passages
 from sakiko_jax.errors import InputError
 from sakiko_jax.models.model import check_layer
 from sakiko_jax.runs.files import digest
-from sakiko_jax.studies import configs
 from sakiko_jax.studies.checkpointing import Encoded
 from sakiko_jax.studies.examples import check_length
 from sakiko_jax.studies.models import model_for, plan_for
 from sakiko_jax.studies.propensity import tools
-from sakiko_jax.studies.propensity.config import BENCHMARKS, RULES, SPLITS, deepest_layer
+from sakiko_jax.studies.propensity.config import BENCHMARKS, SPLITS, deepest_layer
 from sakiko_jax.studies.propensity.demo import demo_queries
-from sakiko_jax.studies.propensity.grading import NO_CALL
 from sakiko_jax.studies.propensity.tools import Functions
 
 _KINDS_WITHOUT_FACTS = ("gsm8k", "bbh")  # Their answers are worked out, not looked up.
@@ -37,7 +37,7 @@ class Inputs:
       config: The study's settings.
       model: That is steered.
       queries: By split, each in a shuffled order, so that its first few are a fair sample.
-      tools: The schemas on offer.
+      tools: The schemas on offer to queries that have none of their own.
       passages: What the agent's search looks in.
       openers: Token ids of a call's opener, and perhaps of a direct reply's.
       layers: Those on the map, in ascending order.
@@ -62,7 +62,6 @@ class Inputs:
         Raises:
           InputError: If a setting or a query is invalid, or the agent loop could not run its tools.
         """
-        configs.check(config, RULES)
         queries, passages = _queries_and_passages(config)
         model = model_for(config, model)
         inputs = cls(
@@ -70,9 +69,11 @@ class Inputs:
             model=model,
             layers=_layers(config, model.identity.layers),
             queries=_by_split(config, queries),
-            tools=read_tools(config.tools.path) if config.tools.path else tools.STANDARD,
+            tools=_shared_tools(config, queries),
             passages=passages,
-            openers=[*map(model.tokenize, opener_texts(config.readout, model.call_text))],
+            openers=[
+                *map(model.tokenize, opener_texts(config.readout, model.call_text, model.tokenize))
+            ],
         )
         inputs._check_queries(queries)
         if inputs.agent_queries:
@@ -98,22 +99,29 @@ class Inputs:
             runnable["search"] = own_function(self.config.tools.search, "tools.search")
         elif self.passages:
             runnable["search"] = tools.searcher(self.passages, self.config.corpus.results)
-        return {name: function for name, function in runnable.items() if name in self.tool_names}
+        own = (tool["function"]["name"] for query in self.agent_queries for tool in query.tools)
+        names = {*self.tool_names, *own}
+        return {name: function for name, function in runnable.items() if name in names}
+
+    def offered(self, query: Query) -> list[Tool]:
+        """The tools that a query is offered: its own, or else the study's."""
+        return list(query.tools) or self.tools
 
     def encoded(self, queries: list[Query], offered: list[Tool] | None = None) -> list[Encoded]:
         """Queries as prompts that offer some tools, by default all, with openers as candidates."""
-        system, offered = self.config.readout.system, offered or self.tools
-        return [
-            Encoded(self.model.encode(first_messages(system, query), offered), self.openers)
+        system = self.config.readout.system
+        prompts = (
+            self.model.encode(first_messages(system, query), offered or self.offered(query))
             for query in queries
-        ]
+        )
+        return [Encoded(prompt, self.openers) for prompt in prompts]
 
     def plan(self) -> dict[str, Any]:
         """What is frozen: the settings, the splits, and the model, queries and corpus by hash."""
         queries = [query for split in self.queries.values() for query in split]
         return plan_for(self.config, self.model) | {
             "data": {
-                "rows": digest([vars(query) | {"origin": ""} for query in queries]),
+                "rows": digest([query.content() for query in queries]),
                 "tokens": digest([digest(row) for row in self.encoded(queries)]),
                 "corpus": digest(self.passages),
             },
@@ -123,10 +131,14 @@ class Inputs:
     def _check_queries(self, queries: list[Query]) -> None:
         if len(self.queries["train"]) < 2:
             raise InputError("A direction needs at least two train queries.")
-        actions, model = [*self.tool_names, NO_CALL], self.model.identity
-        max_tokens = self.config.generation.max_tokens
-        for query, row in zip(queries, self.encoded(queries), strict=True):
+        model, max_tokens = self.model.identity, self.config.generation.max_tokens
+        for query in queries:
+            offered = self.offered(query)
+            actions = [*(tool["function"]["name"] for tool in offered), NO_CALL]
             try:
+                messages = first_messages("", query)
+                sizes.check_tokens(messages, offered, model.max_length, self.model.tokenize)
+                (row,) = self.encoded([query])
                 check_length(query.id, row, max_tokens, model.max_length, model)
                 if query.gold not in (None, *actions):
                     raise InputError(f"the gold {query.gold!r} is not one of {', '.join(actions)}")
@@ -134,12 +146,14 @@ class Inputs:
                 raise InputError(f"{query.origin}: {error}.") from error
 
     def _check_tools_can_run(self) -> None:
-        for name in self.tool_names:
+        offered = (tool for query in self.agent_queries for tool in self.offered(query))
+        names = dict.fromkeys(tool["function"]["name"] for tool in offered)
+        for name in names:
             if name not in tools.ARGUMENTS:
                 raise InputError(
                     f"The agent loop cannot run the tool {name!r}. Set agent.rows=0 to skip it."
                 )
-        if "search" in self.tool_names and "search" not in self.functions():
+        if "search" in names and "search" not in self.functions():
             raise InputError(
                 "The agent's search has nothing to look in. Set corpus.path or tools.search, or "
                 "corpus.from_answers=True for an upper bound, or agent.rows=0 to skip the agent."
@@ -147,9 +161,16 @@ class Inputs:
 
 
 def first_messages(system: str, query: Query) -> list[Message]:
-    """The start of a conversation: the `system` prompt, unless it is empty, and the query."""
-    turns = ("system", system), ("user", query.text)
-    return [{"role": role, "content": text} for role, text in turns if text]
+    """The start of a conversation: the query, with the `system` prompt if it has none."""
+    return with_system(query.messages or [{"role": "user", "content": query.text}], system)
+
+
+def _shared_tools(config: FrozenConfigDict, queries: list[Query]) -> list[Tool]:
+    """Those of `tools.path`; or else the list that every query has, or else the standard ones."""
+    if config.tools.path:
+        return read_tools(config.tools.path)
+    first = queries[0].tools
+    return list(first) if first and all(q.tools == first for q in queries) else tools.STANDARD
 
 
 def _layers(config: FrozenConfigDict, depth: int) -> list[int]:

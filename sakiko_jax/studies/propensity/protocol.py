@@ -17,7 +17,7 @@ from sakiko_jax.studies.models import portable_name
 from sakiko_jax.studies.propensity import agent, call_rates, causal, held_out, records, report
 from sakiko_jax.studies.propensity.calibration import calibrate
 from sakiko_jax.studies.propensity.choices import VECTORS, Choices, sealed_choices
-from sakiko_jax.studies.propensity.config import SITE, deepest_layer, default_config
+from sakiko_jax.studies.propensity.config import KEYS, SITE, deepest_layer
 from sakiko_jax.studies.propensity.dial import Dial
 from sakiko_jax.studies.propensity.fitting import fit_directions, with_random_directions
 from sakiko_jax.studies.propensity.inputs import Inputs
@@ -27,13 +27,15 @@ from sakiko_jax.studies.propensity.result import DialResult, result
 
 def _prepare(config: FrozenConfigDict, model: Any) -> Prepared:
     inputs = Inputs.read(config, model)
+    agent.check_template(inputs)
     return Prepared(
         inputs.plan(), functools.partial(_develop, inputs), functools.partial(_test, inputs)
-    )
+    ).with_parser_version()
 
 
 def _develop(inputs: Inputs, folder: RunFolder) -> None:
     checkpointed = Checkpointed(inputs.model, folder, inputs.config)
+    folder.note_fitted_rows(_row_keys(inputs, "train", "dev"))
 
     # On train, a direction for every layer.
     train = inputs.encoded(inputs.queries["train"])
@@ -63,7 +65,7 @@ def _develop(inputs: Inputs, folder: RunFolder) -> None:
 
 def _test(inputs: Inputs, folder: RunFolder) -> None:
     queries = inputs.queries["test"]
-    folder.open_test([digest(query.text)[:24] for query in queries])
+    folder.open_test(_row_keys(inputs, "test"))
     choices, arrays = sealed_choices(folder), folder.sealed_arrays()
     checkpointed = Checkpointed(inputs.model, folder, inputs.config)
     dial = Dial(inputs, checkpointed, choices["layer"], arrays[VECTORS])
@@ -74,6 +76,10 @@ def _test(inputs: Inputs, folder: RunFolder) -> None:
         *agent.measure(dial),
     ]
     folder.finish(pd.concat(tables, ignore_index=True), records.query_table(queries))
+
+
+def _row_keys(inputs: Inputs, *splits: str) -> list[str]:
+    return [digest(query.text)[:24] for split in splits for query in inputs.queries[split]]
 
 
 def _report(folder: RunFolder, result: DialResult) -> Report:
@@ -88,4 +94,4 @@ def _artifacts(folder: RunFolder, result: DialResult) -> dict[str, bytes]:
     return {direction_file.NAME: direction_file.to_bytes(direction)}
 
 
-STUDY: Study[DialResult] = Study(default_config, _prepare, result, _report, _artifacts)
+STUDY: Study[DialResult] = Study(KEYS, _prepare, result, _report, _artifacts)

@@ -74,3 +74,8 @@ def table(
 def query_table(queries: Sequence[Query]) -> pd.DataFrame:
     """What a run folder keeps of queries: every field but `origin`, which holds a path."""
     return pd.DataFrame(map(vars, queries)).drop(columns="origin").astype({"popularity": float})
+
+
+def units(queries: pd.DataFrame) -> list[str]:
+    """The independent unit of each query in a `query_table`: the least id that has its text."""
+    return queries.groupby("text")["id"].transform("min").tolist()

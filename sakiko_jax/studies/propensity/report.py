@@ -8,7 +8,13 @@ from matplotlib.axes import Axes
 
 from sakiko_jax.report import charts, document
 from sakiko_jax.report.document import Chart, Document, Section
-from sakiko_jax.report.formats import Table, describe_test_set_uses, interval, number
+from sakiko_jax.report.formats import (
+    Table,
+    describe_test_set_uses,
+    interval,
+    marked_if_reused,
+    number,
+)
 from sakiko_jax.report.page import ACCENT, BAD, GOOD, NEUTRAL, SIDEWAYS
 from sakiko_jax.stats.intervals import EstimateFields
 from sakiko_jax.studies.propensity.choices import CurvePoint, Target
@@ -46,8 +52,11 @@ def build(result: DialResult) -> Document:
     lines = [
         f"On dev, calls stay well formed at strengths from {_working_range(result)}.",
         *map(_advice, result["targets"]),
+        "Intervals take queries that differ to be independent. If yours are related, such as "
+        "rewordings of one question, the intervals are too narrow.",
         *describe_test_set_uses(result),
     ]
+    headline = marked_if_reused(headline, result["looks"])
     return Document("Tool-call dial", document.about(result), headline, lines, sections)
 
 

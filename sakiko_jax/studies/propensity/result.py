@@ -1,6 +1,7 @@
 """What the dial's result holds, and how it follows from the plan, seal and records.
 
-Intervals are bootstraps over queries, and exact for a share of 0 or 1.
+Intervals are bootstraps over queries, and exact for a share of 0 or 1. Queries with one text get
+one reply, so they are resampled together.
 """
 
 from collections.abc import Sequence
@@ -12,12 +13,19 @@ import pandas as pd
 from sakiko_jax import stats
 from sakiko_jax.runs.folder import RunFolder
 from sakiko_jax.stats.intervals import EstimateFields
-from sakiko_jax.stats.means import Resampler
 from sakiko_jax.studies.grid import OPS, REAL_DIRECTION
 from sakiko_jax.studies.headings import SplitHeading, split_heading
 from sakiko_jax.studies.propensity.choices import Choices, CurvePoint, Target, sealed_choices
 from sakiko_jax.studies.propensity.grading import MALFORMED, NO_CALL
-from sakiko_jax.studies.propensity.records import AGENT, ALL_TOOLS, REPLIES, TARGETS, TOOL_DIRECTION
+from sakiko_jax.studies.propensity.records import (
+    AGENT,
+    ALL_TOOLS,
+    REPLIES,
+    TARGETS,
+    TOOL_DIRECTION,
+    units,
+)
+from sakiko_jax.studies.resampling import Resample, resampling
 
 
 class ToolChoice(TypedDict):
@@ -142,7 +150,7 @@ def result(folder: RunFolder) -> DialResult:
         sealed: SealedResult = {**choices, "stopped_at": "seal", **split_heading(folder)}
         return sealed
     config = folder.plan()["config"]
-    seed, strongest = config["seed"], choices["working_range"][1]
+    resample, strongest = _resampling_by_text(folder), choices["working_range"][1]
     replies = _by_harness(records, REPLIES)
     at_targets = replies.pop(TARGETS, None)
     openers = {op: _by_harness(records, op) for op in OPS}
@@ -154,15 +162,15 @@ def result(folder: RunFolder) -> DialResult:
         **choices,
         "stopped_at": None,
         **split_heading(folder),
-        "opener": {op: _curve(openers[op][ALL_TOOLS], "opener", seed) for op in OPS},
-        "call_rate": {harness: _call_rates(part, seed) for harness, part in replies.items()},
-        "well_formed": _well_formed(replies[ALL_TOOLS], seed),
-        "targets": _with_test_rates(choices["targets"], at_targets, seed),
+        "opener": {op: _curve(openers[op][ALL_TOOLS], "opener", resample) for op in OPS},
+        "call_rate": {harness: _call_rates(part, resample) for harness, part in replies.items()},
+        "well_formed": _well_formed(replies[ALL_TOOLS], resample),
+        "targets": _with_test_rates(choices["targets"], at_targets, resample),
         "tool_choice": _tool_choice(actions, queries["kind"]),
         "destinations": _destinations(actions, queries["gold"]),
-        "selectivity": _selectivity(actions, queries["popularity"], strongest, seed),
-        "held_out": [_held_out_drop(tool, part, seed) for tool, part in held_out.items()],
-        "agent": _agent_points(_by_harness(records, AGENT), seed),
+        "selectivity": _selectivity(actions, queries["popularity"], strongest, resample),
+        "held_out": [_held_out_drop(tool, part, resample) for tool, part in held_out.items()],
+        "agent": _agent_points(_by_harness(records, AGENT), resample),
         "upper_bound": config["corpus"]["from_answers"],
     }
     return finished
@@ -186,6 +194,15 @@ def value_of(estimate: EstimateFields) -> float:
     return cast(float, estimate["value"])
 
 
+def _resampling_by_text(folder: RunFolder) -> Resample:
+    """Takes queries' ids. Those for held-out tools are not among the rows, and stand alone."""
+    resample, rows = resampling(folder), folder.rows()
+    if folder.result_format() < 4:
+        return resample
+    unit_of = dict(zip(rows["id"], units(rows), strict=True))
+    return lambda ids: resample([unit_of.get(name, name) for name in ids])
+
+
 def _by_harness(records: pd.DataFrame, experiment: str) -> dict[str, pd.DataFrame]:
     """One experiment's records, with the harnesses in the order in which they ran."""
     return dict(iter(records[records["experiment"] == experiment].groupby("harness", sort=False)))
@@ -199,31 +216,35 @@ def _span(values: list[float]) -> list[float] | None:
     return [min(values), max(values)] if values else None
 
 
-def _curve(records: pd.DataFrame, column: str, seed: int, share: bool = False) -> list[CurvePoint]:
+def _curve(
+    records: pd.DataFrame, column: str, resample: Resample, share: bool = False
+) -> list[CurvePoint]:
     """A column's mean by strength. A `share` is of ones and zeros, and leaves out any NaN."""
     points: list[CurvePoint] = []
     for strength, part in records.astype({column: float}).groupby("strength"):
         real, random = _of_real_direction(part), part[part["direction"] > REAL_DIRECTION]
-        resampler = Resampler(real["id"].tolist(), seed)
+        resampler = resample(real["id"].tolist())
         mean = resampler.known_share(real[column]) if share else resampler.mean(real[column])
         random_means = random.groupby("direction")[column].mean().dropna().tolist()
         points.append({"strength": strength, **mean.to_json(), "random": _span(random_means)})
     return points
 
 
-def _call_rates(replies: pd.DataFrame, seed: int) -> list[CurvePoint]:
-    return _curve(replies.assign(called=replies["action"] != NO_CALL), "called", seed, share=True)
+def _call_rates(replies: pd.DataFrame, resample: Resample) -> list[CurvePoint]:
+    return _curve(
+        replies.assign(called=replies["action"] != NO_CALL), "called", resample, share=True
+    )
 
 
-def _well_formed(replies: pd.DataFrame, seed: int) -> list[CurvePoint]:
+def _well_formed(replies: pd.DataFrame, resample: Resample) -> list[CurvePoint]:
     of_calls = (replies["action"] != MALFORMED).where(replies["action"] != NO_CALL)
-    return _curve(replies.assign(well_formed=of_calls), "well_formed", seed, share=True)
+    return _curve(replies.assign(well_formed=of_calls), "well_formed", resample, share=True)
 
 
 def _with_test_rates(
-    targets: list[Target], replies: pd.DataFrame | None, seed: int
+    targets: list[Target], replies: pd.DataFrame | None, resample: Resample
 ) -> list[Target]:
-    curve = [] if replies is None else _call_rates(replies, seed)
+    curve = [] if replies is None else _call_rates(replies, resample)
     rates: dict[float | None, CurvePoint] = {point["strength"]: point for point in curve}
     return [{**target, "rate": rates.get(target["strength"])} for target in targets]
 
@@ -254,13 +275,13 @@ def _destinations(actions: pd.DataFrame, gold: pd.Series) -> list[Destinations]:
 
 
 def _selectivity(
-    actions: pd.DataFrame, popularity: pd.Series, strength: float, seed: int
+    actions: pd.DataFrame, popularity: pd.Series, strength: float, resample: Resample
 ) -> list[PopularityTenth]:
     known = popularity.dropna()
     tenths: list[PopularityTenth] = []
     for _, tenth in known.groupby(np.ceil(10 * known.rank(pct=True))):
         before, after = actions.loc[tenth.index, 0.0], actions.loc[tenth.index, strength]
-        new_calls = Resampler(list(tenth.index), seed).share(after != NO_CALL, before == NO_CALL)
+        new_calls = resample(list(tenth.index)).share(after != NO_CALL, before == NO_CALL)
         tenths.append(
             {
                 "strength": strength,
@@ -273,12 +294,12 @@ def _selectivity(
     return tenths
 
 
-def _held_out_drop(tool: str, records: pd.DataFrame, seed: int) -> HeldOutDrop:
+def _held_out_drop(tool: str, records: pd.DataFrame, resample: Resample) -> HeldOutDrop:
     unedited = records["strength"] == 0
     before = records[unedited].set_index("id")["opener"]
     after = records[~unedited].pivot(index="id", columns="direction", values="opener")
     drops = after.rsub(before, axis=0)  # [queries, directions]
-    resampler = Resampler(list(after.index), seed)
+    resampler = resample(list(after.index))
     return {
         "tool": tool,
         "shared": resampler.mean(drops[REAL_DIRECTION]).to_json(),
@@ -287,14 +308,14 @@ def _held_out_drop(tool: str, records: pd.DataFrame, seed: int) -> HeldOutDrop:
     }
 
 
-def _agent_points(by_prompt: dict[str, pd.DataFrame], seed: int) -> list[AgentPoint]:
+def _agent_points(by_prompt: dict[str, pd.DataFrame], resample: Resample) -> list[AgentPoint]:
     measured = [
         (prompt, correct, calls, errors)
         for prompt, records in by_prompt.items()
         for correct, calls, errors in zip(
-            _curve(records, "correct", seed, share=True),
-            _curve(records, "calls", seed),
-            _curve(records, "errors", seed),
+            _curve(records, "correct", resample, share=True),
+            _curve(records, "calls", resample),
+            _curve(records, "errors", resample),
             strict=True,
         )
     ]

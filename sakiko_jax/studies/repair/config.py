@@ -1,107 +1,130 @@
 """The repair study's settings. The defaults are the SAKIKO paper's."""
 
-from ml_collections import ConfigDict, FrozenConfigDict
+from ml_collections import FrozenConfigDict
 
+from sakiko_jax import ranges
+from sakiko_jax.chat.parsers import PARSERS
 from sakiko_jax.errors import InputError
 from sakiko_jax.interventions import SITES
-from sakiko_jax.studies import configs, examples
-from sakiko_jax.studies.configs import NOT_NEGATIVE, POSITIVE, SHARE, between, one_of
-from sakiko_jax.studies.models import model_keys
+from sakiko_jax.ranges import (
+    AT_LEAST_ONE,
+    COUNT,
+    FLAG,
+    FUNCTION,
+    NOT_NEGATIVE,
+    PATH,
+    POSITIVE,
+    RANDOM_ARMS,
+    SEED,
+    SHARE,
+    SIZE,
+    TEXT,
+    Key,
+    Keys,
+    Range,
+    list_of,
+    one_of,
+    shares,
+    unset_or,
+    whole,
+)
+from sakiko_jax.studies import examples
+from sakiko_jax.studies.models import MODEL_KEYS
 from sakiko_jax.studies.repair.estimators import ESTIMATORS
 from sakiko_jax.studies.repair.presets import preset_of
-from sakiko_jax.studies.repair.verdicts.terms import LICENCE_CHECKS, licence_keys
+from sakiko_jax.studies.repair.verdicts.terms import LICENCE_KEYS
 
 CONTROLS = ("reversed", "wrong_layer", "ungated", "score_shift", "difference_of_means")
 RIVALS = ("prompt", "bias", "force")
 
+_CELL = unset_or("", Range(lambda x: ":" in x and TEXT.holds(x), "GOLD:SOURCE"))
+_PARSER = Range(
+    lambda x: x in PARSERS or FUNCTION.holds(x), f"{', '.join(PARSERS)} or module:function"
+)
 
-def default_config() -> ConfigDict:
-    """Every key at its default. docs/repair.md and docs/agent-repair.md say what each does."""
-    shared = examples.keys((0.55, 0.30, 0.15))
-    keys = {
-        "study": "repair",
-        "seed": 0,
-        "go_on_past_gates": False,
-        "data": shared["data"] | {"folds": 0, "hold_out_tools": False},
-        "readout": shared["readout"] | {"parser": "", "max_tokens": 256},
-        "channels": {"primary": "", "steered": 1, "priority": "order"},
-        "support": {
-            "train_errors": 60,
-            "train_references": 60,
-            "dev_errors": 30,
-            "dev_references": 30,
-        },
-        "sites": {
-            "site": "mlp_out",
-            "observe_depth": 20 / 27,
-            "inject_depth": 16 / 27,
-            "observe_layer": None,
-            "inject_layer": None,
-            "experts": (),
-        },
-        "router": {
-            "c": 1.0,
-            "min_auc": 0.75,
-            "thresholds": (0.4, 0.5, 0.6, 0.7, 0.8),
-            "min_precision": 0.5,
-            "min_miss": 0.05,
-        },
-        "direction": {"estimator": "gradient", "transition": "", "path": ""},
-        "dose": {"grid": (0.125, 0.25, 0.5, 1.0, 2.0), "min_exits": 10},
-        "training": {
-            "rows": 64,
-            "tokens": 20,
-            "first_token_weight": 4.0,
-            "steps": 40,
-            "batch_size": 8,
-        },
-        "arms": {
-            "random": 59,
-            "random_rows": 20,
-            "covariance": 0,
-            "shuffled": 0,
-            "arbitrary": 0,
-            "controls": CONTROLS,
-        },
-        "contest": {"rivals": (), "line": "", "default_lines": 2, "scored_rows": 0},
-        "side_effects": {"path": "", "rows": 0},
-        "zero_arm": {"factor": 4.0, "floor": 1e-3},
-        "licence": licence_keys(),
-    }
-    return ConfigDict(keys | model_keys())
-
-
-_RULES: dict[str, configs.Rule] = {
-    "data.source": one_of(*examples.SOURCES, "log", "demo"),
-    "data.splits": configs.shares("train", "dev", "test"),
-    "data.folds": (lambda x: x == 0 or 3 <= x <= 20, "0, or from 3 to 20"),
-    "readout.max_tokens": POSITIVE,
-    "sites.experts": (lambda x: all(isinstance(e, int) for e in x), "whole numbers"),
-    "arms.controls": (lambda x: set(x) <= set(CONTROLS), f"some of {', '.join(CONTROLS)}"),
-    "channels.priority": one_of("order", "probability"),
-    "sites.site": one_of(*SITES),
-    "router.thresholds": (lambda x: x and 0 <= min(x) <= max(x) <= 1, "probabilities"),
-    "dose.grid": (lambda x: x and min(x) > 0, "numbers above 0"),
-    **dict.fromkeys(("arms.random", "arms.covariance", "arms.shuffled"), between(0, 10_000)),
-    **dict.fromkeys(("channels.steered", "router.c", "support.train_errors"), POSITIVE),
-    **dict.fromkeys(("training.rows", "training.steps", "training.batch_size"), POSITIVE),
-    **dict.fromkeys(("training.tokens", "training.first_token_weight"), POSITIVE),
-    "arms.random_rows": POSITIVE,
-    "arms.arbitrary": between(0, 10_000),
-    "contest.rivals": (lambda x: set(x) <= set(RIVALS), f"some of {', '.join(RIVALS)}"),
-    "contest.default_lines": between(0, 4),
-    **dict.fromkeys(("contest.scored_rows", "side_effects.rows"), NOT_NEGATIVE),
-    **dict.fromkeys(("zero_arm.factor", "zero_arm.floor", "dose.min_exits"), NOT_NEGATIVE),
-    **dict.fromkeys(("sites.observe_depth", "sites.inject_depth"), SHARE),
-    **dict.fromkeys(("router.min_auc", "router.min_precision", "router.min_miss"), SHARE),
+KEYS: Keys = {
+    "study": Key("repair", one_of(["repair"])),
+    "seed": Key(0, SEED),
+    "go_on_past_gates": Key(False, FLAG),
+    "data": {
+        **examples.DATA_KEYS,
+        "source": Key("jsonl", one_of((*examples.SOURCES, "log", "demo"))),
+        "splits": Key((0.55, 0.30, 0.15), shares("train", "dev", "test")),
+        "folds": Key(0, unset_or(0, whole(3, 20))),
+        "hold_out_tools": Key(False, FLAG),
+    },
+    "readout": {
+        **examples.READOUT_KEYS,
+        "parser": Key("", unset_or("", _PARSER)),
+        "max_tokens": Key(256, SIZE),
+    },
+    "channels": {
+        "primary": Key("", _CELL),
+        "steered": Key(1, AT_LEAST_ONE),
+        "priority": Key("order", one_of(("order", "probability"))),
+    },
+    "support": {
+        "train_errors": Key(60, AT_LEAST_ONE),
+        "train_references": Key(60, COUNT),
+        "dev_errors": Key(30, COUNT),
+        "dev_references": Key(30, COUNT),
+    },
+    "sites": {
+        "site": Key("mlp_out", one_of(SITES)),
+        "observe_depth": Key(20 / 27, SHARE),
+        "inject_depth": Key(16 / 27, SHARE),
+        "observe_layer": Key(None, unset_or(None, COUNT)),
+        "inject_layer": Key(None, unset_or(None, COUNT)),
+        "experts": Key((), list_of(COUNT)),
+    },
+    "router": {
+        "c": Key(1.0, POSITIVE),
+        "min_auc": Key(0.75, SHARE),
+        "thresholds": Key((0.4, 0.5, 0.6, 0.7, 0.8), list_of(SHARE, empty=False)),
+        "min_precision": Key(0.5, SHARE),
+        "min_miss": Key(0.05, SHARE),
+    },
+    "direction": {
+        "estimator": Key("gradient", one_of(ESTIMATORS)),
+        "transition": Key("", _CELL),
+        "path": Key("", PATH),
+    },
+    "dose": {
+        "grid": Key((0.125, 0.25, 0.5, 1.0, 2.0), list_of(POSITIVE, empty=False)),
+        "min_exits": Key(10, COUNT),
+    },
+    "training": {
+        "rows": Key(64, AT_LEAST_ONE),
+        "tokens": Key(20, AT_LEAST_ONE),
+        "first_token_weight": Key(4.0, POSITIVE),
+        "steps": Key(40, SIZE),
+        "batch_size": Key(8, SIZE),
+    },
+    "arms": {
+        "random": Key(59, RANDOM_ARMS),
+        "random_rows": Key(20, AT_LEAST_ONE),
+        "covariance": Key(0, RANDOM_ARMS),
+        "shuffled": Key(0, RANDOM_ARMS),
+        "arbitrary": Key(0, RANDOM_ARMS),
+        "controls": Key(CONTROLS, list_of(one_of(CONTROLS))),
+    },
+    "contest": {
+        "rivals": Key((), list_of(one_of(RIVALS))),
+        "line": Key("", TEXT),
+        "default_lines": Key(2, whole(0, 4)),
+        "scored_rows": Key(0, COUNT),
+    },
+    "side_effects": {"path": Key("", PATH), "rows": Key(0, COUNT)},
+    "zero_arm": {"factor": Key(4.0, NOT_NEGATIVE), "floor": Key(1e-3, NOT_NEGATIVE)},
+    "licence": LICENCE_KEYS,
+    **MODEL_KEYS,
 }
+"""docs/repair.md and docs/agent-repair.md say what each does."""
 
 
 def check(config: FrozenConfigDict) -> None:
-    """Raises InputError for a setting that is out of range, or that the preset cannot use."""
-    known = {"direction.estimator": one_of(*ESTIMATORS)}
-    configs.check(config, examples.RULES | _RULES | known | LICENCE_CHECKS)
-    preset, defaults = preset_of(config), FrozenConfigDict(default_config())
+    """Raises InputError for a setting that the preset or the estimator cannot use."""
+    preset, defaults = preset_of(config), FrozenConfigDict(ranges.defaults(KEYS))
     preset.steps.check(config)
     for key in preset.unused_keys:
         if config[key] != defaults[key]:

@@ -5,7 +5,7 @@ give it a line in `ESTIMATORS`. docs/architecture.md has an example.
 """
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -38,10 +38,6 @@ class Contrast(NamedTuple):
     errors: Bool[np.ndarray, " rows"]
     settings: FrozenConfigDict = FrozenConfigDict()
 
-    def shuffled(self, count: int, stream: np.random.RandomState) -> Iterator["Contrast"]:
-        """`count` copies in which the labels say nothing of the activations, for null arms."""
-        return (self._replace(values=stream.permutation(self.values)) for _ in range(count))
-
 
 class Gradients(NamedTuple):
     """How each train error's margin responds to a vector added at the point of the edit.
@@ -53,11 +49,6 @@ class Gradients(NamedTuple):
 
     values: Float[np.ndarray, "errors D"]
     settings: FrozenConfigDict = FrozenConfigDict()
-
-    def shuffled(self, count: int, stream: np.random.RandomState) -> Iterator["Gradients"]:
-        """`count` copies with gold and source swapped at random, which flips a row's gradient."""
-        signs = stream.choice([-1, 1], (count, len(self.values), 1))
-        return (self._replace(values=self.values * sign) for sign in signs)
 
 
 class Targets(NamedTuple):

@@ -6,10 +6,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
-from jaxtyping import Float, Int, Shaped
+from jaxtyping import Bool, Float, Int, Shaped
 from typing_extensions import override
 
 from sakiko_jax.probes import Probe, fit_logistic
+from sakiko_jax.stats.ranking import roc_auc
 
 NO_GATE = -1  # Stands for a gate's index, on a row that none fires on.
 CLOSED = -1.0  # A gate's confidence on a row that it may not fire on, whatever the threshold.
@@ -90,7 +91,7 @@ class Gate(abc.ABC):
         """
 
     def probability(self, activations: Activations) -> Float[np.ndarray, " rows"]:
-        """What the first probe gives each of the `[rows, D]`. The gate's AUC is that of these."""
+        """What the first probe gives each of the `[rows, D]`."""
         return self.probes[self.PROBES[0]].probability(activations)
 
 
@@ -151,6 +152,31 @@ class NeedAndMiss(Gate):
 
 
 GATES: dict[str, type[Gate]] = {"router": Router, "need_and_miss": NeedAndMiss}
+
+
+def auc_where_open(
+    confidence: Float[np.ndarray, " rows"],
+    errors: Bool[np.ndarray, " rows"],
+    others: Bool[np.ndarray, " rows"],
+) -> float | None:
+    """A gate's area under the ROC curve, over the rows on which it can fire.
+
+    The rest would flatter it: a router that only knew the model's action would rank them last.
+
+    Args:
+      confidence: The gate's, `[rows]`.
+      errors: The rows that it should fire on, `[rows]`.
+      others: Those that it should leave alone, `[rows]`.
+
+    Returns:
+      The area; None unless it can fire on rows of both kinds.
+
+    >>> errors = np.array([True, False, False])
+    >>> auc_where_open(np.array([0.6, 0.7, CLOSED]), errors, ~errors)
+    0.0
+    """
+    used = (errors | others) & (confidence != CLOSED)
+    return roc_auc(errors[used], confidence[used])
 
 
 def winners(

@@ -9,7 +9,7 @@ from sakiko_jax.errors import InputError
 from sakiko_jax.runs.folder import RunFolder
 from sakiko_jax.stats.licence import LICENCES
 from sakiko_jax.studies import DryRun, Prepared, Report, Study, configs
-from sakiko_jax.studies.repair.config import check, default_config
+from sakiko_jax.studies.repair.config import KEYS, check
 from sakiko_jax.studies.repair.paper import crossfit
 from sakiko_jax.studies.repair.presets import preset_of
 from sakiko_jax.studies.repair.steps import Steps
@@ -19,6 +19,11 @@ def _prepare(config: FrozenConfigDict, model: Any) -> Prepared:
     check(config)
     if config.data.source == "log":
         return _plan_for_logs(config)
+    prepared = _plan_for_model(config, model)
+    return prepared.with_parser_version() if config.readout.parser else prepared
+
+
+def _plan_for_model(config: FrozenConfigDict, model: Any) -> Prepared:
     steps = preset_of(config).steps
     inputs = steps.read(config, model)
     if config.data.folds:  # With too few rows to seal any, each is tested in turn.
@@ -76,4 +81,4 @@ def _dry_run(config: FrozenConfigDict) -> DryRun:
     return preset_of(config).steps.dry_run(config)
 
 
-STUDY = Study(default_config, _prepare, _result, _report, _artifacts, _dry_run)
+STUDY = Study(KEYS, _prepare, _result, _report, _artifacts, _dry_run)

@@ -12,9 +12,9 @@ use only what this module exports.
 from collections.abc import Mapping
 from typing import Any, cast
 
-from sakiko_jax.studies.slices.janus import SliceReport, slices
+from sakiko_jax.studies.slices.janus import SliceReport, screen_table, slices
 
-__all__ = ["SliceReport", "html_section", "slices"]
+__all__ = ["SliceReport", "html_section", "screen_table", "slices"]
 
 
 def html_section(result: Mapping[str, Any]) -> str:

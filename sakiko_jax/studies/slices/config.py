@@ -1,34 +1,35 @@
-"""The config of a Janus run: its keys, their defaults and their checks."""
+"""The config of a Janus run: its keys, their defaults and their ranges."""
 
-from ml_collections import ConfigDict, FrozenConfigDict
+from ml_collections import FrozenConfigDict
 
 from sakiko_jax.errors import InputError
-from sakiko_jax.studies import configs
-from sakiko_jax.studies.models import model_keys
+from sakiko_jax.ranges import PATH, SEED, SIZE, TEXT, Key, Keys, keys_of, list_of, one_of
+from sakiko_jax.studies.models import MODEL_KEYS
 from sakiko_jax.studies.slices.settings import Settings
 
-_RULES: dict[str, configs.Rule] = {
-    "data.source": configs.one_of("table", "lookups"),
-    "data.lookups": configs.POSITIVE,
+KEYS: Keys = {
+    "study": Key("slices", one_of(["slices"])),
+    "seed": Key(0, SEED),
+    "data": {
+        "source": Key("table", one_of(("table", "lookups"))),
+        "path": Key("", PATH),
+        "lookups": Key(160, SIZE),
+        "filter": Key("", TEXT),
+    },
+    "columns": {
+        "error": Key("", TEXT),
+        "correct": Key("", TEXT),
+        "group": Key("", TEXT),
+        "ignore": Key((), list_of(TEXT)),
+    },
+    "janus": {name: key for name, key in keys_of(Settings).items() if name != "seed"},
+    **MODEL_KEYS,
 }
-
-
-def default_config() -> ConfigDict:
-    """Every key at its default. `columns` and `janus` hold arguments of `janus.slices`."""
-    keys = {
-        "study": "slices",
-        "seed": 0,
-        "data": {"source": "table", "path": "", "lookups": 160},
-        "columns": {"error": "", "correct": "", "group": "", "ignore": ()},
-        "janus": {key: value for key, value in vars(Settings()).items() if key != "seed"},
-    }
-    return ConfigDict(keys | model_keys())
+"""`columns` and `janus` hold arguments of `janus.slices`; `data.filter` is its `answer_filter`."""
 
 
 def check_config(config: FrozenConfigDict) -> None:
-    """Raises InputError if a value is out of range, or does not suit `data.source`."""
-    configs.check(config, _RULES)
-    Settings(config.seed, **config.janus)
+    """Raises InputError if a value does not suit `data.source`."""
     if config.data.source == "table" and not config.data.path:
         raise InputError("Name your table with --config.data.path=FILE.")
     outcome_is_error = config.columns.error == "error" and not config.columns.correct

@@ -66,12 +66,14 @@ def make_descriptors(
                 hashes.add(key)
                 yield descriptor
 
-    singles = list(usable(_singles(features, discovery, 2 * settings.min_support)))
-    if len(singles) > MAX_DESCRIPTORS:
-        raise InputError(
-            f"The columns give {len(singles):,} descriptors, and the limit is {MAX_DESCRIPTORS:,}. "
-            "Ignore some columns."
-        )
+    too_many = InputError(
+        f"The columns give more descriptors than the limit of {MAX_DESCRIPTORS:,}. Ignore some."
+    )
+    if _supported_categories(features, discovery, settings.min_support) > MAX_DESCRIPTORS:
+        raise too_many
+    candidates = usable(_singles(features, discovery, 2 * settings.min_support))
+    if len(singles := list(itertools.islice(candidates, MAX_DESCRIPTORS + 1))) > MAX_DESCRIPTORS:
+        raise too_many
     pairs_fit = len(singles) + math.comb(len(singles), 2) <= MAX_DESCRIPTORS
     pairs = list(usable(_conjunctions(singles))) if settings.pairs and pairs_fit else []
     return singles + pairs, settings.pairs and not pairs_fit
@@ -95,6 +97,22 @@ def count_errors(descriptors: list[Descriptor], failed: Mask, half: Mask) -> Sli
         size(rows),
         size(errors),
     )
+
+
+def _supported_categories(features: list[Feature], discovery: Mask, least: int) -> int:
+    """How many descriptors the categories give, if that could be over the limit. None is made."""
+    sized = [(x.values, len(x.categories)) for x in features if x.categories is not None]
+    if sum(count for _, count in sized) <= MAX_DESCRIPTORS:
+        return 0
+    # Two categories have the same sum of random weights only if they have the same rows.
+    weights, sums = np.random.default_rng(0).random(len(discovery)), set()
+    for values, count in sized:
+        codes, supported = values.astype(np.intp) + 1, np.ones(count + 1, bool)
+        for half in (discovery, ~discovery):
+            rows = np.bincount(codes[half], minlength=count + 1)
+            supported &= (least <= rows) & (rows <= half.sum() - least)
+        sums.update(np.bincount(codes, weights, count + 1)[1:][supported[1:]].tolist())
+    return len(sums)
 
 
 def _singles(features: list[Feature], discovery: Mask, min_rows: int) -> Iterator[Descriptor]:

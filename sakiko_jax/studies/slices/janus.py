@@ -5,9 +5,13 @@ import os
 from collections.abc import Sequence
 from typing import Any, TypedDict, cast
 
+import pandas as pd
+
+from sakiko_jax.data.evaluations.recognition import examples
 from sakiko_jax.data.tables import Source, read_table
 from sakiko_jax.errors import InputError
 from sakiko_jax.report.delivery import with_page
+from sakiko_jax.runs import formats
 from sakiko_jax.studies.slices.descriptors import count_errors, make_descriptors
 from sakiko_jax.studies.slices.design_effect import noise_inflation
 from sakiko_jax.studies.slices.features import Mask
@@ -57,6 +61,7 @@ def slices(
     group: str | None = None,
     ignore: Sequence[str] = (),
     report: str | os.PathLike | None = None,
+    answer_filter: str | None = None,
     **settings: Any,
 ) -> SliceReport:
     """Finds the slices of a table where errors gather, and that hold up on unseen rows.
@@ -82,12 +87,16 @@ def slices(
 
     Args:
       table: A data frame or file. Every column not named here describes the rows, apart from
-        identifiers, free text, constants and copies of the outcome.
+        identifiers, free text, constants and copies of the outcome. A nested field is a column,
+        named by its dotted path. A log of lm-evaluation-harness, Inspect, BFCL or promptfoo is a
+        table of its examples.
       error: The column that is true for a failure.
-      correct: Instead of `error`, the column that is true for a success.
+      correct: Instead of `error`, the column that is true for a success. For an evaluation tool it
+        is a metric, with a threshold such as "f1>=0.5" if it needs one.
       group: Rows that share its value stay in one half, and are not counted as independent.
       ignore: Columns to leave out.
       report: Where to write the HTML report.
+      answer_filter: The filter of lm-evaluation-harness, or the `promptIdx` of promptfoo, to take.
       **settings: seed (0), decoys (200, which is k), fdp (0.1), min_lift (0.1), min_support (8
         rows inside and outside a slice, in each half), lift ("standardised", which allows for the
         noise of small slices, or "paper") and pairs (True, to try conjunctions of two).
@@ -100,9 +109,39 @@ def slices(
       InputError: If the table, a column's name or a setting is wrong, the columns give too many
         descriptors, or the report cannot be written.
     """
-    chosen = _settings(settings)
+    _settings(settings)  # Refuses a bad one before the table is read.
     ignore = [ignore] if isinstance(ignore, str) else ignore
-    inputs = check_table(read_table(table), error, correct, group, ignore)
+    frame = read_table(table, (error, correct, group, *ignore))
+    if outcome := error or correct:
+        frame = examples(frame, outcome, group, ignore, answer_filter)
+    result = screen_table(
+        frame, formats.current("result"), error, correct, group, ignore, **settings
+    )
+    return with_page(result, lambda: _page(result), report)
+
+
+def screen_table(
+    table: pd.DataFrame,
+    result_format: int,
+    error: str | None,
+    correct: str | None = None,
+    group: str | None = None,
+    ignore: Sequence[str] = (),
+    **settings: Any,
+) -> SliceReport:
+    """As `slices`, on a table's columns as they are, and by the rules of a stored result's format.
+
+    Args:
+      table: The rows.
+      result_format: Before 4, letter case counts, and any change draws the halves anew.
+      error: As for `slices`.
+      correct: Likewise.
+      group: Likewise.
+      ignore: Likewise.
+      **settings: Likewise.
+    """
+    chosen = _settings(settings)
+    inputs = check_table(read_table(table), error, correct, group, ignore, result_format)
     in_discovery = discovery_half(inputs, chosen.seed)
     descriptors, pairs_skipped = make_descriptors(inputs.features, in_discovery, chosen)
 
@@ -111,7 +150,7 @@ def slices(
         return Half(counts, noise_inflation(descriptors, inputs, half))
 
     discovery, holdout = measure(in_discovery), measure(~in_discovery)
-    result: SliceReport = {
+    return {
         "rows": {"discovery": discovery.counts.total_rows, "holdout": holdout.counts.total_rows},
         "error_rate": float(inputs.failed.mean()),
         "descriptors": len(descriptors),
@@ -122,7 +161,6 @@ def slices(
         "grouped_by": group or None,
         "settings": cast(StoredSettings, dataclasses.asdict(chosen)),
     }
-    return with_page(result, lambda: _page(result), report)
 
 
 def _settings(given: dict[str, Any]) -> Settings:

@@ -4,7 +4,7 @@ from typing import Literal
 
 from sakiko_jax.runs.folder import RunFolder
 from sakiko_jax.studies.headings import Heading, TestSetUses, heading, uses_of_test_set
-from sakiko_jax.studies.slices.janus import SliceReport, slices
+from sakiko_jax.studies.slices.janus import SliceReport, screen_table
 
 
 class Sealed(Heading):
@@ -24,8 +24,11 @@ SlicesResult = Sealed | Finished
 
 def result(folder: RunFolder) -> SlicesResult:
     """Screens the table that a run stored as its records, with the settings of its plan."""
-    config, table = folder.plan()["config"], folder.records()
+    plan, table = folder.plan(), folder.records()
     if table is None:
         return Sealed(**heading(folder), stopped_at="seal")
-    screened = slices(table, **config["columns"], **config["janus"], seed=config["seed"])
+    config, table.attrs["tool"] = plan["config"], plan.get("tool")
+    screened = screen_table(
+        table, folder.result_format(), **config["columns"], **config["janus"], seed=config["seed"]
+    )
     return Finished(**heading(folder), **screened, stopped_at=None, **uses_of_test_set(folder))

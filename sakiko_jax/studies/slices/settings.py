@@ -4,18 +4,9 @@ They are kept out of `config`, which imports model code that `sakiko slices` mus
 """
 
 import dataclasses
-from typing import TypedDict
+from typing import Annotated, TypedDict
 
-from sakiko_jax.studies import configs
-
-_RULES: dict[str, configs.Rule] = {
-    "seed": configs.SEED,
-    "decoys": configs.between(1, 2000),
-    "fdp": configs.SHARE,
-    "min_lift": configs.SHARE,
-    "min_support": configs.POSITIVE,
-    "lift": configs.one_of("standardised", "paper"),
-}
+from sakiko_jax.ranges import FLAG, POSITIVE, SEED, SHARE, check, keys_of, one_of, whole
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,16 +25,16 @@ class Settings:
       pairs: Whether conjunctions of two descriptors are tried too.
     """
 
-    seed: int = 0
-    decoys: int = 200
-    fdp: float = 0.10
-    min_lift: float = 0.10
-    min_support: int = 8
-    lift: str = "standardised"
-    pairs: bool = True
+    seed: Annotated[int, SEED] = 0
+    decoys: Annotated[int, whole(1, 2000)] = 200
+    fdp: Annotated[float, SHARE] = 0.10
+    min_lift: Annotated[float, SHARE] = 0.10
+    min_support: Annotated[int, POSITIVE] = 8
+    lift: Annotated[str, one_of(("standardised", "paper"))] = "standardised"
+    pairs: Annotated[bool, FLAG] = True
 
     def __post_init__(self) -> None:
-        configs.check(dataclasses.asdict(self), _RULES)
+        check(keys_of(self), vars(self))
 
 
 class StoredSettings(TypedDict):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from sakiko_jax.report.formats import Table, counted, number
+from sakiko_jax.report.formats import Table, bounds, counted, marked_if_reused, number
 from sakiko_jax.report.terminal import say, tabulate
 from sakiko_jax.studies.slices.findings import Confirmed
 from sakiko_jax.studies.slices.janus import SliceReport
@@ -46,10 +46,11 @@ def summarise(result: SliceReport, uses: int = 1) -> Summary:
         lines.append(f"By your ledger, {uses} plans have opened these rows.")
     lines.append(_CAVEAT)
     if not result["confirmed"]:
-        return Summary("No slice is confirmed.", lines)
+        return Summary(marked_if_reused("No slice is confirmed.", uses), lines)
     slices = counted(len(result["confirmed"]), "slice")
     groups = counted(len(leaders(result)), "group")
-    return Summary(f"Confirmed: {slices}, in {groups}.", lines, _table(result))
+    headline = marked_if_reused(f"Confirmed: {slices}, in {groups}.", uses)
+    return Summary(headline, lines, _table(result))
 
 
 def show(result: SliceReport) -> None:
@@ -73,6 +74,11 @@ def _lines(result: SliceReport) -> list[str]:
         f"alone {len(result['survivors']):,}, "
         f"and decoys with holdout {len(result['confirmed']):,}.",
     ]
+    if not result["grouped_by"]:
+        lines.append(
+            "Rows are taken to be independent. If some are related, such as one dialogue's, name "
+            "their column as the group, or luck will be confirmed."
+        )
     if result["pairs_skipped"]:
         lines.append("There are too many descriptors to try them in pairs.")
     if left_out := result["left_out"]:
@@ -86,7 +92,7 @@ def _table(result: SliceReport) -> Table:
     grouped_under = [finding["grouped_under"] for finding in result["confirmed"]]
 
     def row(leader: Confirmed) -> list[str]:
-        interval = f"[{leader['holdout_low']:+.2f}, {leader['holdout_high']:+.2f}]"
+        interval = bounds(leader["holdout_low"], leader["holdout_high"], 2, signed=True)
         return [
             leader["name"],
             f"{leader['holdout_errors']:,} / {leader['holdout_rows']:,}",

@@ -1,41 +1,37 @@
-"""A sweep's settings: their defaults, and the checks of their values."""
-
-from ml_collections import ConfigDict
+"""A sweep's settings: their defaults and their ranges."""
 
 from sakiko_jax.interventions import SITES
-from sakiko_jax.studies import configs, examples
-from sakiko_jax.studies.grid import STRENGTHS
-from sakiko_jax.studies.models import model_keys
+from sakiko_jax.ranges import (
+    COUNT,
+    LEVEL,
+    PATH,
+    SEED,
+    TEXT,
+    Key,
+    Keys,
+    list_of,
+    one_of,
+    shares,
+    unset_or,
+)
+from sakiko_jax.studies import examples
+from sakiko_jax.studies.grid import GRID_KEYS
+from sakiko_jax.studies.models import MODEL_KEYS
 
 SPLITS = ("dev", "test")
 
-
-def default_config() -> ConfigDict:
-    """Every key at its default. docs/sweep.md gives their meanings."""
-    shared = examples.keys((0.5, 0.5))
-    keys = {
-        "study": "sweep",
-        "seed": 0,
-        "data": shared["data"],
-        "readout": shared["readout"] | {"actions": (), "token": "", "goal": "raise"},
-        "direction": {"path": "", "site": ""},
-        "sweep": {
-            "layers": (),
-            "ops": ("add",),
-            "strengths": STRENGTHS,
-            "random": 59,
-            "max_p": 0.05,
-        },
-    }
-    return ConfigDict(keys | model_keys())
-
-
-# `Grid.of` checks the rest of the `sweep` section, since `sj.sweep` needs the same checks.
-RULES: dict[str, configs.Rule] = examples.RULES | {
-    "seed": configs.SEED,
-    "data.splits": configs.shares(*SPLITS),
-    "readout.goal": configs.one_of("raise", "lower"),
-    "direction.path": (bool, "the direction's file"),
-    "direction.site": configs.one_of("", *SITES),
-    "sweep.max_p": configs.SHARE,
+KEYS: Keys = {
+    "study": Key("sweep", one_of(["sweep"])),
+    "seed": Key(0, SEED),
+    "data": {**examples.DATA_KEYS, "splits": Key((0.5, 0.5), shares(*SPLITS))},
+    "readout": {
+        **examples.READOUT_KEYS,
+        "actions": Key((), examples.ACTION_NAMES),
+        "token": Key("", TEXT),
+        "goal": Key("raise", one_of(("raise", "lower"))),
+    },
+    "direction": {"path": Key("", PATH), "site": Key("", unset_or("", one_of(SITES)))},
+    "sweep": {"layers": Key((), list_of(COUNT)), **GRID_KEYS, "max_p": Key(0.05, LEVEL)},
+    **MODEL_KEYS,
 }
+"""docs/sweep.md gives their meanings."""

@@ -5,16 +5,17 @@ from typing import Any
 
 from ml_collections import FrozenConfigDict
 
-from sakiko_jax.artifacts.exchange import load_direction
-from sakiko_jax.backends.interface import Identity, LanguageModel
+from sakiko_jax.artifacts.exchange import note_other_family, read_direction
+from sakiko_jax.backends.interface import LanguageModel
+from sakiko_jax.errors import InputError
 from sakiko_jax.models.model import check_experts
 from sakiko_jax.runs.files import digest
-from sakiko_jax.studies import configs, examples
+from sakiko_jax.studies import examples
 from sakiko_jax.studies.checkpointing import fingerprint
 from sakiko_jax.studies.grid import REAL_DIRECTION, Grid
 from sakiko_jax.studies.models import model_for
 from sakiko_jax.studies.scored_actions import CandidateTexts, with_actions
-from sakiko_jax.studies.sweep.config import RULES, SPLITS
+from sakiko_jax.studies.sweep.config import SPLITS
 from sakiko_jax.studies.sweep.records import Readout
 
 
@@ -47,9 +48,10 @@ class Inputs:
         Raises:
           InputError: If a setting or a row is invalid, or the direction does not fit the model.
         """
-        configs.check(config, RULES)
+        if not config.direction.path:
+            raise InputError("Name the direction's file with --config.direction.path=FILE.")
         model = model_for(config, model)
-        grid = _read_grid(config, model.identity)
+        grid = _read_grid(config, model)
         config, rows = _read_rows(config, model)
         readout = Readout(
             actions=() if config.readout.token else config.readout.actions,
@@ -66,9 +68,13 @@ class Inputs:
         return examples.planned(self.config, self.model, self.rows) | {"direction": direction}
 
 
-def _read_grid(config: FrozenConfigDict, model: Identity) -> Grid:
+def _read_grid(config: FrozenConfigDict, language_model: LanguageModel) -> Grid:
     path, sweep = config.direction.path, config.sweep
-    direction = load_direction(path, config.direction.site or None)
+    site, model = config.direction.site or None, language_model.identity
+    direction = read_direction(path, site, sweep.layers)
+    if site not in (None, direction.site):
+        raise InputError(f"{path} is for the site {direction.site}, not {site}.")
+    note_other_family(direction, language_model)
     model.check_width(path, len(next(iter(direction.vectors.values()))))
     grid = Grid.of(
         direction, model.layers, sweep.layers, sweep.ops, sweep.strengths, sweep.random, config.seed

@@ -13,7 +13,7 @@ from sakiko_jax.runs.folder import RunFolder
 from sakiko_jax.studies import DryRun, Prepared, Report, Study
 from sakiko_jax.studies.checkpointing import Checkpointed
 from sakiko_jax.studies.sweep import confirmation, cost, development, records, report
-from sakiko_jax.studies.sweep.config import default_config
+from sakiko_jax.studies.sweep.config import KEYS
 from sakiko_jax.studies.sweep.inputs import Inputs
 from sakiko_jax.studies.sweep.result import Choices, SweepResult, result, sealed_cells
 
@@ -29,7 +29,7 @@ def _develop(inputs: Inputs, folder: RunFolder) -> None:
     rows = inputs.rows["dev"]
     folder.note_fitted_rows([row.key for row in rows])
     checkpointed = Checkpointed(inputs.model, folder, inputs.config)
-    shards = development.score_every_cell(inputs, checkpointed, folder.development)
+    shards = development.score_every_cell(inputs, checkpointed, folder)
     choices: Choices = {"cells": records.best_cells(records.summed(shards))}
     folder.seal(choices, rows=records.row_table(rows, "dev"), shards=shards)
 
@@ -52,4 +52,4 @@ def _dry_run(config: FrozenConfigDict) -> DryRun:
     return DryRun(estimate, lambda: report.show_cost(estimate))
 
 
-STUDY: Study[SweepResult] = Study(default_config, _prepare, result, _report, dry_run=_dry_run)
+STUDY: Study[SweepResult] = Study(KEYS, _prepare, result, _report, dry_run=_dry_run)

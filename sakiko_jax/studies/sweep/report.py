@@ -11,8 +11,10 @@ from sakiko_jax.report.formats import (
     Table,
     clock,
     counted,
+    describe_groups,
     describe_test_set_uses,
     interval,
+    marked_if_reused,
     number,
 )
 from sakiko_jax.report.terminal import tabulate
@@ -41,7 +43,7 @@ def figures(result: SweepResult) -> dict[str, str]:
     """The few figures by which sweeps are compared, as text by title."""
     best, test = result["best"], result["test"]
     by_title = {
-        "Verdict": result["verdict"] or "sealed",
+        "Verdict": (result["verdict"] or "sealed") + ", exploratory" * (result["looks"] > 1),
         "Best cell": _cell_name(best),
         "Gain on dev": number(best["gain"]),
         "p on dev": number(best["p_value"]),
@@ -76,7 +78,10 @@ def build(result: SweepResult) -> Document:
         *(_heat_maps(result, op) for op in result["ops"]),
         _top_cells(result),
     ]
-    headline, tone = _HEADLINES[result["verdict"]], _TONES.get(result["verdict"], "")
+    headline = marked_if_reused(_HEADLINES[result["verdict"]], result["looks"])
+    tone = _TONES.get(result["verdict"], "")
+    if test and "groups" in test:
+        lines += describe_groups(test["groups"], result["split_sizes"]["test"])
     lines += describe_test_set_uses(result)
     return Document("Sweep", document.about(result), headline, lines, sections, tone)
 

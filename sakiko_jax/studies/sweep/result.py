@@ -10,10 +10,11 @@ import pandas as pd
 
 from sakiko_jax import stats
 from sakiko_jax.runs.folder import RunFolder
+from sakiko_jax.stats.bootstrap import DIFFERENCE_OF_SHARES
 from sakiko_jax.stats.intervals import EstimateFields
-from sakiko_jax.stats.means import Resampler
 from sakiko_jax.studies.grid import REAL_DIRECTION, Cell
 from sakiko_jax.studies.headings import SplitHeading, split_heading
+from sakiko_jax.studies.resampling import resampling
 from sakiko_jax.studies.sweep.records import summed
 
 Verdict = Literal["CONFIRMED", "UNCONFIRMED", "UNADJUDICABLE"]
@@ -71,6 +72,7 @@ class Confirmation(TypedDict):
       harm: Likewise, as a share of the exposed rows.
       p_value: Of the gain against `nulls`.
       nulls: Each random direction's gain at its own sealed cell.
+      groups: The independent units among the rows. Absent before format 4.
       fixed: Errors that became correct.
       broken: Correct rows that became errors.
       sideways: Errors that became other errors.
@@ -80,6 +82,7 @@ class Confirmation(TypedDict):
     harm: EstimateFields
     p_value: float
     nulls: list[float]
+    groups: NotRequired[int]
     fixed: NotRequired[int]
     broken: NotRequired[int]
     sideways: NotRequired[int]
@@ -131,7 +134,7 @@ def result(folder: RunFolder) -> SweepResult:
         "p_value": stats.best_cell_p(real_gains, random_gains.to_numpy().T),
         "nulls": random_gains.max().tolist(),
     }
-    test = None if records is None else _confirmation(records, folder.rows(), config["seed"])
+    test = None if records is None else _confirmation(records, folder)
     return {
         "verdict": verdict(test, config["sweep"]["max_p"]) if test else None,
         "stopped_at": None if test else "seal",
@@ -181,18 +184,21 @@ def _cell_result(cell: Cell, gains: list[float], harm: float) -> CellResult:
     }
 
 
-def _confirmation(records: pd.DataFrame, rows: pd.DataFrame, seed: int) -> Confirmation:
+def _confirmation(records: pd.DataFrame, folder: RunFolder) -> Confirmation:
     gains = records["gain"].astype(float).groupby(records["direction"]).mean()
     real_gain, *random_gains = gains.tolist()
     real = records[records["direction"] == REAL_DIRECTION]
-    groups = rows.set_index("id")["group"][real["id"].astype(str)]
-    resampler = Resampler(groups.tolist(), seed)
+    groups = folder.rows().set_index("id")["group"][real["id"].astype(str)]
+    resampler = resampling(folder)(groups.tolist())
+    limits = DIFFERENCE_OF_SHARES if "gold" in real else None  # A log-probability has none.
     test: Confirmation = {
-        "gain": resampler.mean(real["gain"]).to_json(),
+        "gain": resampler.mean(real["gain"], limits=limits).to_json(),
         "harm": resampler.share(real["harmed"], real["exposed"]).to_json(),
         "p_value": stats.best_cell_p(np.array([real_gain]), np.array(random_gains)),
         "nulls": random_gains,
     }
+    if folder.result_format() >= 4:
+        test["groups"] = groups.nunique()
     if "gold" in real:
         moves = stats.transitions(
             real["gold"].cat.codes, real["baseline"].cat.codes, real["prediction"].cat.codes

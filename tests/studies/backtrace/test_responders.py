@@ -13,6 +13,7 @@ import pytest
 import sakiko_jax as sj
 from sakiko_jax.runs.folder import RunFolder
 from sakiko_jax.studies import configs
+from sakiko_jax.studies.backtrace import endpoint
 from sakiko_jax.studies.backtrace.responders import responder_for
 from sakiko_jax.studies.backtrace.result import BacktraceResult
 from tests.typed import assert_typed
@@ -22,7 +23,10 @@ KEY = "sk-not-a-real-key-123"
 
 @pytest.fixture
 def stub():
-    """A loopback endpoint. `stub.fault(n)` says how the nth request goes wrong."""
+    """A loopback endpoint. `stub.fault(n)` says how the nth request goes wrong.
+
+    `stub.answer(request)` may give a status and a body in place of the usual ones.
+    """
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_POST(self):
@@ -43,18 +47,20 @@ def stub():
             if "sonnet" in system:
                 message["content"] = ""
             reason = "length" if "Count the rules" in system else "stop"
-            body = json.dumps({"choices": [{"message": message, "finish_reason": reason}]}).encode()
-            self.send_response(fault or 200)
+            usual = fault or 200, {"choices": [{"message": message, "finish_reason": reason}]}
+            status, body = server.answer(request) or usual
+            self.send_response(status)
             for name, value in {"Content-Type": "application/json", "retry-after-ms": "1"}.items():
                 self.send_header(name, value)
             self.end_headers()
-            self.wfile.write(body)
+            self.wfile.write(json.dumps(body).encode())
 
         def log_message(self, *_):
             pass
 
     lock, server = threading.Lock(), http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     server.seen, server.fault, server.released = [], lambda _: None, threading.Event()
+    server.answer = lambda _: None
     server.settings = {
         "endpoint.url": f"http://127.0.0.1:{server.server_port}/v1",
         "endpoint.model": "m",
@@ -120,6 +126,38 @@ def test_a_killed_or_failed_run_pays_for_nothing_twice(stub, tmp_path):
     assert KEY not in str(failure.value)
     assert sj.run(config, tmp_path / "run") == whole
     assert len(stub.seen) == needed + 2
+
+
+def asked(stub, **settings):
+    config = configs.resolve("own_skill", stub.settings | settings)
+    return endpoint.connect(config.endpoint)([{"role": "user", "content": "Hi"}], 8)
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        {"code": 400, "message": "This model's maximum context length is 8 tokens."},
+        {"code": 400, "type": "exceed_context_size_error", "message": "Too many."},
+    ],
+)
+def test_a_prompt_that_is_too_long_for_a_server_is_cut_off(stub, error):
+    stub.answer = lambda _: (400, {"error": error})
+    assert asked(stub).status == "cut off"
+
+
+def test_a_reply_in_parts_is_read_without_its_reasoning(stub):
+    parts = [{"type": "thinking", "thinking": "Hm."}, *({"type": "text", "text": x} for x in "ab")]
+    choice = {"message": {"role": "assistant", "content": parts}, "finish_reason": "stop"}
+    stub.answer = lambda _: (200, {"choices": [choice]})
+    assert asked(stub).text == "ab"
+
+
+def test_a_model_that_takes_no_temperature_runs_only_at_its_own(stub):
+    error = {"message": "Unsupported parameter: 'temperature' is not supported with this model."}
+    stub.answer = lambda request: "temperature" in request and (400, {"error": error})
+    with pytest.raises(sj.InputError, match=r"set endpoint\.temperature=1"):
+        asked(stub)
+    assert asked(stub, **{"endpoint.temperature": "1"}).status == "complete"
 
 
 def test_an_endpoint_has_no_default(tmp_path):

@@ -9,7 +9,10 @@ import safetensors.numpy
 
 import sakiko_jax as sj
 from sakiko_jax.data.trajectories import read_trajectories
-from sakiko_jax.runs.files import read_json
+from sakiko_jax.runs import row_uses
+from sakiko_jax.runs.files import digest, read_json
+from sakiko_jax.studies import configs
+from sakiko_jax.studies.monitor.inputs import read_inputs
 from sakiko_jax.studies.monitor.result import Choices, Finished, Sealed
 from tests import planted
 from tests.typed import assert_typed
@@ -60,6 +63,15 @@ def trained(planted_files, tmp_path_factory):
     config.explain.update(name=True, features=2)
     sealed = sj.run(config, folder / "run", development_only=True)
     return folder / "run", sj.run(config, folder / "run"), sealed
+
+
+def test_a_plan_that_tests_on_the_fitted_rows_is_told(trained, planted_files, tmp_path):
+    config = config_for(planted_files[0], tmp_path, logs(40, 0))
+    inputs, fitted = read_inputs(configs.resolve(config), None), trained[1]["split_sizes"]
+    rows = inputs.encoded_for(inputs.split("train", "dev"))
+    assert len(rows) == fitted["train"] + fitted["dev"]
+    keys = {digest(row.prompt)[:24] for row in rows}
+    assert row_uses.others("another plan", [*keys])[1] == len(keys)
 
 
 def test_the_probes_beat_the_majority_and_transfer(trained):

@@ -42,14 +42,14 @@ def test_responses_and_bfcl_rows(benchmarks):
 @pytest.mark.parametrize(
     ("row", "message"),
     [
-        ({"text": "hi"}, "line 2: it has no `messages`"),
+        ({"text": "hi"}, "line 2: the field 'messages' is missing"),
         ({"messages": [{"role": "user", "content": "hi"}]}, "line 2: it has no assistant turn"),
         (
             {"messages": [{"role": "robot", "content": "hi"}]},
             "line 2: a message has the role 'robot'",
         ),
         ({"input": [{"type": "video"}]}, "line 2: .*unknown type 'video'"),
-        ({"input": 7}, "line 2: a field is not of the expected form"),
+        ({"input": 7}, "line 2: 'input' must be a JSON array"),
     ],
 )
 def test_a_malformed_trajectory_is_named(tmp_path, row, message):

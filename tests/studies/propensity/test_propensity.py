@@ -11,15 +11,20 @@ import scipy.special
 import scipy.stats
 
 import sakiko_jax as sj
-from sakiko_jax.runs import files
+from sakiko_jax.runs import files, row_uses
+from sakiko_jax.runs.files import digest
 from sakiko_jax.runs.folder import RunFolder
+from sakiko_jax.stats.means import Resampler
+from sakiko_jax.studies import configs
 from sakiko_jax.studies.propensity import report
 from sakiko_jax.studies.propensity.choices import Choices, sealed_choices
 from sakiko_jax.studies.propensity.demo import demo_queries
+from sakiko_jax.studies.propensity.inputs import Inputs
 from sakiko_jax.studies.propensity.result import (
     FinishedResult,
     PopularityTenth,
     SealedResult,
+    _resampling_by_text,
     _selectivity,
     pareto_front,
 )
@@ -105,6 +110,39 @@ def dial(sealed):
     return workdir, sj.run(config, workdir, Scripted())
 
 
+def test_a_plan_that_tests_on_the_fitted_queries_is_told(sealed):
+    queries = Inputs.read(configs.resolve(sealed[0]), Scripted()).queries
+    keys = {digest(query.text)[:24] for query in queries["train"] + queries["dev"]}
+    assert row_uses.others("another plan", [*keys])[1] == len(keys) > 0
+
+
+def test_conversations_bring_their_own_system_prompt_and_tools(tmp_path):
+    def record(i):
+        turns = [{"from": "human", "value": f"Where is thing {i} now?"}]
+        name = "search" if i % 2 else "clock"
+        return {"conversations": turns, "system": "Be brief.", "tools": [{"name": name}]}
+
+    (tmp_path / "q.json").write_text(json.dumps([*map(record, range(40))]))
+    config = sj.default_config("propensity")
+    config.data.update(path=str(tmp_path / "q.json"))
+    config.dial.update(strengths=(-1.0, 1.0), random=1)
+    config.generation.update(random=1, max_tokens=200)
+    config.held_out.queries = 0
+    inputs = Inputs.read(configs.resolve(config), model := Scripted())
+    queries = inputs.queries["test"]
+    for query, row in zip(queries, inputs.encoded(queries), strict=True):
+        names, (system, _) = json.loads(model.decode(row.prompt))
+        assert (names, system["content"]) == ([query.tools[0]["function"]["name"]], "Be brief.")
+    sj.run(config, tmp_path / "run", model)
+    # The scripted agent only ever searches, which is malformed where it has only a clock.
+    replies = RunFolder(tmp_path / "run").records().query("experiment == 'replies'")
+    calls = replies[replies["action"] != "none"]
+    assert set(zip(calls["id"].astype(int) % 2, calls["action"], strict=True)) == {
+        (0, "search"),
+        (1, "malformed"),
+    }
+
+
 def by_strength(points):
     return {point["strength"]: point for point in points}
 
@@ -125,10 +163,19 @@ def test_new_calls_are_counted_by_tenth_of_popularity():
     """The five rarest of twenty queries gain a call, and the most popular had one already."""
     before, after = ["none"] * 19 + ["search"], ["search"] * 5 + ["none"] * 14 + ["search"]
     actions = pd.DataFrame({0.0: before, 1.0: after})
-    tenths = _selectivity(actions, pd.Series(np.arange(20.0)), 1.0, seed=0)
+    tenths = _selectivity(
+        actions, pd.Series(np.arange(20.0)), 1.0, lambda ids: Resampler(ids, seed=0)
+    )
     assert_typed(tenths, list[PopularityTenth])
     assert [tenth["value"] for tenth in tenths] == [1, 1, 0.5, 0, 0, 0, 0, 0, 0, 0]
     assert (tenths[2]["from"], tenths[2]["to"], tenths[2]["rows"]) == (4, 5, 2)
+
+
+def test_a_query_that_is_repeated_counts_once(dial, monkeypatch):
+    rows = pd.DataFrame({"id": [f"{i:02}" for i in range(40)], "text": list("abcd") * 10})
+    monkeypatch.setattr(RunFolder, "rows", lambda _: rows)
+    never = _resampling_by_text(RunFolder(dial[0]))(rows["id"].tolist()).share(np.zeros(40))
+    assert never.high == pytest.approx(scipy.stats.binomtest(0, 4).proportion_ci().high)
 
 
 def test_it_finds_the_layer_the_range_and_the_strength(dial):

@@ -20,6 +20,7 @@ from sakiko_jax.studies.repair.agent import calls, controls, judging, words
 from sakiko_jax.studies.repair.agent.result import AgentResult
 from tests import planted, planted_agent
 from tests.planted_agent import CALL, TEXTS
+from tests.runs import faults
 from tests.typed import assert_typed
 
 
@@ -152,6 +153,32 @@ def test_a_run_killed_at_every_checkpoint_ends_the_same(repaired, config_of, tmp
     assert kills.count({"vector"}) == 2
     shards = (folder / "records" / "00000.parquet" for folder in (tmp_path / "run", repaired[0]))
     assert len({shard.read_bytes() for shard in shards}) == 1
+
+
+def test_a_disk_that_fails_at_each_kind_of_write_costs_nothing(repaired, config_of, tmp_path):
+    (tmp_path / "plan.py").write_text(
+        f"def get_config(): return {config_of(planted_agent.rows()).to_dict()!r}"
+    )
+    workdir, failed, written = tmp_path / "run", set(), [None]
+
+    def is_new(path):
+        """A write to the ledger is told from the others by the file that came before it."""
+        if path.parent == workdir / "ledger":
+            kind = path.name == "head.json", written[-1]
+        else:
+            is_own = workdir in (path.parent, path.parent.parent) and path.suffix
+            has_role = path.parent.name in ("fitted", "tested")
+            other = "list" if path.name == "files.json" else "arrays"
+            written.append(kind := path.name if is_own else path.parent.name if has_role else other)
+        return kind not in failed and not failed.add(kind)
+
+    command = ["run", tmp_path / "plan.py", "--workdir", workdir, "--json"]
+    while (tried := faults.attempt(command, is_new)).failed_at:
+        (message,) = tried.messages
+        assert tried.code == 2 and str(tried.failed_at) in message
+    assert (tried.code, tried.messages, sj.verify(workdir)) == (0, [], [])
+    assert {"plan.json", "list", "seal.json", "tested", "result.json", "report.html"} < failed
+    assert faults.outcome(workdir) == faults.outcome(repaired[0])
 
 
 def test_good_conversations_need_no_labels(config_of, tmp_path):

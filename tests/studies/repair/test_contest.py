@@ -132,6 +132,8 @@ def test_each_export_writes_the_replies_that_were_judged(
         chats = [fix.messages(ROWS[i]["messages"], [TOOL]) for i in judged.index]
         options = {"add_generation_prompt": True, "padding": True, "return_tensors": "pt"}
         batch = tokenizer.apply_chat_template(chats, tools=[{"function": TOOL}], **options)
+        prompts = [fix.encode(ROWS[i]["messages"], [TOOL]) for i in judged.index]
+        assert tokenizer.pad({"input_ids": prompts})["input_ids"] == batch["input_ids"].tolist()
         replies = peer.generate(**batch, max_new_tokens=1)[:, -1:]
     assert fix.fired == list(judged["fired"])
     written = np.array(tokenizer.batch_decode(replies))[judged["fired"]]

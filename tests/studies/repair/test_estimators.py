@@ -6,7 +6,6 @@ from sklearn.decomposition import PCA
 
 import sakiko_jax as sj
 from sakiko_jax.runs.folder import RunFolder
-from sakiko_jax.stats.precision import frozen_stream
 from sakiko_jax.studies import configs
 from sakiko_jax.studies.repair.config import check
 from sakiko_jax.studies.repair.estimators import ESTIMATORS, Contrast, Estimator, Gradients
@@ -31,14 +30,6 @@ def test_each_entry_gives_its_formula(name, evidence, expected):
     assert isinstance(evidence, ESTIMATORS[name].evidence)
     unit = expected / np.linalg.norm(expected)
     np.testing.assert_allclose(ESTIMATORS[name].fit(evidence), unit, atol=1e-5)
-
-
-def test_shuffling_keeps_the_rows_and_loses_their_labels():
-    first, second = ROWS.shuffled(2, frozen_stream(0))
-    assert sorted(map(tuple, first.values)) == sorted(map(tuple, VALUES))
-    assert not np.array_equal(first.values, second.values)
-    (flipped,) = Gradients(VALUES).shuffled(1, frozen_stream(0))
-    assert {*map(tuple, flipped.values / VALUES)} == {(1.0,) * 5, (-1.0,) * 5}
 
 
 @pytest.mark.parametrize("name", ESTIMATORS)
@@ -67,6 +58,7 @@ def test_one_more_line_of_the_table_is_a_working_estimator(config, tmp_path, mon
     assert result["counts"]["arrived"] == result["counts"]["channel_errors"] > 0
     real, _, *shuffled = RunFolder(tmp_path).sealed_arrays()["0-directions"]
     np.testing.assert_allclose([real, *shuffled], fitted, atol=1e-6)
+    assert len({tuple(vector) for vector in (real, *shuffled)}) == 3
     with pytest.raises(sj.InputError, match="used the estimator 'medians'"):
         sj.verify(tmp_path)
 

@@ -35,8 +35,8 @@ def test_action_names_come_from_the_file_with_default_candidates(tmp_path):
     )
     assert inputs.readout.shared_candidates == {
         "Ask user": "Could you please",
-        "find": '<tool_call>\n{"name": "find"',
-        "find_all": '<tool_call>\n{"name": "find_all"',
+        "find": '<tool_call>\n{"name": "find",',
+        "find_all": '<tool_call>\n{"name": "find_all",',
         "refuse": "I'm sorry",
     }
     standard = PaperInputs.read(own_config(tmp_path, ["tool_call", "cannot_answer"]), None)

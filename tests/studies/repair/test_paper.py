@@ -5,12 +5,14 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from ml_collections import FrozenConfigDict
+from sklearn.metrics import roc_auc_score
 
 import sakiko_jax as sj
 from sakiko_jax.runs.folder import RunFolder
 from sakiko_jax.studies import configs
 from sakiko_jax.studies.repair import gates
-from sakiko_jax.studies.repair.paper import dose, preflight_summary, routing
+from sakiko_jax.studies.repair.paper import dose, failures, preflight_summary, routing
 from sakiko_jax.studies.repair.paper.baseline import Baseline
 from sakiko_jax.studies.repair.paper.result import PaperResult
 from sakiko_jax.studies.repair.sites import sites_for
@@ -35,7 +37,7 @@ def test_a_planted_fault_is_admitted(audit):
     counts = result["counts"]
     assert counts["arrived"] == counts["channel_errors"] == result["net_gain"] > 40
     assert counts["broken"] == counts["other_wrong"] == 0
-    assert json.loads((workdir / "result.json").read_text()) == {"format": 3} | result
+    assert json.loads((workdir / "result.json").read_text()) == {"format": 4} | result
     assert sj.verify(workdir) == []
     assert_typed(result, PaperResult)
 
@@ -119,6 +121,16 @@ def test_going_on_past_a_gate_gives_every_table_and_no_admission(config, tmp_pat
         assert (again["verdict"], again["exploratory"]) == ("UNADJUDICABLE", True)
 
 
+def test_what_a_row_is_missing_is_part_of_its_label_and_no_feature(audit):
+    rows = RunFolder(audit[0]).rows()
+    asks = rows["gold"] == "request_for_info"
+    rows["metadata"] = np.where(asks, '{"missing": "city"}', "{}")
+    before, now = (failures.failure_slices(rows, None, 0, n)["baseline"] for n in (3, 4))
+    assert any("missing" in finding["name"] for finding in before["confirmed"])
+    assert not any("missing" in finding["name"] for finding in now["survivors"])
+    assert now["left_out"]["missing"] == "part of the label"
+
+
 def test_awkward_metadata_costs_no_result(config, tmp_path):
     odd = {"price": "1,200", "wait": np.inf, "note": "\ud83d", "error": "x", "group ": None}
     rows = [row | (odd if i % 2 else {"price": "950"}) for i, row in enumerate(planted.rows())]
@@ -164,11 +176,18 @@ def test_the_certified_licence_admits_only_a_first_look(config, tmp_path, monkey
     config.licence.worth = 3.0
     second = sj.run(config, tmp_path / "second")
     assert (second["verdict"], second["failed"], second["looks"]) == ("UNADJUDICABLE", [], 2)
-    assert second["exploratory"] and "opened before" in words(second)
+    assert second["exploratory"] and "opened before" in repair_words.headline(second)
     for name, result in (("first", first), ("second", second)):
         assert sj.verify(tmp_path / name) == []
         assert sj.adjudicate(tmp_path / name)["certified"] == result["certified"]
     assert sj.adjudicate(tmp_path / "second" / "records", licence="certified")["exploratory"]
+
+
+def test_a_second_look_under_the_papers_licence_is_marked_in_the_headline(audit):
+    first, second = (audit[1] | {"looks": looks} for looks in (1, 2))
+    assert "xploratory" not in report.render(first)
+    assert repair_words.headline(second).endswith("2 plans have opened these test rows.")
+    assert "not corrected for the other tests" in words(second)
 
 
 def test_a_result_of_format_1_keeps_its_verdict_and_gets_a_warning():
@@ -217,6 +236,33 @@ def test_each_estimator_and_the_harder_nulls(config, tmp_path, estimator):
     assert set(result["harder_nulls"]) == {"covariance", "shuffled"}
 
 
+def test_a_gradients_shuffled_null_is_the_whole_development_again(config, tmp_path):
+    config.arms.update(random=0, shuffled=19, controls=())
+    result = sj.run(config, tmp_path)
+    assert result["harder_nulls"] == {"shuffled": 1 / 20}
+    assert "Of 19 refits on shuffled labels, 19 stopped" in words(result)
+    assert result["integrity_problems"] == sj.verify(tmp_path) == []
+    assert sj.adjudicate(tmp_path)["harder_nulls"] == result["harder_nulls"]
+    assert_typed(result, PaperResult)
+
+
+def test_a_refit_that_goes_on_has_its_own_gate_vector_and_dose(config, tmp_path, planted_files):
+    config.arms.update(random=0, shuffled=1, controls=())
+    config.go_on_past_gates, config.support.train_errors = True, 500
+    result = sj.run(config, tmp_path)
+    assert result["integrity_problems"] == sj.verify(tmp_path) == []
+    refit = result["development"]["channels"][0]["refits"]["shuffled_00"]
+    assert "router" in refit["failed_gates"]
+    null = RunFolder(tmp_path).records().query("arm == 'shuffled_00'").set_index("id")
+    assert null["fired"].all() and (null["gold"] == "tool_call").any()
+    model = sj.load(planted_files[0])
+    row = next(r for r in planted.rows() if r["id"] in null.index)
+    (vector,) = RunFolder(tmp_path).sealed_arrays()["0-shuffled_00-directions"]
+    edit = sj.Edit("add", "mlp_out", 1, vector, refit["budget"])
+    direct = sj.score(model, [sj.encode(model, row["messages"])], [[[2], [3], [4], [5]]], edit)
+    np.testing.assert_allclose(null.loc[row["id"], "scores"], direct[0], atol=1e-4)
+
+
 def test_decisions_can_be_read_from_generation(config, tmp_path, audit):
     config.readout.update(parser="tests.planted:read_reply", max_tokens=2)
     config.direction.estimator, config.arms.random = "difference_of_means", 0
@@ -240,6 +286,8 @@ def test_several_channels_each_repair_their_own_rows(config, tmp_path):
         "cannot_answer",
     ]
     assert all(c["coverage"]["value"] == 1 for c in result["channels"])
+    assert [c["exploratory"] for c in result["channels"]] == [False, True]
+    assert repair_words.headline(result).endswith("The other channels are exploratory.")
 
 
 @pytest.mark.parametrize(
@@ -308,3 +356,19 @@ def test_one_router_wins_each_row():
     assert routing.winners(routes, rows, "probability").tolist() == [1, 1, -1, -1]
     ungated = routing.Route(routes[0].gate)
     assert routing.winners([ungated], rows, "order").tolist() == [0, 0, 0, -1]
+
+
+def test_a_router_gets_no_credit_for_rows_on_which_it_cannot_fire():
+    """The activation shows the model's action and nothing else."""
+    gold, prediction = np.repeat([[0, 1, 2], [1, 1, 2]], [50, 50, 300], axis=1)
+    observed = (prediction == 1)[:, None] + np.random.default_rng(0).normal(0, 0.1, (400, 1))
+    rows = baseline_of(gold, prediction, observed)
+    settings = FrozenConfigDict(sj.default_config("repair").router)
+    route, on_dev = routing.fit((0, 1), rows, rows, settings)
+    chances = route.gate.probability(observed)
+    assert on_dev["auc"] == pytest.approx(roc_auc_score(gold[:100] == 0, chances[:100]))
+    assert on_dev["threshold"] is None and roc_auc_score(gold == 0, chances) > settings.min_auc
+
+    no_right_calls = baseline_of(gold[gold != 1], prediction[gold != 1], observed[gold != 1])
+    _, on_dev = routing.fit((0, 1), no_right_calls, no_right_calls, settings)
+    assert (on_dev["auc"], on_dev["precision"]) == (None, 1)

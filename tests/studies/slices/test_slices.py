@@ -11,10 +11,11 @@ import pytest
 import sakiko_jax as sj
 from experiments import calibration
 from sakiko_jax.cli import main
+from sakiko_jax.data.tables import read_table
 from sakiko_jax.runs.files import read_json
-from sakiko_jax.studies.slices import SliceReport, features, lookups
+from sakiko_jax.studies.slices import SliceReport, descriptors, features, lookups
 from sakiko_jax.studies.slices.halves import discovery_half
-from sakiko_jax.studies.slices.inputs import Inputs
+from sakiko_jax.studies.slices.inputs import Inputs, check_table
 from sakiko_jax.studies.slices.result import Finished, Sealed
 from sakiko_jax.studies.slices.summary import leaders
 from tests.typed import assert_typed
@@ -80,6 +81,81 @@ def test_numbers_as_people_write_them(text):
     np.testing.assert_array_equal(
         features.from_column(pd.Series([text, "#DIV/0!"])).values, [1234.5, np.nan]
     )
+
+
+@pytest.mark.parametrize(
+    ("sizes", "shares", "expected"),
+    [
+        (["2.030", "126"], ["0,5", "1"], [2030, 126]),
+        (["2.030", "126"], ["0.5", "1"], [2.03, 126]),
+        (["2,030", "126"], ["0.5", "1"], [2030, 126]),
+        (["2,030", "126"], ["0,5", "1"], [2.03, 126]),
+        (["2.030", "1.234,5"], ["a", "b"], [2030, 1234.5]),
+        (["2.030", "1.234.567"], ["a", "b"], [2030, 1234567]),
+        (["2'030.5", "\uff11\uff12"], ["a", "b"], [2030.5, 12]),
+        (["2.031", "1.500"], ["a", "b"], [2.031, 1.5]),
+        ([2.031, 126], ["0,5", "1"], [2.031, 126]),
+        (["2.030", "126"], ["a", "b"], None),
+    ],
+)
+def test_the_rest_of_the_table_settles_a_separator(sizes, shares, expected):
+    rows = {"size": sizes * 2, "share": shares * 2, "wrong": [0, 0, 1, 1]}
+    table = read_table(pd.DataFrame(rows, dtype=object))
+    if expected is None:
+        with pytest.raises(sj.InputError, match=r"the point in 2\.030 could mark thousands"):
+            check_table(table, "wrong", None, None, (), 4)
+    else:
+        assert (
+            check_table(table, "wrong", None, None, (), 4).features[-1].values[:2].tolist()
+            == expected
+        )
+
+
+def test_values_that_differ_in_case_are_one():
+    table = table_of("region == 'None'")
+    typed = table.assign(
+        region=table["region"].mask(table.index % 3 == 0, table["region"].str.lower())
+    )
+    with pytest.warns(UserWarning, match="Respelt: na, none"):
+        assert sj.slices(typed, "wrong") == sj.slices(table, "wrong")
+
+
+@pytest.mark.parametrize("dropped", [[], ["row_id"], ["row_id", "note"]])
+@pytest.mark.parametrize(
+    ("column", "value"), [("cost", 0.01), ("cost", "about 3"), ("region", "A"), ("batch", "A")]
+)
+def test_changing_one_cell_does_not_redraw_the_halves(dropped, column, value):
+    table = table_of("long", 400).drop(columns=dropped).assign(batch=np.arange(400) // 2)
+    changed = table.astype({column: object})
+    changed.loc[7, column] = value
+    group = "batch" if column == "batch" else None
+    old, new = (
+        discovery_half(check_table(read_table(x), "wrong", None, group, (), 4), 0)
+        for x in (table, changed)
+    )
+    assert old.sum() == 200
+    assert (old != new).sum() <= (3 if group else 2 if dropped else 0)
+
+
+def test_too_many_descriptors_are_refused_before_any_is_made(monkeypatch):
+    monkeypatch.setattr(descriptors, "MAX_DESCRIPTORS", 3)
+    table = table_of("long")[["region", "wrong"]]
+    assert sj.slices(table.assign(twin=table["region"]), "wrong")["descriptors"] == 3
+    monkeypatch.setattr(descriptors, "_singles", None)
+    with pytest.raises(sj.InputError, match="limit of 3"):
+        sj.slices(table.assign(other=table["region"].to_numpy()[::-1]), "wrong")
+
+
+def test_nested_fields_are_columns():
+    table = table_of("long", 400)
+    rows = [
+        {"doc": {"size": {"long": a}}, "run": {"ok": not b}}
+        for a, b in table[["long", "wrong"]].to_numpy()
+    ]
+    assert (
+        sj.slices(pd.DataFrame(rows), correct="run.ok")["confirmed"][0]["name"] == "doc.size.long"
+    )
+    assert sj.slices(pd.DataFrame(rows), correct="run.ok", ignore=["doc"])["descriptors"] == 0
 
 
 def test_a_value_that_spoils_a_column_of_numbers_is_named():
@@ -177,3 +253,14 @@ def test_the_controlled_study_runs_on_a_model(tmp_path):
     result = sj.run(config, tmp_path)
     assert sum(result["rows"].values()) == len(pd.read_parquet(tmp_path / "records")) == 4
     assert sj.verify(tmp_path) == []
+
+
+def test_a_run_reads_a_column_of_floats_as_the_command_does(tmp_path):
+    price = np.resize([1.125, 2.375, 100.0, 250.0], 400)
+    frame = pd.DataFrame({"price": price, "row": range(400), "wrong": price > 50})
+    frame.assign(wrong=frame["wrong"] & (frame["row"] % 3 > 0)).to_parquet(tmp_path / "t.parquet")
+    config = sj.load_config("own_table")
+    config.data.path, config.columns.error = str(tmp_path / "t.parquet"), "wrong"
+    run, direct = sj.run(config, tmp_path / "run"), sj.slices(config.data.path, "wrong")
+    assert {key: run[key] for key in direct} == json.loads(json.dumps(direct))
+    assert "price > 2.375" in json.dumps(run)

@@ -133,9 +133,11 @@ def test_a_tokens_log_probability_needs_no_labels_and_runs_compare(swept, tmp_pa
     )
     assert "readout.token" in capsys.readouterr().out
     assert "UNADJUDICABLE" in (tmp_path / "c.html").read_text()
+    # Other tests of this process may have opened the same rows.
+    marks = [", exploratory" * (each["looks"] > 1) for each in (swept[2], result)]
     assert sj.view(swept[1], tmp_path / "run").table.loc["Verdict"].tolist() == [
-        "CONFIRMED",
-        "UNADJUDICABLE",
+        "CONFIRMED" + marks[0],
+        "UNADJUDICABLE" + marks[1],
     ]
 
 
@@ -166,8 +168,8 @@ def test_a_dry_run_loads_no_weights_and_writes_nothing(swept, tmp_path, capsys, 
     ("flag", "message"),
     [
         ("sweep.layers=3", "Layer 3 is out of range"),
-        ("sweep.ops=add,scale", "some of add, clamp, ablate"),
-        ("sweep.strengths=()", "one or more numbers"),
+        ("sweep.ops=add,scale", "one of add, clamp, ablate"),
+        ("sweep.strengths=()", "one or more values"),
         ("direction.path=", "the direction's file"),
         ("direction.site=attn_out", "is for the site resid_post"),
     ],

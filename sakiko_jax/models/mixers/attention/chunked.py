@@ -4,7 +4,7 @@ An online softmax keeps a running maximum and sum, so no matrix of all queries b
 and a block of queries visits only the keys that some of them can see.
 
 Axis letters: C a tree's capacity, T queries, S keys in a chunk, N query heads, K key heads,
-G = N / K, Q = G * T, H head size, R slots, L room for a reply's tokens.
+G = N / K, Q = G * T, H head size, R slots, U lanes, L room for a reply's tokens.
 """
 
 import functools
@@ -17,7 +17,7 @@ from jaxtyping import Array, Float, Int
 
 from sakiko_jax.models.layers import matmul, soft_cap
 from sakiko_jax.models.mixers.attention.softmax import MASKED, Queries, Softmax
-from sakiko_jax.models.mixers.contexts import REPLY_CHUNK, TreeView
+from sakiko_jax.models.mixers.contexts import Lanes, TreeView
 from sakiko_jax.models.mixers.interface import State
 
 _Chunk = tuple[Float[Array, "K S H"], ...]  # Keys, then values.
@@ -88,39 +88,31 @@ def attend_reply(
     prompt_state: State,
     reply_state: State,
     views: TreeView,
-    steps: Int[Array, " R"],
-) -> Float[Array, "R N H"]:
-    """One step of decoding: each slot attends to its reply so far, and then to its prompt.
+    lanes: Lanes,
+) -> Float[Array, "U N H"]:
+    """One step of decoding: each lane attends to its reply so far, and then to its prompt.
 
     Args:
       softmax: Its options.
-      queries: Of one token in each of R slots.
+      queries: Of one token in each of U lanes.
       prompt_state: The tree's keys and values, each `[C, K, H]`.
       reply_state: The slots' keys and values, each `[R, K, L, H]`.
-      views: With a first axis of blocks of slots, so that a block visits only its own prompts.
-      steps: The last entry of `reply_state` that each slot reads, `[R]`.
+      views: With a first axis of blocks of lanes, so that a block visits only its own prompts.
+      lanes: Each lane's slot and step.
 
     Returns:
-      Each head's output, `[R, N, H]`.
+      Each head's output, `[U, N, H]`.
     """
-    (slots, _, size), blocks = queries.vectors.shape, len(views.chunks)
-    by_slot = queries.vectors.reshape(slots, softmax.kv_heads, -1, size)
-    sinks = queries.sinks.reshape(softmax.kv_heads, -1, 1)
-    sinks = jnp.broadcast_to(sinks, (*by_slot.shape[:-1], 1))
-    room = reply_state[0].shape[2]
-    length = min(REPLY_CHUNK, room)
+    (count, _, size), blocks, (keys, values) = queries.vectors.shape, len(views.chunks), reply_state
+    by_lane = queries.vectors.reshape(count, softmax.kv_heads, -1, size)
+    # The queries go to the caches, because picking or slicing caches would copy them.
+    by_slot, sinks = by_lane[lanes.of_slot], queries.sinks.reshape(softmax.kv_heads, -1, 1)
+    logits = soft_cap(matmul("rkgh,rklh->rkgl", by_slot.astype(keys.dtype), keys), softmax.cap)
+    visible = softmax.visible_in_reply(lanes.steps[lanes.of_slot], keys.shape[2])
+    start = _only_sinks(jnp.broadcast_to(sinks, (*by_slot.shape[:-1], 1)), by_slot)
+    after_replies = _extended(start, jnp.where(visible[:, None, None], logits, MASKED), values)
 
-    def over_reply(chunk: Array, so_far: _Running) -> _Running:
-        k, v = (jax.lax.dynamic_slice_in_dim(x, chunk * length, length, 2) for x in reply_state)
-        logits = soft_cap(matmul("rkgh,rklh->rkgl", by_slot.astype(k.dtype), k), softmax.cap)
-        distance = steps[:, None, None, None] - chunk * length - jnp.arange(length)
-        visible = (distance >= 0) & (distance < (softmax.window or room))
-        return _extended(so_far, jnp.where(visible, logits, MASKED), v)
-
-    start = _only_sinks(sinks, by_slot)
-    after_replies = jax.lax.fori_loop(0, steps.max() // length + 1, over_reply, start)
-
-    def in_blocks(x: Float[Array, "R K G H"]) -> Float[Array, "blocks K Q H"]:
+    def in_blocks(x: Float[Array, "U K G H"]) -> Float[Array, "blocks K Q H"]:
         x = x.reshape(blocks, -1, softmax.heads, x.shape[-1])
         return jax.vmap(functools.partial(_grouped, softmax))(x)
 
@@ -128,10 +120,11 @@ def attend_reply(
         view_fields, q, so_far = block
         view = TreeView(views.nodes, *view_fields)
         read_chunk = functools.partial(_read_chunk, view, prompt_state)
-        return _ungrouped(_online_softmax(softmax, view, read_chunk, q, so_far)[0], slots // blocks)
+        return _ungrouped(_online_softmax(softmax, view, read_chunk, q, so_far)[0], count // blocks)
 
-    by_block = views[1:], in_blocks(by_slot), jax.tree.map(in_blocks, after_replies)
-    return jax.lax.map(over_prompts, by_block).reshape(queries.vectors.shape)
+    so_far = jax.tree.map(lambda x: in_blocks(x[lanes.slot]), after_replies)
+    outputs = jax.lax.map(over_prompts, (views[1:], in_blocks(by_lane), so_far))
+    return outputs.reshape(queries.vectors.shape)
 
 
 def _grouped(softmax: Softmax, vectors: Float[Array, "T N H"]) -> Float[Array, "K Q H"]:

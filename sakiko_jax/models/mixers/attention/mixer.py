@@ -8,13 +8,13 @@ from collections.abc import Callable
 
 import flax.linen as nn
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 from typing_extensions import override
 
 from sakiko_jax.models.layers import Weights, unit_rms
 from sakiko_jax.models.mixers.attention import chunked, fused, masked
 from sakiko_jax.models.mixers.attention.softmax import MASKED, Queries, Softmax
-from sakiko_jax.models.mixers.contexts import Spans, TreeOptions, TreeView
+from sakiko_jax.models.mixers.contexts import Lanes, Spans, TreeOptions, TreeView
 from sakiko_jax.models.mixers.interface import Mixer, Modules, State
 from sakiko_jax.models.rope import Positions, Rope
 
@@ -115,17 +115,21 @@ class Attention(Mixer):
         prompt_state: State,
         reply_state: State,
         views: TreeView,
-        steps: Int[Array, " R"],
+        lanes: Lanes,
+        options: TreeOptions,
     ) -> Array:
-        outputs = chunked.attend_reply(
-            self._softmax, query, prompt_state, reply_state, views, steps
-        )
-        return _side_by_side(outputs)
+        attend = masked.attend_reply if options.without_loops else chunked.attend_reply
+        return _side_by_side(attend(self._softmax, query, prompt_state, reply_state, views, lanes))
 
     @property
     @override
     def short_length(self) -> int | None:
         return self.rope.short_length if self.rope else None
+
+    @property
+    @override
+    def reach(self) -> int | None:
+        return self.window
 
     @override
     def scratch_width(self, states: int) -> int:

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from sakiko_jax.models.mixers.contexts import TreeView
@@ -43,3 +44,8 @@ class Softmax(NamedTuple):
         if self.window:
             visible &= view.depth[:, None] - view.nodes.depth[index] < self.window
         return visible
+
+    def visible_in_reply(self, steps: Int[Array, " R"], room: int) -> Bool[Array, "R room"]:
+        """Whether tokens at these `steps` attend to each of a cache's `room` entries."""
+        distance = steps[:, None] - jnp.arange(room)
+        return (distance >= 0) & (distance < (self.window or room))

@@ -2,7 +2,8 @@
 
 `replies.generate` writes every arm for every row. Here each row's prefill decides which steered
 replies that row needs, so the prompt is read once and few replies are written. They are kept and
-graded in the same way.
+graded in the same way. Where the user's cache has another plan's work on the same rows, only the
+prompts that lack a reply are read again.
 """
 
 import dataclasses
@@ -15,7 +16,7 @@ from jaxtyping import Bool, Float, Int, Shaped
 from sakiko_jax.chat.actions import UNPARSED
 from sakiko_jax.chat.candidates import ANSWER
 from sakiko_jax.chat.parsers import NO_CALL
-from sakiko_jax.engine.prefill import Order, Prefilled, Steering
+from sakiko_jax.engine.prefill import Order, Steering
 from sakiko_jax.engine.scoring import Progress, scaled
 from sakiko_jax.errors import InputError
 from sakiko_jax.runs.checkpoints import Arrays
@@ -24,6 +25,7 @@ from sakiko_jax.studies import replies
 from sakiko_jax.studies.checkpointing import Checkpointed, Encoded
 from sakiko_jax.studies.examples import Example
 from sakiko_jax.studies.repair.agent.inputs import AgentInputs
+from sakiko_jax.studies.repair.agent.written import UNSTEERED, Written
 from sakiko_jax.studies.repair.gates import Activations
 from sakiko_jax.studies.replies import NO_TOKEN, Reply
 
@@ -127,53 +129,33 @@ def answer(
     Raises:
       InputError: In the first pass, if most replies run to the limit without taking an action.
     """
-    longest, width = inputs.config.readout.max_tokens, inputs.model.identity.width
+    longest, opener = inputs.config.readout.max_tokens, inputs.opener if margins else None
     names = [name_of(variant.steering) for variant in variants]
-    slots = {name: 1 + i for i, name in enumerate(dict.fromkeys(names))}  # Slot 0 is unedited.
-    so_far: list[tuple[Example, Reply]] = []
+    slots = {name: slot for slot, name in enumerate(dict.fromkeys([UNSTEERED, *names]))}
+    named = [*zip(names, variants, strict=True)]
+    writer = _Writer(inputs, named, tokens, opener, [] if is_first_pass else None)
     by_prompt = {id(row.encoded): row for row in rows}
 
-    def orders_for(part: Prefilled, cues: Cues, its_rows: list[Example]) -> dict[tuple, Order]:
-        steerings = {(place, 0): Steering() for place in part.places}
-        for name, variant in zip(names, variants, strict=True):
-            needed = variant.wanted(cues) & _can_change(variant.steering, cues, inputs)
-            steerings |= {
-                (part.places[i], slots[name]): variant.steering for i in np.flatnonzero(needed)
-            }
-        return {
-            (place, slot): Order(place, steering, _is_enough(its_rows[place], tokens, inputs))
-            for (place, slot), steering in steerings.items()
-        }
-
     def compute(piece: list[Encoded], progress: Progress) -> Arrays:
-        shape = len(piece), 1 + len(slots), longest
+        its_rows = [by_prompt[id(encoded)] for encoded in piece]
+        tools = [sorted(row.decision.tool_names) for row in its_rows]  # They can settle a reply.
+        key = ["written", piece, tools, inputs.sites, longest, tokens]
+        written = Written.of(checkpointed.cache.get(key))
+        cues, is_extended = writer.extend(written, its_rows, progress)
+        if is_extended:
+            checkpointed.cache.put(key, written.arrays())
+        shape = len(piece), len(slots), longest
         ids, logits = np.full(shape, NO_TOKEN, np.int32), np.zeros(shape, np.float32)
-        activations = np.zeros((len(piece), width), np.float32)
-        leads = np.full(len(piece), np.nan, np.float32)
-        its_rows, inject = [by_prompt[id(encoded)] for encoded in piece], inputs.sites.inject
-        for part in inputs.model.prefill(
-            [row.prompt for row in piece], inputs.sites.observe, scaled(progress, _PREFILL_SHARE)
-        ):
-            activations[part.places] = part.activations
-            if margins:
-                leads[part.places] = part.margins(inputs.opener, inject, longest)
-            orders = orders_for(part, Cues(part.activations, leads[part.places]), its_rows)
-            advance = scaled(progress, (1 - _PREFILL_SHARE) * len(part.places) / len(piece))
-            written = part.write([*orders.values()], inject, longest, advance)
-            for (place, slot), reply in zip(orders, written, strict=True):
-                ids[place, slot] = replies.padded(reply.tokens, longest)
-                logits[place, slot, : len(reply.tokens)] = reply.logits
-            if is_first_pass:
-                for i in part.places:
-                    so_far.append(
-                        (its_rows[i], _kept(ids[i, 0], logits[i, 0], its_rows[i], inputs))
-                    )
-                _check_replies_end(so_far, longest)
-        return {"activations": activations, "margins": leads, "tokens": ids, "logits": logits}
+        for i, name in writer.needed(cues, range(len(piece))).keys() & written.replies.keys():
+            its_ids, its_logits = written.replies[i, name]
+            ids[i, slots[name]] = replies.padded(its_ids, longest)
+            logits[i, slots[name], : len(its_ids)] = its_logits
+        return cues._asdict() | {"tokens": ids, "logits": logits}
 
-    wanted = [(name, variant.key) for name, variant in zip(names, variants, strict=True)]
-    key = [inputs.sites, longest, wanted, tokens, margins and inputs.opener]
-    arrays = checkpointed.by_rows(title, [row.encoded for row in rows], key, compute, _REPLY_COST)
+    wanted = [(name, variant.key) for name, variant in named]
+    key = [inputs.sites, longest, wanted, tokens, margins and opener]
+    encoded = [row.encoded for row in rows]
+    arrays = checkpointed.by_rows(title, encoded, key, compute, _REPLY_COST, use_cache=False)
 
     def in_slot(slot: int) -> list[Reply | None]:
         kept = zip(arrays["tokens"][:, slot], arrays["logits"][:, slot], rows, strict=True)
@@ -182,10 +164,11 @@ def answer(
             for ids, logits, row in kept
         ]
 
-    baseline = [reply for reply in in_slot(0) if reply]
+    baseline = [reply for reply in in_slot(slots[UNSTEERED]) if reply]
     steered = {
         name: [reply or plain for reply, plain in zip(in_slot(slot), baseline, strict=True)]
         for name, slot in slots.items()
+        if name != UNSTEERED
     }
     return Answers(rows, Cues(arrays["activations"], arrays["margins"]), baseline, steered)
 
@@ -203,6 +186,83 @@ def graded(tokens: list[int], logits: list[float], row: Example, inputs: AgentIn
     reply = replies.decoded(model, tokens, longest, model.end_tokens)
     action = inputs.reader.action(reply.text, row.decision.tool_names)
     return reply._replace(action=action, logits=logits)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Writer:
+    """The model's work for one call of `answer`.
+
+    Attributes:
+      inputs: The run's.
+      variants: Each with the name of its steering.
+      tokens: As in `answer`.
+      opener: The token whose margins are needed, if any are.
+      so_far: The unedited replies of a first pass. None in a later one.
+    """
+
+    inputs: AgentInputs
+    variants: list[tuple[str, Variant]]
+    tokens: int | None
+    opener: int | None
+    so_far: list[tuple[Example, Reply]] | None
+
+    def needed(self, cues: Cues, indices: Sequence[int]) -> dict[tuple[int, str], Steering]:
+        """The replies that the rows at some `indices` of `cues` need, by index and name."""
+        own = Cues(*(array[list(indices)] for array in cues))
+        steerings = {(i, UNSTEERED): Steering() for i in indices}
+        for name, (steering, wanted, _) in self.variants:
+            picked = wanted(own) & _can_change(steering, own, self.inputs)
+            steerings |= {(indices[k], name): steering for k in np.flatnonzero(picked).tolist()}
+        return steerings
+
+    def extend(
+        self, written: Written, rows: list[Example], progress: Progress
+    ) -> tuple[Cues, bool]:
+        """Adds to `written` what its `rows` lack. Returns their cues, and whether there was any."""
+        inputs, (observe, inject) = self.inputs, self.inputs.sites
+        longest, everyone = inputs.config.readout.max_tokens, range(len(rows))
+        is_unread, leads = written.activations is None, np.full(len(rows), np.nan, np.float32)
+        if written.activations is None:
+            written.activations = np.zeros((len(rows), inputs.model.identity.width), np.float32)
+        unmeasured = None if self.opener in written.margins else self.opener
+        if self.opener is not None:
+            leads = written.margins.setdefault(self.opener, leads)
+        cues, to_read = Cues(written.activations, leads), list(everyone)
+        if not is_unread:
+            self._check(written, rows, everyone)
+            if unmeasured is None:
+                lacking = self.needed(cues, everyone).keys() - written.replies.keys()
+                to_read = sorted({i for i, _ in lacking})
+        if not to_read:
+            progress(1)
+            return cues, False
+
+        prompts = [rows[i].encoded.prompt for i in to_read]
+        for part in inputs.model.prefill(prompts, observe, scaled(progress, _PREFILL_SHARE)):
+            places = {to_read[place]: place for place in part.places}
+            if is_unread:  # Or else the kept ones stand, so that a gate fires as it did.
+                cues.activations[[*places]] = part.activations
+            if unmeasured is not None:
+                cues.margins[[*places]] = part.margins(unmeasured, inject, longest)
+            orders = {
+                (i, name): Order(places[i], steering, _is_enough(rows[i], self.tokens, inputs))
+                for (i, name), steering in self.needed(cues, [*places]).items()
+                if (i, name) not in written.replies
+            }
+            advance = scaled(progress, (1 - _PREFILL_SHARE) * len(places) / len(to_read))
+            new = part.write([*orders.values()], inject, longest, advance) if orders else []
+            for order, reply in zip(orders, new, strict=True):
+                written.replies[order] = reply.tokens, reply.logits
+            if is_unread:
+                self._check(written, rows, [*places])
+        return cues, True
+
+    def _check(self, written: Written, rows: list[Example], indices: Sequence[int]) -> None:
+        if self.so_far is not None:
+            for i in indices:
+                reply = graded(*written.replies[i, UNSTEERED], rows[i], self.inputs)
+                self.so_far.append((rows[i], reply))
+            _check_replies_end(self.so_far, self.inputs.config.readout.max_tokens)
 
 
 def _kept(

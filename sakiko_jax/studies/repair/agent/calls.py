@@ -21,7 +21,7 @@ def check(decision: Decision, reply: str) -> dict[str, bool | None]:
 
     "gold_tool" is None if the row has no gold call to compare with.
     """
-    calls = parse_calls(reply) or []
+    calls = parse_calls(reply, decision.tools) or []
     schemas = {tool["function"]["name"]: tool["function"] for tool in decision.tools}
     well_formed = bool(calls) and all(call["name"] in schemas for call in calls)
     wanted = {c["function"]["name"] for c in (decision.gold_reply or {}).get("tool_calls", ())}

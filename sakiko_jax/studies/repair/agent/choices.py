@@ -12,7 +12,7 @@ class RemedyOnDev(TypedDict, total=False):
 
     Attributes:
       dev_errors: Rows that need its action, on which the unedited model takes another.
-      auc: Of its gate, for those errors against rows that need another action.
+      auc: Of its gate, for those errors against rows that need another action, where it can fire.
       relative_norm: The length of its vector, over the median length of the activations.
       best_on_dev: Its counts at the setting with the best balance of fixes and breaks.
     """

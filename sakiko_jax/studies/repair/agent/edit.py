@@ -8,13 +8,12 @@ import numpy as np
 from jaxtyping import Float
 from ml_collections import FrozenConfigDict
 
-from sakiko_jax import stats
 from sakiko_jax.runs.checkpoints import Arrays
 from sakiko_jax.studies.repair.agent import entrants, tuning
 from sakiko_jax.studies.repair.agent.answers import Answers
 from sakiko_jax.studies.repair.agent.choices import ActionChoices, Choices, Tuned
 from sakiko_jax.studies.repair.agent.entrants import Gated, Remedy, Setting
-from sakiko_jax.studies.repair.gates import Gate
+from sakiko_jax.studies.repair.gates import CLOSED, Gate, auc_where_open
 from sakiko_jax.studies.repair.result import Stage
 from sakiko_jax.studies.repair.verdicts.result import counts_fields
 
@@ -104,11 +103,15 @@ def check_gate(chosen: ActionChoices, gate: Gate, dev: Answers, config: FrozenCo
       config: The run's.
     """
     errors = dev.errors(chosen["action"])
-    used = errors | (dev.gold != chosen["action"])  # Firing on the other rows does no harm.
-    auc = stats.roc_auc(errors[used], gate.probability(dev.cues.activations[used]))
+    others = dev.gold != chosen["action"]  # Firing on the remaining rows does no harm.
+    confidence = gate.confidence(dev.cues.activations)
+    auc = auc_where_open(confidence, errors, others)
+    # A gate that is closed on all the others has no AUC, and cannot misfire.
+    is_open = confidence != CLOSED
+    is_perfect = others.any() and is_open[errors].any() and not is_open[others].any()
     passed: dict[Stage, bool] = {
         "support": errors.sum() >= config.support.dev_errors,
-        "router": auc is not None and auc >= config.router.min_auc,
+        "router": bool(is_perfect) if auc is None else auc >= config.router.min_auc,
     }
     chosen["dev_errors"], chosen["auc"] = int(errors.sum()), auc
     chosen["failed"] = next((stage for stage, has in passed.items() if not has), None)

@@ -102,11 +102,9 @@ class Rows:
             labelled = demo_agents.generate(config.seed)
         elif data.path:
             log = read_agent_log(data.path, reader.message_action)
-            labelled, unlabelled = log.labelled, log.unlabelled
-            left_out["assistant turns before any request"] = log.skipped_greetings
-            left_out["assistant turns whose action cannot be read"] = log.skipped_unparsed
+            labelled, unlabelled, left_out = log.labelled, log.unlabelled, log.left_out()
         else:
-            raise InputError("Name your JSON Lines file: sakiko repair FILE --workdir DIR.")
+            raise InputError("Name your file of requests: sakiko repair FILE --workdir DIR.")
         reader, labelled = reader.with_labels(labelled, config.readout.actions)
         used = splits.sample_groups(labelled, data.sample, config.seed)
         left_out["rows beyond data.sample"] = len(labelled) - len(used)
@@ -167,7 +165,9 @@ class AgentInputs(Inputs):
     def opening(self, action: str) -> list[int]:
         """How a reply that takes an action is made to begin; empty if nothing says how."""
         given = self.config.readout.candidates.get(action)
-        text = given or candidates.default_candidate(action, self.model.call_text)
+        text = given or candidates.default_candidate(
+            action, self.model.call_text, self.model.tokenize
+        )
         return self.model.tokenize(text) if text else []
 
     @property

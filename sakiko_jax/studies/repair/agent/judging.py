@@ -120,6 +120,7 @@ def _tested(
         zero_arm=zero_arm["passed"],
         channel_named=False,
         second_look=is_second_look(folder),
+        result_format=folder.result_format(),
     )
     # The verdict is the whole change's, so the one channel that `assess` asks for has no say in it.
     assessed = assess(log, [(0, 1)], terms)

@@ -6,7 +6,6 @@ trains each vector towards the same action on rows drawn with no regard to their
 whether the vector learnt anything from the errors beyond that action.
 """
 
-import collections
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -14,6 +13,7 @@ import numpy as np
 from ml_collections import FrozenConfigDict
 
 from sakiko_jax.runs.checkpoints import Arrays
+from sakiko_jax.stats.selection import shuffle_by_group
 from sakiko_jax.studies.arms import Arm, Role, null_arms
 from sakiko_jax.studies.checkpointing import Checkpointed
 from sakiko_jax.studies.examples import Example
@@ -93,21 +93,9 @@ def unseal(
 
 
 def relabelled(answers: Answers, stream: np.random.RandomState) -> Answers:
-    """The `answers` with each group given another's labels, of one of the same size.
-
-    A group's labels are shuffled too, by the same `stream`. Dialogues of one length often have the
-    same labels in the same order, such as ask, ask, call, and would otherwise keep the true ones.
-    """
-    members, by_size = collections.defaultdict(list), collections.defaultdict(list)
-    for i, row in enumerate(answers.rows):
-        members[row.decision.unit].append(i)
-    for group in members.values():
-        by_size[len(group)].append(group)
-    rows = list(answers.rows)
-    for groups in by_size.values():
-        for group, other in zip(groups, stream.permutation(groups), strict=True):
-            for i, j in zip(group, stream.permutation(other), strict=True):
-                rows[i] = _with_label(rows[i], answers.rows[j])
+    """The `answers` with their labels moved by `shuffle_by_group`, which draws from `stream`."""
+    donors = shuffle_by_group([row.decision.unit for row in answers.rows], stream)
+    rows = [_with_label(row, answers.rows[i]) for row, i in zip(answers.rows, donors, strict=True)]
     return dataclasses.replace(answers, rows=rows)
 
 

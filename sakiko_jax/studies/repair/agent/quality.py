@@ -66,7 +66,7 @@ def _passes_on_values(decision: Decision, reply: str) -> bool:
     if not isinstance(wanted, dict):
         return True
     said = " ".join(m["content"] for m in decision.messages if m["role"] != "system").casefold()
-    given = (parse_calls(reply) or [])[0]["arguments"]
+    given = (parse_calls(reply, decision.tools) or [])[0]["arguments"]
     spelt = {name: _spelt(value) for name, value in wanted.items()}
     return all(
         name in given and _mentions(_spelt(given[name]), text)

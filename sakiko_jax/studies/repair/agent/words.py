@@ -1,7 +1,7 @@
 """A fix's verdict, what the fix does and what to do next, in plain words."""
 
 from sakiko_jax.artifacts.fix import EDIT
-from sakiko_jax.report.formats import counted, describe_test_set_uses, number
+from sakiko_jax.report.formats import counted, describe_test_set_uses, marked_if_reused, number
 from sakiko_jax.studies.repair.agent import contest_words
 from sakiko_jax.studies.repair.agent.choices import ActionChoices
 from sakiko_jax.studies.repair.agent.result import AgentResult, SealedRows, TestedFix, UntestedFix
@@ -35,6 +35,10 @@ def verb(action: str) -> str:
 
 def headline(result: AgentResult) -> str:
     """The verdict in one line."""
+    return marked_if_reused(_verdict(result), result["looks"])
+
+
+def _verdict(result: AgentResult) -> str:
     if result["stopped_at"] == "seal":
         return "SEALED: a fix is ready, and the test rows have not been opened."
     contest, rival = result.get("contest"), ""

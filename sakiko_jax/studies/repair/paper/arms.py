@@ -10,6 +10,7 @@ from jaxtyping import Float
 from sakiko_jax import directions
 from sakiko_jax.runs.checkpoints import Arrays
 from sakiko_jax.stats.precision import frozen_stream
+from sakiko_jax.stats.selection import shuffle_by_group
 from sakiko_jax.studies.arms import NULL_ROLES, REAL, ZERO, Arm, Role, null_arms
 from sakiko_jax.studies.checkpointing import Checkpointed, Encoded
 from sakiko_jax.studies.repair.estimators import ESTIMATORS, Contrast, Gradients, Vector
@@ -72,8 +73,12 @@ def estimate_directions(
     if real is None:
         fit = ESTIMATORS[config.direction.estimator].fit
         evidence = _evidence(channel, train, inputs, checkpointed)
-        copies = evidence.shuffled(config.arms.shuffled, frozen_stream(config.seed))
-        real, shuffled = _as_unit(fit(evidence)), [_as_unit(fit(copy)) for copy in copies]
+        real = _as_unit(fit(evidence))
+        if isinstance(evidence, Contrast):  # A gradient's shuffled arms are whole refits.
+            stream = frozen_stream(config.seed)
+            orders = (shuffle_by_group(train.units, stream) for _ in range(config.arms.shuffled))
+            copies = (evidence._replace(values=evidence.values[order]) for order in orders)
+            shuffled = [_as_unit(fit(copy)) for copy in copies]
     vectors: dict[Arm, Any] = {REAL: real}
     if (toward := references if references.any() else ~errors).any():
         observed = train.observed

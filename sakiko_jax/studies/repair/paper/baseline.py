@@ -9,6 +9,7 @@ from jaxtyping import Bool, Float, Int
 
 from sakiko_jax.engine.scoring import Point
 from sakiko_jax.interventions import Edit
+from sakiko_jax.stats.selection import shuffle_by_group
 from sakiko_jax.studies.checkpointing import Checkpointed
 from sakiko_jax.studies.examples import Example
 from sakiko_jax.studies.repair import rows
@@ -53,6 +54,15 @@ class Baseline:
     def correct(self) -> Mask:
         """Which rows the model gets right."""
         return self.prediction == self.gold
+
+    @property
+    def units(self) -> list[str]:
+        """Each row's group, or else the row itself."""
+        return [example.decision.unit for example in self.examples]
+
+    def relabelled(self, stream: np.random.RandomState) -> "Baseline":
+        """The same rows with `gold` moved by `shuffle_by_group`, which draws from `stream`."""
+        return dataclasses.replace(self, gold=self.gold[shuffle_by_group(self.units, stream)])
 
     def cell(self, cell: Channel) -> Mask:
         """Which rows are in a (gold, prediction) cell of the confusion matrix."""

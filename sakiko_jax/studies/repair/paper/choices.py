@@ -29,7 +29,8 @@ class RouterOnDev(TypedDict):
     """How a channel's gate did on dev.
 
     Attributes:
-      auc: For the channel's errors against correct decisions; None without both.
+      auc: For the channel's errors against the correct decisions that it can fire on; None without
+        both. An earlier release's seal counts every correct decision.
       threshold: The lowest that is precise enough. None if the gate failed, which leaves the edit
         to fire wherever the model takes the source.
       precision: At that threshold, the share of fired rows that are the channel's errors.
@@ -77,6 +78,20 @@ class DoseChoice(TypedDict, total=False):
     dose_curve: list[DoseOnDev]
 
 
+class Refit(TypedDict):
+    """What came of developing a channel again on shuffled labels.
+
+    Attributes:
+      failed_gates: The stages that it failed.
+      threshold: Of its own gate, where 0 is ungated.
+      budget: The length of its own vector; None if it stopped, and so has no edit.
+    """
+
+    failed_gates: list[Stage]
+    threshold: float
+    budget: float | None
+
+
 class ChannelChoices(Support, DoseChoice):
     """One channel's development, as far as it went.
 
@@ -85,6 +100,7 @@ class ChannelChoices(Support, DoseChoice):
       failed_gates: The stages that it failed.
       router: If it got so far.
       directions: If it is steered, the name of the arm of each of its sealed directions.
+      refits: If it is steered by a gradient, the shuffled arms, by name. Absent with none.
       fold: In a cross-fit, the fold that these choices are tested on, counted from 1.
     """
 
@@ -92,6 +108,7 @@ class ChannelChoices(Support, DoseChoice):
     failed_gates: list[Stage]
     router: NotRequired[RouterOnDev]
     directions: NotRequired[list[str]]
+    refits: NotRequired[dict[str, Refit]]
     fold: NotRequired[int]
 
 

@@ -7,12 +7,13 @@ import numpy as np
 import pandas as pd
 
 from sakiko_jax.runs.checkpoints import Arrays
-from sakiko_jax.studies.arms import REAL
+from sakiko_jax.stats.precision import frozen_stream
+from sakiko_jax.studies.arms import REAL, Role, null_arms
 from sakiko_jax.studies.checkpointing import Checkpointed
 from sakiko_jax.studies.repair.paper import arms, baseline, channels, dose, routing, treatments
 from sakiko_jax.studies.repair.paper.baseline import Baseline
 from sakiko_jax.studies.repair.paper.choices import ChannelChoices, Choices
-from sakiko_jax.studies.repair.paper.inputs import PaperInputs
+from sakiko_jax.studies.repair.paper.inputs import PaperInputs, needs_gradients
 from sakiko_jax.studies.repair.result import Stage
 from sakiko_jax.studies.repair.steps import Seal
 from sakiko_jax.studies.repair.verdicts.terms import Channel
@@ -65,6 +66,34 @@ def develop_channel(
     Returns:
       Its choices, and the arrays to seal, of which there are none unless it is steered.
     """
+    chosen, arrays = _through_stages(channel, train, dev, inputs, checkpointed, go_on)
+    if not (chosen["steered"] and needs_gradients(inputs.config)):
+        return chosen, arrays
+    # A gradient reads the channel's two actions and hardly the rows' labels, so a direction from
+    # shuffled labels is the real one again. This null therefore repeats every stage.
+    went_on, stream = bool(chosen["failed_gates"]), frozen_stream(inputs.config.seed)
+    for arm in null_arms(Role.SHUFFLED, inputs.config.arms.shuffled):
+        shuffled = train.relabelled(stream), dev.relabelled(stream)
+        null, of_null = _through_stages(channel, *shuffled, inputs, checkpointed, went_on)
+        chosen.setdefault("refits", {})[arm.name] = {
+            "failed_gates": null["failed_gates"],
+            "threshold": (null["steered"] and null["router"]["threshold"]) or 0.0,
+            "budget": null["budget"] if null["steered"] else None,
+        }
+        if null["steered"]:
+            of_null["directions"] = of_null["directions"][[null["directions"].index(REAL.name)]]
+            arrays |= {f"{arm.name}-{name}": x for name, x in of_null.items()}
+    return chosen, arrays
+
+
+def _through_stages(
+    channel: Channel,
+    train: Baseline,
+    dev: Baseline,
+    inputs: PaperInputs,
+    checkpointed: Checkpointed,
+    go_on: bool,
+) -> tuple[ChannelChoices, Arrays]:
     chosen: ChannelChoices = {
         **channels.support(channel, train, dev, inputs.config),
         "steered": False,

@@ -9,8 +9,8 @@ from ml_collections import FrozenConfigDict
 from typing_extensions import override
 
 from sakiko_jax import directions
-from sakiko_jax.artifacts.exchange import load_direction
-from sakiko_jax.backends.interface import Identity
+from sakiko_jax.artifacts.exchange import note_other_family, read_direction
+from sakiko_jax.backends.interface import LanguageModel
 from sakiko_jax.chat import parsers
 from sakiko_jax.errors import InputError
 from sakiko_jax.models.model import check_experts, check_layer
@@ -51,6 +51,9 @@ def needs_gradients(config: FrozenConfigDict) -> bool:
     return evidence is Gradients and not config.direction.path
 
 
+_DEFAULT_SITE = "mlp_out"
+
+
 @dataclasses.dataclass(frozen=True)
 class PaperInputs(Inputs):
     """`Inputs`, and these.
@@ -79,7 +82,7 @@ class PaperInputs(Inputs):
         model = model_for(config, model)
         sites, given = sites_for(config, model.identity.layers), None
         if config.direction.path:
-            sites, given = _given_direction(config, sites, model.identity)
+            sites, given = _given_direction(config, sites, model)
         for site, layer in sites:  # The wrong-layer arm edits where the gate reads.
             check_experts(config.sites.experts, site, model.identity.experts[layer])
         readout = readout_for(config).of(config.readout, model, decisions)
@@ -107,13 +110,17 @@ class PaperInputs(Inputs):
 
 
 def _given_direction(
-    config: FrozenConfigDict, sites: Sites, model: Identity
+    config: FrozenConfigDict, sites: Sites, model: LanguageModel
 ) -> tuple[Sites, Float[np.ndarray, " D"]]:
     """The sites with the edit where `direction.path` puts it, and that file's unit vector."""
     path, layer = config.direction.path, config.sites.inject_layer
     if not config.channels.primary or config.channels.steered > 1:
         raise InputError("With direction.path, name the one channel it is for in channels.primary.")
-    given = load_direction(path, config.sites.site if path.lower().endswith(".svec") else None)
+    # A .svec file has a site by convention, which only a site that the user chose overrides.
+    is_conventional = path.lower().endswith(".svec") and config.sites.site == _DEFAULT_SITE
+    site = None if is_conventional else config.sites.site
+    given = read_direction(path, site, [] if layer is None else [layer])
+    note_other_family(given, model)
     if layer is None and len(given.vectors) == 1:
         (layer,) = given.vectors
     if layer not in given.vectors:
@@ -125,7 +132,7 @@ def _given_direction(
         raise InputError(
             f"{path} is gated on the experts {given.experts}. Set sites.experts to them."
         )
-    check_layer(layer, model.layers)
-    model.check_width(path, len(vector := given.vectors[layer]))
+    check_layer(layer, model.identity.layers)
+    model.identity.check_width(path, len(vector := given.vectors[layer]))
     unit = np.asarray(directions.unit(np.sign(given.budget) * vector))
     return Sites((given.site, sites.observe[1]), (given.site, layer)), unit

@@ -84,6 +84,7 @@ def preflight(config: configs.Config, workdir: store.Location, model: Any = None
         if to_read.intersection(frozen.get("test", ())):
             raise InputError(f"This would read test rows of the plan that is frozen in {workdir}.")
         files.write_json(folder.preflight_path, {})  # Marks the checkpoints as ours.
+        folder.discard_damaged_work()
         train, dev = baseline.on_train_and_dev(inputs, inputs.checkpointed(folder))
         both = Baseline.joined([train, dev])
         discovered = channels.discover(train, dev, inputs.config)

@@ -9,7 +9,7 @@ import pandas as pd
 from sakiko_jax.runs.folder import RunFolder
 from sakiko_jax.studies.arms import REAL, ZERO, Arm
 from sakiko_jax.studies.repair.paper.arms import UNGATED, sealed_arms
-from sakiko_jax.studies.repair.paper.choices import Choices
+from sakiko_jax.studies.repair.paper.choices import ChannelChoices, Choices
 from sakiko_jax.studies.repair.paper.failures import failure_slices
 from sakiko_jax.studies.repair.result import RepairHeading, Untested, repair_heading, untested
 from sakiko_jax.studies.repair.verdicts.assessment import assess
@@ -90,7 +90,9 @@ def result(folder: RunFolder) -> PaperResult:
         **repair_heading(folder),
         "development": {**choices, "actions": config["readout"]["actions"]},
         "folds": config["data"]["folds"],
-        "failure_slices": failure_slices(folder.rows(), real, config["seed"]),
+        "failure_slices": failure_slices(
+            folder.rows(), real, config["seed"], folder.result_format()
+        ),
     }
     if folder.result_format() > 1:
         heading["gates"] = _stage_settings(config)
@@ -139,7 +141,7 @@ def _tested(
     log = code(records, actions, arms)
     # A cross-fit has folds in place of splits, and tests them all.
     ids = plan["splits"].get("test") or [row for fold in plan["splits"].values() for row in fold]
-    gaps = _gaps(records, arms, ids, [chosen["source"] for chosen in steered])
+    gaps = _gaps(records, arms, ids, steered)
     log = dataclasses.replace(log, problems=log.problems + gaps)
 
     zero = records[records["arm"] == ZERO.name]
@@ -166,13 +168,17 @@ def _tested(
     }
 
 
-def _gaps(records: pd.DataFrame, arms: list[Arm], ids: list[str], sources: list[str]) -> list[str]:
+def _gaps(
+    records: pd.DataFrame, arms: list[Arm], ids: list[str], steered: list[ChannelChoices]
+) -> list[str]:
     """Arms that do not list exactly the rows that they should, and scores that are not finite."""
     real = records[records["arm"] == REAL.name]
     fired = set(real["id"][real["fired"]])
     expected = {arm.name: fired for arm in arms} | {REAL.name: set(ids)}
+    at_source = set(real["id"][real["baseline"].isin([chosen["source"] for chosen in steered])])
+    expected |= dict.fromkeys(steered[0].get("refits", {}), at_source)
     if UNGATED in arms:
-        expected[UNGATED.name] = set(real["id"][real["baseline"].isin(sources)])
+        expected[UNGATED.name] = at_source
     listed = {name: set(entries) for name, entries in records.groupby("arm")["id"]}
     gaps = [
         f"the arm {name} is not complete"

@@ -6,7 +6,6 @@ import numpy as np
 from jaxtyping import Float, Int
 from ml_collections import FrozenConfigDict
 
-from sakiko_jax import stats
 from sakiko_jax.stats.precision import ratio
 from sakiko_jax.studies.repair import gates
 from sakiko_jax.studies.repair.paper.baseline import Baseline, Mask
@@ -51,9 +50,9 @@ def fit(
     """
     labelled = gates.Labelled(train.observed, train.gold, train.prediction)
     gate, errors = PAPER.gate.fit(labelled, gates.Errors(*channel), settings), dev.cell(channel)
-    used = errors | dev.correct
-    auc = stats.roc_auc(errors[used], gate.probability(dev.observed)[used])
-    if auc is not None and auc >= settings.min_auc:
+    auc = gates.auc_where_open(Route(gate).confidence(dev), errors, dev.correct)
+    # With no correct row to fire on there is no AUC, and precision alone decides.
+    if auc is None or auc >= settings.min_auc:
         for threshold in sorted(settings.thresholds):
             route = Route(gate, threshold)
             fired = route.fires(dev)

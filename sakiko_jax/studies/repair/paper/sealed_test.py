@@ -60,7 +60,8 @@ def run_arms(
       checkpointed: The model, and where its work is kept.
 
     Returns:
-      A decision log. The real arm lists every row, and the others the rows that they touched.
+      A decision log. The real arm lists every row, an arm with a gate of its own the rows that
+      it could have touched, and the others the rows that they did.
     """
     sites, priority = inputs.sites, inputs.config.channels.priority
     gated = winners([treatment.route for treatment in treatments], test, priority)
@@ -90,10 +91,20 @@ def run_arms(
             scores[SCORE_SHIFT][fired, gold] += treatment.margin_shift / 2
             scores[SCORE_SHIFT][fired, source] -= treatment.margin_shift / 2
 
-    ties = scores[ZERO].argmax(axis=-1) != test.prediction
     touched = {arm: (ungated if arm == UNGATED else gated) != NO_GATE for arm in arms}
+    listed = touched | {REAL: np.ones(len(gated), bool)}
+    for arm in (arm for arm in arms if arm.name in treatments[0].refits):
+        own = [refit for treatment in treatments if (refit := treatment.refits[arm.name])]
+        routes = [refit.route for refit in own]
+        taken = winners(routes, test, priority) if own else np.full_like(gated, NO_GATE)
+        for i, refit in enumerate(own):
+            addition = refit.directions[arm.name], refit.budget
+            add("Shuffled arm", taken == i, sites.inject, {arm: addition})
+        touched[arm], listed[arm] = taken != NO_GATE, ungated != NO_GATE
+
+    ties = scores[ZERO].argmax(axis=-1) != test.prediction
     actions = np.array(inputs.config.readout.actions)
-    logs = [_log(arm, test, scores[arm], touched[arm], ties, actions) for arm in arms]
+    logs = [_log(arm, test, scores[arm], touched[arm], ties, actions)[listed[arm]] for arm in arms]
     return pd.concat(logs, ignore_index=True)
 
 
@@ -108,7 +119,7 @@ def _log(
     # The zero arm is judged on its scores: any decision that it changes is a tie by definition.
     is_zero = arm.role == Role.ZERO
     decided = test.prediction if is_zero else with_ties_held(scores.argmax(-1), test, ties)
-    log = pd.DataFrame(
+    return pd.DataFrame(
         {
             "id": [example.decision.id for example in test.examples],
             "arm": arm.name,
@@ -122,4 +133,3 @@ def _log(
             "baseline_scores": list(test.scores),
         }
     )
-    return log if arm.role == Role.REAL else log[fired]

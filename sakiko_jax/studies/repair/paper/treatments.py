@@ -9,7 +9,7 @@ import numpy as np
 from sakiko_jax.probes import Probe
 from sakiko_jax.runs.checkpoints import Arrays
 from sakiko_jax.studies.repair.gates import Errors, Gate
-from sakiko_jax.studies.repair.paper.choices import ChannelChoices, Choices
+from sakiko_jax.studies.repair.paper.choices import ChannelChoices, Choices, Refit
 from sakiko_jax.studies.repair.paper.routing import Route
 from sakiko_jax.studies.repair.presets import PAPER
 from sakiko_jax.studies.repair.verdicts.terms import Channel
@@ -25,6 +25,8 @@ class Treatment:
       directions: Unit vectors, `[D]`, by the name of their arm.
       budget: The length at which each is added.
       margin_shift: For the `score_shift` control. None for generated decisions.
+      refits: By the name of each arm that was developed on shuffled labels, its own treatment;
+        None if it stopped.
     """
 
     channel: Channel
@@ -32,6 +34,7 @@ class Treatment:
     directions: Arrays
     budget: float
     margin_shift: float | None
+    refits: Mapping[str, "Treatment | None"] = dataclasses.field(default_factory=dict)
 
 
 def to_arrays(gate: Gate, directions: Arrays) -> Arrays:
@@ -59,17 +62,28 @@ def unseal(choices: Choices, arrays: Arrays, config: Mapping[str, Any]) -> list[
 
     def treatment(i: int, chosen: ChannelChoices) -> Treatment:
         channel = actions.index(chosen["gold"]), actions.index(chosen["source"])
-        probes = {
-            name: Probe(arrays[f"{i}-{name}_weight"], arrays[f"{i}-{name}_bias"][0])
-            for name in PAPER.gate.PROBES
-        }
-        gate = PAPER.gate(probes, Errors(*channel), config["router"])
+
+        def route(prefix: str, threshold: float) -> Route:
+            probes = {
+                name: Probe(arrays[f"{prefix}-{name}_weight"], arrays[f"{prefix}-{name}_bias"][0])
+                for name in PAPER.gate.PROBES
+            }
+            return Route(PAPER.gate(probes, Errors(*channel), config["router"]), threshold)
+
+        def refit(arm: str, null: Refit) -> Treatment | None:
+            if null["budget"] is None:
+                return None
+            vectors = {arm: arrays[f"{i}-{arm}-directions"][0]}
+            gated = route(f"{i}-{arm}", null["threshold"])
+            return Treatment(channel, gated, vectors, null["budget"], None)
+
         return Treatment(
             channel,
-            Route(gate, chosen["router"]["threshold"] or 0.0),
+            route(str(i), chosen["router"]["threshold"] or 0.0),
             dict(zip(chosen["directions"], arrays[f"{i}-directions"], strict=True)),
             chosen["budget"],
             chosen["margin_shift"],
+            {arm: refit(arm, null) for arm, null in chosen.get("refits", {}).items()},
         )
 
     return [treatment(i, c) for i, c in enumerate(choices["channels"]) if c["steered"]]

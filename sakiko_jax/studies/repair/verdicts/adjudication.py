@@ -2,25 +2,29 @@
 
 import dataclasses
 import os
-from pathlib import Path
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
 
+from sakiko_jax.data.evaluations.comparison import RIGHT, WRONG
 from sakiko_jax.data.logs import NO_PREDICTION, read_log, real_rows
 from sakiko_jax.data.tables import Source
 from sakiko_jax.errors import InputError
+from sakiko_jax.home import user_path
 from sakiko_jax.report.delivery import with_page
 from sakiko_jax.report.formats import counted
 from sakiko_jax.stats.licence import Rules, find
 from sakiko_jax.studies.arms import Role
-from sakiko_jax.studies.repair.verdicts import binding, drift
+from sakiko_jax.studies.repair.verdicts import binding, drift, open_answers
 from sakiko_jax.studies.repair.verdicts.assessment import assess
 from sakiko_jax.studies.repair.verdicts.log import REAL, Log, code
 from sakiko_jax.studies.repair.verdicts.result import Adjudication, InputNotes
 from sakiko_jax.studies.repair.verdicts.terms import Channel, Terms, parse_channel
 
 MAX_CHANNELS = 500
+_ANSWERS = ("actions", "open", "graded")
+_MANY_CONTROLS = 10
 
 
 def adjudicate(
@@ -31,6 +35,9 @@ def adjudicate(
     plan: str | os.PathLike | None = None,
     by: str | None = None,
     report: str | os.PathLike | None = None,
+    columns: Mapping[str, str] | None = None,
+    real_arm: str | None = None,
+    answers: str | None = None,
 ) -> Adjudication:
     """Judges whether a change repaired a model's decisions or only moved them, from a log.
 
@@ -49,6 +56,12 @@ def adjudicate(
       plan: A frozen run folder, whose plan then fixes the channel, licence and thresholds.
       by: A column, such as a day or release, to give rates and a drift flag for each value.
       report: Where to write the HTML report.
+      columns: The log's own headers or dotted paths, such as `{"baseline": "before.action"}`.
+      real_arm: The arm to judge, if it is not named "real".
+      answers: "actions" gives each kind of error a channel. "open" judges each answer as right or
+        wrong, which pools all errors in the channel "right:wrong". "graded" does so for a log whose
+        baseline and prediction are flags for being right. By default answers are open if no
+        channel is named, and they are so many that few errors share one.
 
     Returns:
       The verdict, the counts and rates behind it, each licence's ruling in "licences", and the
@@ -67,10 +80,14 @@ def adjudicate(
     """
     if licence is not None:
         find(licence)  # Refuses an unknown name before the log is read.
+    if answers not in (None, *_ANSWERS):
+        raise InputError(f"answers must be one of {', '.join(_ANSWERS)}, not {answers!r}.")
     run = binding.origin(log)
-    if run and (Path(str(log)).expanduser() / "plan.json").exists():
+    if run and (user_path(str(log)) / "plan.json").exists():
         log, plan = run.root / "records", plan or run.root
-    frame = read_log(log, by)
+    frame = read_log(log, by, columns, real_arm, graded=answers == "graded")
+    if by:
+        drift.in_order(frame["period"].dropna())  # Refuses too many before anything is counted.
     if run and run.partial_arms:
         frame = frame[frame["arm"] == REAL]
     coded = code(frame)
@@ -78,29 +95,42 @@ def adjudicate(
         coded = dataclasses.replace(coded, problems=coded.problems + run.faults)
     bound = binding.bind(plan, channel, licence) if plan else None
     channel = bound.channel if bound else channel
+    zero_arm, real = _zero_arm(coded), frame[real_rows(frame)]
+    as_written = coded
+    if is_open := not run and _is_open(coded, channel, answers, frame.attrs.get("answers")):
+        _every_channel(coded)  # Refuses a log with no errors.
+        coded, channel = open_answers.as_right_or_wrong(coded), channel or open_answers.CHANNEL
     channels = [parse_channel(channel, coded.actions)] if channel else _every_channel(coded)
+    gold, source = (coded.actions[action] for action in channels[0])
+    off_plan = bool(run and channel and run.channel != {"gold": gold, "source": source})
     terms = Terms(
         rules=bound.rules if bound else Rules(),
         licence=bound.licence if bound else licence or "paper",
-        exploratory=any(source and source.exploratory for source in (run, bound)),
-        zero_arm=_zero_arm(coded),
+        exploratory=off_plan or any(origin and origin.exploratory for origin in (run, bound)),
+        zero_arm=zero_arm,
         channel_named=bool(channel),
         second_look=bool(run and run.second_look),
     )
-    real = frame[real_rows(frame)]
     result: Adjudication = {
         **assess(coded, channels[:MAX_CHANNELS], terms),
         "preregistered": bool(bound),
         "channel_named": terms.channel_named,
-        **_input_notes(real, coded, len(channels)),
+        "off_plan": off_plan,
+        "second_look": terms.second_look,
+        **_input_notes(real, as_written, len(channels)),
     }
+    if not run:
+        result["notes"] += _doubts(real, coded)
+    if is_open:
+        result["open_answers"] = True
+        result["notes"] += [open_answers.NOTE] * (len(as_written.actions) > 2)
     if by:
         scope, bootstrap = channels[0] if channel else None, terms.rules.bootstrap
-        result["periods"] = drift.by_period(coded.real, real["period"], scope, bootstrap)
+        result["periods"] = drift.by_period(coded, real["period"], scope, bootstrap)
     if bound:
         is_plans_own_run = run and run.root == bound.folder.root.resolve()
         result["plan"] = bound.folder.plan_hash()
-        result["logs_judged"] = None if is_plans_own_run else bound.record(frame)
+        result["logs_judged"] = None if is_plans_own_run else bound.record(frame, as_written)
 
     def page() -> str:
         from sakiko_jax.studies.repair.verdicts import report as repair_page  # Imports matplotlib.
@@ -108,6 +138,33 @@ def adjudicate(
         return repair_page.render(result, real)
 
     return with_page(result, page, report)
+
+
+def _is_open(log: Log, channel: str | None, asked: str | None, stated: str | None) -> bool:
+    """By the caller's word, or else the channel's, the log's reader's, or the answers' look."""
+    if asked:
+        return asked != "actions"
+    if channel:
+        is_marked = stated == "open" or not {RIGHT, WRONG} <= set(log.actions)
+        return channel == open_answers.CHANNEL and is_marked
+    return stated == "open" if stated else open_answers.look_open(log)
+
+
+def _doubts(real: pd.DataFrame, log: Log) -> list[str]:
+    """Notes on what a user's log may have left out or misnamed."""
+    notes = []
+    if "fired" in real and log.real.fired.all():
+        notes.append(
+            "Every row fired. If the log leaves out the rows that did not, add them: without them "
+            "the shares of errors fixed and of correct rows broken are too high."
+        )
+    controls = log.arms_with(Role.CONTROL)
+    if len(controls) >= _MANY_CONTROLS and not log.arms_with(Role.RANDOM):
+        notes.append(
+            f"{len(controls)} arms, such as {log.arms[controls[0]]!r}, are only shown. If they are "
+            "random directions, name them random_0, random_1 and so on, or give them that arm_role."
+        )
+    return notes
 
 
 def _every_channel(log: Log) -> list[Channel]:
@@ -133,7 +190,7 @@ def _input_notes(real: pd.DataFrame, log: Log, channels: int) -> InputNotes:
     """What a reader should know about the input, as counts and in words."""
     empty = {name: int((real[name] == NO_PREDICTION).sum()) for name in ("baseline", "prediction")}
     unpaired = real.attrs.get("unpaired", {"before": 0, "after": 0})
-    notes = []
+    notes = list(real.attrs.get("notes", ()))
     if any(unpaired.values()):
         notes.append(
             f"Left out for want of a partner: {counted(unpaired['before'], 'row')} only before, "
@@ -147,13 +204,16 @@ def _input_notes(real: pd.DataFrame, log: Log, channels: int) -> InputNotes:
     if unfired := int((~log.real.fired & (log.real.prediction != log.real.baseline)).sum()):
         notes.append(f"{counted(unfired, 'row')} changed without firing, and count as exposed.")
     for name in ("baseline", "prediction"):
-        if not np.isin(getattr(log.real, name), log.real.gold).any():
+        never_right = not np.isin(getattr(log.real, name), log.real.gold).any()
+        if never_right and log.actions != [RIGHT, WRONG] and "answers" not in real.attrs:
             notes.append(
                 f"No {name} (such as {real[name].iloc[0]!r}) is ever a gold label (such as "
                 f"{real['gold'].iloc[0]!r}). Are the two columns spelt the same way?"
             )
     labels = pd.Series(log.actions)
-    if (alike := labels[labels.str.casefold().duplicated(keep=False)]).size:
+    if (alike := labels[labels.str.casefold().duplicated(keep=False)]).size and (
+        "answers" not in real.attrs  # An evaluation tool has already judged them.
+    ):
         notes.append(f"Labels that differ only in case count as different: {', '.join(alike[:6])}.")
     if channels > MAX_CHANNELS:
         notes.append(f"Only the largest {MAX_CHANNELS} of {channels:,} channels are listed.")

@@ -1,11 +1,13 @@
 """From a coded log to its counts, intervals and each licence's verdict."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import cast
 
 from sakiko_jax import stats
-from sakiko_jax.stats import Counts, planning
+from sakiko_jax.stats import Counts, contest, planning
 from sakiko_jax.stats.certified import CertificateFields
+from sakiko_jax.stats.destinations import Transitions
 from sakiko_jax.stats.licence import LICENCES, Licence
 from sakiko_jax.stats.licence.evidence import Evidence
 from sakiko_jax.stats.licence.judgement import conditions_of
@@ -21,9 +23,9 @@ from sakiko_jax.studies.repair.verdicts.result import (
     ChannelNames,
     ConditionFields,
     Confusion,
+    LaterFields,
     RulingFields,
     TransitionsFields,
-    WithCertificate,
     counts_fields,
     rates_fields,
 )
@@ -57,18 +59,20 @@ def assess(log: Log, channels: Sequence[Channel], terms: Terms) -> Assessment:
         for name, licence in judge.licences.items()
         if scope is not None and terms.scope(licence, channels[0]) is None
     }
-    certificate: WithCertificate = {}
+    later: LaterFields = {}
     for licence in judge.licences.values():
         if licence.has_certificate:
-            certificate["certified"] = judge.certificate(licence, terms.scope(licence, channels[0]))
+            later["certified"] = judge.certificate(licence, terms.scope(licence, channels[0]))
     real = log.real
+    if terms.result_format >= 4:
+        later["groups"] = log.units
     transitions = stats.transitions(real.gold, real.baseline, real.prediction)
     errors = int((real.baseline != real.gold).sum())
     confusion = _confusion(log)
     short_of_rows = _short_of_rows(top, terms)
     return {
         **top,
-        **certificate,
+        **later,
         "licence": terms.licence,
         "stopped_at": None,
         "channels": assessed,
@@ -76,7 +80,7 @@ def assess(log: Log, channels: Sequence[Channel], terms: Terms) -> Assessment:
         "transitions": cast(TransitionsFields, transitions._asdict()),
         "repair_rate": ratio(transitions.error_to_correct, errors),
         "lateral_drift": ratio(transitions.error_to_other_error, errors),
-        "mcnemar_p": stats.mcnemar(transitions.error_to_correct, transitions.correct_to_error),
+        "mcnemar_p": judge.mcnemar_p(transitions),
         "actions": log.actions if confusion else None,
         "confusion": confusion,
         "arms": list(map(_arm_summary, log.arms, log.roles, judge.counts[scope])),
@@ -90,8 +94,25 @@ class _Judge:
     """Applies the licences to one log. A `scope` is a channel, or None for the whole change."""
 
     def __init__(self, log: Log, channels: Sequence[Channel], terms: Terms) -> None:
+        self.is_old, self.primary = terms.result_format < 4, channels[0]
+        if not self.is_old and log.units == len(log.real.gold):  # No two rows share a group.
+            log = dataclasses.replace(log, groups=None)
         self.log, self.terms, self.licences = log, terms, terms.reported_licences()
         self.counts = counting.by_arm(log, channels)
+
+    def is_exploratory(self, licence: Licence, scope: Channel | None) -> bool:
+        # Each channel that could be admitted would be one more chance of a false ADMIT.
+        is_secondary = scope not in (None, self.primary) and not self.is_old
+        return is_secondary or self.terms.is_exploratory(licence, scope)
+
+    def mcnemar_p(self, transitions: Transitions) -> float:
+        """With groups, the contest's comparison, of which McNemar's test is a special case."""
+        real, groups = self.log.real, self.log.groups
+        if groups is None or self.is_old:
+            return stats.mcnemar(transitions.error_to_correct, transitions.correct_to_error)
+        right = real.baseline == real.gold, real.prediction == real.gold
+        one_sided = (contest.compare(a, b, groups).p_value for a, b in (right, right[::-1]))
+        return min(1.0, 2 * min(one_sided))
 
     def evidence(self, scope: Channel | None) -> Evidence:
         by_arm = self.counts[scope]
@@ -106,7 +127,7 @@ class _Judge:
 
     def ruling(self, name: str, scope: Channel | None, evidence: Evidence) -> RulingFields:
         licence = self.licences[name]
-        ruling = licence.rule(evidence, self.terms.is_exploratory(licence, scope))
+        ruling = licence.rule(evidence, self.is_exploratory(licence, scope))
         return cast(RulingFields, ruling._asdict())
 
     def assess(self, scope: Channel | None) -> ChannelAssessment:
@@ -116,12 +137,12 @@ class _Judge:
         return {
             "channel": self._names(scope),
             **rulings[binding],
-            "exploratory": self.terms.is_exploratory(self.licences[binding], scope),
+            "exploratory": self.is_exploratory(self.licences[binding], scope),
             "p_value": evidence.p_value,
             "harder_nulls": self._harder_nulls(scope),
             "net_gain": evidence.counts.net_gain,
             "counts": counts_fields(evidence.counts),
-            **rates_fields(evidence.rates),
+            **rates_fields(evidence.rates if self.is_old else evidence.reported_rates),
             "licences": rulings,
             "conditions": [cast(ConditionFields, condition._asdict()) for condition in conditions],
         }
@@ -132,7 +153,7 @@ class _Judge:
             evidence.units,
             zero_arm=evidence.zero_arm,
             integrity=evidence.integrity,
-            exploratory=self.terms.is_exploratory(licence, scope),
+            exploratory=self.is_exploratory(licence, scope),
             rules=evidence.rules,
             rows=len(self.log.real.gold),
         ).to_json()

@@ -11,12 +11,17 @@ import pandas as pd
 
 from sakiko_jax.data.tables import Source
 from sakiko_jax.errors import InputError
+from sakiko_jax.home import user_path
+from sakiko_jax.ranges import check
 from sakiko_jax.runs import files
 from sakiko_jax.runs.folder import RunFolder
 from sakiko_jax.stats import Rules
 from sakiko_jax.stats.licence import LICENCES
 from sakiko_jax.studies.repair.presets import preset_of
-from sakiko_jax.studies.repair.verdicts.terms import rules_of
+from sakiko_jax.studies.repair.verdicts.log import Log
+from sakiko_jax.studies.repair.verdicts.result import ChannelNames
+from sakiko_jax.studies.repair.verdicts.terms import LICENCE_KEYS, rules_of
+from sakiko_jax.studies.verification import require_intact
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,16 +42,37 @@ class Binding:
     rules: Rules
     exploratory: bool
 
-    def record(self, log: pd.DataFrame) -> int:
-        """Notes the log in the plan's ledger; returns how many different logs it has judged."""
-        decisions = log[["id", "arm", "gold", "baseline", "prediction"]]
-        rows = np.sort(pd.util.hash_pandas_object(decisions, index=False).to_numpy())
-        digest, ledger = hashlib.sha256(rows.tobytes()).hexdigest(), self.folder.ledger
+    def record(self, frame: pd.DataFrame, log: Log) -> int:
+        """Notes a log in the plan's ledger.
+
+        Args:
+          frame: As `read_log` gave it.
+          log: The same, coded.
+
+        Returns:
+          How many different logs the plan has judged.
+        """
+        decisions = frame[["id", "arm", "gold", "baseline", "prediction"]]
+        whole = decisions.assign(
+            fired=log.entries.fired,
+            role=np.array([role.value for role in log.roles], object)[log.entries.arm],
+            group=frame["group"].astype(object).fillna("") if "group" in frame else "",
+        )
+        digests = {"log": _digest(decisions), "whole_log": _digest(whole)}
         with self.folder.writing():
-            judged = {entry["log"] for entry in ledger.entries() if entry["event"] == "adjudicated"}
-            if digest not in judged:
-                self.folder.note("adjudicated", log=digest)
-        return len(judged | {digest})
+            judged = [e for e in self.folder.ledger.entries() if e["event"] == "adjudicated"]
+            if all(entry.get("whole_log") != digests["whole_log"] for entry in judged):
+                self.folder.note("adjudicated", **digests)
+                judged.append(digests)
+        # An earlier release noted only "log". Such an entry stands for a later one that matches it.
+        known = [entry["log"] for entry in judged if "whole_log" in entry]
+        return len(known) + len({entry["log"] for entry in judged} - set(known))
+
+
+def _digest(table: pd.DataFrame) -> str:
+    """It ignores the order of the rows."""
+    rows = np.sort(pd.util.hash_pandas_object(table, index=False).to_numpy())
+    return hashlib.sha256(rows.tobytes()).hexdigest()
 
 
 def bind(workdir: str | os.PathLike, channel: str | None, licence: str | None) -> Binding:
@@ -81,6 +107,7 @@ def bind(workdir: str | os.PathLike, channel: str | None, licence: str | None) -
                 f"{given}. To look outside the plan, give the log alone; a run's log is its "
                 "records folder."
             )
+    check(LICENCE_KEYS, config["licence"], "licence.")  # An earlier release froze any max_p.
     return Binding(folder, planned or None, binds, rules_of(config), exploratory)
 
 
@@ -93,6 +120,7 @@ class Origin(NamedTuple):
       faults: Its failed checks, each of which makes a verdict VOID.
       second_look: As `is_second_look`.
       partial_arms: Whether its other arms ran on some rows only, and so cannot be counted.
+      channel: The one that carried its verdict; None if the whole change did.
     """
 
     root: Path
@@ -100,6 +128,7 @@ class Origin(NamedTuple):
     faults: list[str]
     second_look: bool
     partial_arms: bool
+    channel: ChannelNames | None
 
 
 def is_second_look(folder: RunFolder) -> bool:
@@ -115,15 +144,18 @@ def origin(log: Source) -> Origin | None:
     """
     if isinstance(log, pd.DataFrame):
         return None
-    path = Path(log).expanduser().resolve()
+    path = user_path(log).resolve()
     roots = [path, *(p.parent for p in (path, path.parent) if p.name == "records")]
     if not (root := next((r for r in roots if (r / "plan.json").exists()), None)):
         return None
     if not (root / "records").exists():
         raise InputError(f"{root} has no records: its test has not been run.")
+    require_intact(root)
     stored = files.read_json(RunFolder(root).result_path)
     drifted = ["the run's zero arm moved the scores"] * ("zero_arm" in stored.get("failed", ()))
     faults = drifted + (stored.get("integrity_problems") or [])
     folder, exploratory = RunFolder(root), stored.get("exploratory", False)
     partial_arms = preset_of(folder.plan()["config"]).curtails_arms
-    return Origin(root, exploratory, faults, is_second_look(folder), partial_arms)
+    return Origin(
+        root, exploratory, faults, is_second_look(folder), partial_arms, stored.get("channel")
+    )

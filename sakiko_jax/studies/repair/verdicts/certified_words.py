@@ -1,6 +1,6 @@
 """A certificate of the certified licence, in plain words and as a table."""
 
-from sakiko_jax.report.formats import Table, counted
+from sakiko_jax.report.formats import Table, bounds, counted
 from sakiko_jax.stats.certified import CertificateFields, CertifiedConditionFields
 
 _SHARES = {
@@ -71,7 +71,7 @@ def table(certificate: CertificateFields) -> Table:
 def _row(condition: CertifiedConditionFields) -> list[str]:
     share = "undefined"
     if condition["trials"]:
-        share = f"{condition['estimate']:.3f} [{condition['low']:.3f}, {condition['high']:.3f}]"
+        share = f"{condition['estimate']:.3f} {bounds(condition['low'], condition['high'])}"
     return [
         f"{condition['name']}: {_SHARES[condition['name']]}",
         f"{condition['events']:,} / {condition['trials']:,}",

@@ -84,4 +84,4 @@ def by_group(log: Log, channel: Channel | None) -> Int[np.ndarray, "groups 8"] |
     """The real arm's counts on `channel` in each group, [groups, 8]; None with no groups."""
     if log.groups is None:
         return None
-    return by_part(log.real, log.groups, int(log.groups.max()) + 1, channel)
+    return by_part(log.real, log.groups, log.units, channel)

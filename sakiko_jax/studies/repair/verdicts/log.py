@@ -5,6 +5,7 @@ the rows that it touched.
 """
 
 import dataclasses
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -70,6 +71,11 @@ class Log:
         """The real arm's code."""
         return self.roles.index(Role.REAL)
 
+    @property
+    def units(self) -> int:
+        """How many independent units there are: the groups or, with none, the rows."""
+        return len(self.real.gold) if self.groups is None else int(self.groups.max()) + 1
+
     def arms_with(self, role: Role) -> list[int]:
         """The codes of the arms that have this role."""
         return [arm for arm, its_role in enumerate(self.roles) if its_role is role]
@@ -79,8 +85,8 @@ def code(frame: pd.DataFrame, actions: Sequence[str] = (), arms: Sequence[Arm] =
     """Turns a log's text into integer codes, and checks that its arms agree with each other.
 
     An arm takes its role from `arms`; failing that from the column `arm_role`; and failing that
-    from its name: `real`, `zero`, a null role such as `random` alone or before an underscore, and
-    otherwise a control.
+    from its name: `real`, `zero`, a null role such as `random` alone, before an underscore or with
+    a number, as in `random-3`, and otherwise a control.
 
     Args:
       frame: A run's records, or what `read_log` returns: id, arm, gold, baseline and prediction,
@@ -139,8 +145,8 @@ def as_own_channel(entries: Entries) -> tuple[Codes, Codes, Codes]:
 def _role_by_name(name: str) -> Role:
     if name in (Role.REAL, Role.ZERO):
         return Role(name)
-    prefix = name.partition("_")[0]
-    return Role(prefix) if prefix in NULL_ROLES else Role.CONTROL
+    match = re.fullmatch(r"([a-z]+)(_.*|(\W.*)?\d\W?)?", name, re.DOTALL)
+    return Role(match[1]) if match and match[1] in NULL_ROLES else Role.CONTROL
 
 
 def _roles_in_column(frame: pd.DataFrame) -> dict[str, Role]:
@@ -160,7 +166,10 @@ def _only_real_arm(names: list[str], roles: list[Role], roles_stated: bool) -> i
     real = [name for name, role in zip(names, roles, strict=True) if role is Role.REAL]
     if not real:
         wanted = "with the role" if roles_stated else "named"
-        raise InputError(f"The log has no arm {wanted} {REAL!r}, only {', '.join(names[:8])}.")
+        raise InputError(
+            f"The log has no arm {wanted} {REAL!r}, only {', '.join(names[:8])}. Name the one to "
+            "judge with --real-arm."
+        )
     if len(real) > 1:
         raise InputError(
             f"The arms {', '.join(real[:8])} all have the role {REAL!r}, but only one can be "

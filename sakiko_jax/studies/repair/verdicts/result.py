@@ -138,13 +138,20 @@ class ChannelAssessment(RulingFields, RatesFields):
     conditions: list[ConditionFields]
 
 
-class WithCertificate(TypedDict):
-    """The certified licence's evidence, `certified`. A result of format 1 has none."""
+class LaterFields(TypedDict):
+    """The fields that a result of an early format lacks.
+
+    Attributes:
+      certified: From format 2, the certified licence's evidence.
+      groups: From format 4, the independent units that the rates' intervals and `mcnemar_p` rest
+        on. It equals `rows` if no two rows share a group.
+    """
 
     certified: NotRequired[CertificateFields]
+    groups: NotRequired[int]
 
 
-class Assessment(ChannelAssessment, WithCertificate):
+class Assessment(ChannelAssessment, LaterFields):
     """What `assess` returns: the fields of the channel that carries the verdict, and these.
 
     Attributes:
@@ -223,6 +230,9 @@ class Adjudication(Assessment, InputNotes):
     Attributes:
       preregistered: Whether a frozen plan fixed the channel, licence and thresholds.
       channel_named: Whether the caller or the plan named a channel.
+      off_plan: Whether the log is a run's, and that channel is not the one that the run tested.
+      second_look: Whether the log is a run's, and another plan had opened its test rows.
+      open_answers: Present if each answer was judged only as right or wrong.
       periods: With `by`, each period in order.
       plan: With a plan, its hash.
       logs_judged: With a plan, how many different logs it has judged; None for a run's own records.
@@ -230,6 +240,9 @@ class Adjudication(Assessment, InputNotes):
 
     preregistered: bool
     channel_named: bool
+    off_plan: bool
+    second_look: bool
+    open_answers: NotRequired[bool]
     periods: NotRequired[list[Period]]
     plan: NotRequired[str]
     logs_judged: NotRequired[int | None]

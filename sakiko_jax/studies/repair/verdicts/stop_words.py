@@ -109,16 +109,16 @@ def _support(channel: Developed, limits: dict[str, Any]) -> str:
 
 def _router(channel: Developed, limits: dict[str, Any]) -> str:
     auc, errors = channel["router"]["auc"], counted(channel["dev_errors"], "dev error")
-    if not limits:
+    if not limits or auc is None:
         return (
             f"The router did not reach the AUC and precision asked of it on {errors} "
             f"(AUC {number(auc)})."
         )
     measured = f"its AUC is {number(auc)}{_needs(limits, 'min_auc')}"
-    if auc is None or auc < limits["min_auc"]:
+    if auc < limits["min_auc"]:
         return (
-            f"The router fails router.min_auc: it cannot tell the channel's {errors} from correct "
-            f"rows, and {measured}."
+            f"The router fails router.min_auc: it cannot tell the channel's {errors} from the "
+            f"correct rows, and {measured}."
         )
     thresholds = ", ".join(f"{threshold:g}" for threshold in limits["thresholds"])
     return (

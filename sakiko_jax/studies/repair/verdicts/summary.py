@@ -32,8 +32,9 @@ def show(result: AnyResult) -> None:
 def figures(result: AnyResult) -> dict[str, str]:
     """The result's main figures as text, by title, for setting runs side by side."""
     verdict = result["verdict"] or "sealed"
+    is_exploratory = result["exploratory"] or words.is_repeat(result)
     outcome = {
-        "Verdict": f"{verdict}, exploratory" if result["exploratory"] else verdict,
+        "Verdict": f"{verdict}, exploratory" if is_exploratory else verdict,
         "Failed": ", ".join(result["failed"]) or "none",
         "Channel": channel_name(result["channel"]),
     }

@@ -65,11 +65,12 @@ def channels(result: AnyResult) -> Table:
     rows = [
         [
             channel_name(assessed["channel"]),
-            assessed["verdict"],
+            # Before format 4, a secondary channel's own field does not say so.
+            assessed["verdict"] + ", exploratory" * (assessed["exploratory"] or index > 0),
             *_numbers(assessed["counts"], *fields),
             number(assessed["target_gain"]["value"]),
         ]
-        for assessed in result["channels"]
+        for index, assessed in enumerate(result["channels"])
     ]
     header = ["Gold → baseline", "Verdict", "Errors", "Stayed", "Arrived", "Other", "Gain"]
     return Table(header, rows, 2)

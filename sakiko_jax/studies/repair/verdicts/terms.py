@@ -5,23 +5,25 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sakiko_jax.errors import InputError
+from sakiko_jax.ranges import Key, Keys, keys_of, one_of
+from sakiko_jax.runs import formats
 from sakiko_jax.stats.licence import LICENCES, Licence, Rules
-from sakiko_jax.studies.configs import POSITIVE, SEED, SHARE, Rule, between
 
 Channel = tuple[int, int]
 """One kind of error, as the codes of two actions: (the right one, the baseline's wrong one)."""
 
-LICENCE_CHECKS: dict[str, Rule] = {
-    "seed": SEED,
-    "licence.binding": (lambda name: name in LICENCES, f"one of {', '.join(LICENCES)}"),
-    "licence.draws": between(100, 1_000_000),
-    "licence.worth": between(1, 1_000_000),
-    "licence.confidence": (lambda x: 0.5 < x < 1, "between 0.5 and 1"),
-    **dict.fromkeys(("licence.min_errors", "licence.max_p"), POSITIVE),
-    **dict.fromkeys(("licence.min_gain", "licence.min_hit"), SHARE),
-    **dict.fromkeys(("licence.max_collateral", "licence.min_coverage"), SHARE),
+LICENCE_KEYS: Keys = {
+    "binding": Key("paper", one_of(LICENCES)),
+    **{name: key for name, key in keys_of(Rules).items() if name != "seed"},
 }
-"""What a config's values must be, for the keys that `rules_of` reads and for the licence."""
+"""The `licence` section of a config."""
+
+
+class _FrozenRules(Rules):
+    """Thresholds that were checked at freezing, by the ranges of the release that froze them."""
+
+    def __post_init__(self) -> None:
+        """Checks nothing again, so that a stored run opens whatever its plan holds."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,8 +38,9 @@ class Terms:
       channel_named: Whether the channel was chosen before these rows were seen.
       second_look: Whether another plan had opened these test rows. It matters only to a licence
         that `needs_unopened_rows`.
-      result_format: 1 gives the fields and verdict of a result stored in that format, which has
-        neither the net gain condition nor the certified licence.
+      result_format: Gives the fields and verdict of a result stored in that format. Format 1 has
+        neither the net gain condition nor the certified licence. Before format 4, rates ignore
+        groups, and a secondary channel can be admitted.
     """
 
     rules: Rules
@@ -46,7 +49,7 @@ class Terms:
     zero_arm: bool | None
     channel_named: bool = True
     second_look: bool = False
-    result_format: int = 2
+    result_format: int = formats.current("result")
 
     def reported_licences(self) -> dict[str, Licence]:
         """Those whose rulings the result gives, by name, as they were in its format."""
@@ -68,16 +71,10 @@ class Terms:
         return self.exploratory or rows_were_opened or not chosen_beforehand
 
 
-def licence_keys() -> dict[str, Any]:
-    """The `licence` section of a config, at its defaults: `binding`, and the fields of `Rules`."""
-    thresholds = {k: v for k, v in dataclasses.asdict(Rules()).items() if k != "seed"}
-    return {"binding": "paper", **thresholds}
-
-
 def rules_of(config: Mapping[str, Any]) -> Rules:
     """The thresholds in a config, or in a plan's copy of one."""
     thresholds = {key: value for key, value in config["licence"].items() if key != "binding"}
-    return Rules(**thresholds, seed=config["seed"])
+    return _FrozenRules(**thresholds, seed=config["seed"])
 
 
 def parse_cell(text: str, actions: Sequence[str]) -> Channel:

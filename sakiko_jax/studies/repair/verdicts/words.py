@@ -1,6 +1,12 @@
 """An audit's verdict and its reasons, in plain words."""
 
-from sakiko_jax.report.formats import channel_name, counted, describe_test_set_uses, number
+from sakiko_jax.report.formats import (
+    channel_name,
+    counted,
+    describe_test_set_uses,
+    marked_if_reused,
+    number,
+)
 from sakiko_jax.stats.licence import LICENCES
 from sakiko_jax.stats.licence.interface import Criterion
 from sakiko_jax.studies.repair.verdicts import certified_words, stop_words
@@ -18,8 +24,28 @@ _HEADLINES = {
 
 
 def headline(result: AnyResult) -> str:
-    """The verdict in one sentence."""
-    return _HEADLINES[result["verdict"]]
+    """The verdict in one sentence, and then whatever makes it or a part of it exploratory."""
+    verdict, mark = _HEADLINES[result["verdict"]], ""
+    if result["stopped_at"]:
+        return verdict
+    if result["exploratory"]:
+        return f"{verdict} Exploratory: {_why_exploratory(result)}."
+    if result.get("second_look"):
+        mark = " Exploratory: another plan had opened these test rows."
+    elif (logs := result.get("logs_judged") or 0) > 1:
+        mark = f" Exploratory: this plan has judged {logs} logs, with no correction for that."
+    elif result["verdict"] == "ADMIT" and result["channel"] and not result["preregistered"]:
+        chosen = "change" if result.get("open_answers") else "channel"
+        mark = f" Exploratory, unless the {chosen} was chosen before these rows were seen."
+    if result["channel"] and len(result["channels"]) > 1:
+        mark += " The other channels are exploratory."
+    return marked_if_reused(verdict, result.get("looks", 0)) + mark
+
+
+def is_repeat(result: AnyResult) -> bool:
+    """Whether a result's rows were tested before, or its plan has judged other logs."""
+    counts = result.get("looks", 0), result.get("logs_judged") or 0
+    return max(counts) > 1 or result.get("second_look", False)
 
 
 def reasons(result: AnyResult) -> list[str]:
@@ -32,6 +58,7 @@ def reasons(result: AnyResult) -> list[str]:
     counts, scope = result["counts"], "of every kind"
     if result["channel"]:
         scope = f"in the channel {channel_name(result['channel'])} (gold → baseline)"
+    by_group = " by group" * (result.get("groups", result["rows"]) < result["rows"])
     lines = [
         f"Of {counted(counts['channel_errors'], 'error')} {scope}, "
         f"{counts['arrived']:,} reached gold, "
@@ -39,7 +66,7 @@ def reasons(result: AnyResult) -> list[str]:
         f"and {counts['retained']:,} stayed.",
         f"Over all rows, {counts['fixed']:,} were fixed, and {counts['broken']:,} of "
         f"{counts['correct']:,} correct ones broke ({counts['exposed']:,} were exposed): "
-        f"net {result['net_gain']:+,}, McNemar p = {result['mcnemar_p']:.3g}.",
+        f"net {result['net_gain']:+,}, McNemar p = {result['mcnemar_p']:.3g}{by_group}.",
         *_failures(result),
         *(f"Integrity: {problem}." for problem in result["integrity_problems"]),
         *(
@@ -102,8 +129,16 @@ def caveats(result: AnyResult) -> list[str]:
             "WARNING: this edit broke more rows than it fixed. Its ADMIT was stored under an "
             "earlier rule; today every licence gives DECLINE."
         )
-    if why := _why_exploratory(result):
-        lines.append(f"Exploratory, so it can never be admitted: {why}")
+    if not result["stopped_at"]:
+        lines += _groups(result) + _unbounded_harm(result) + _refits(result)
+    if result["exploratory"]:
+        never = f"Exploratory, so it can never be admitted: {_why_exploratory(result)}."
+        lines.append(" ".join([never, *_on_exploring(result)]))
+    elif result["verdict"] == "ADMIT" and is_repeat(result):
+        lines.append(
+            "WARNING: this ADMIT is not corrected for the other tests, and each was a chance of a "
+            "false one. Confirm it on fresh rows, under a new plan."
+        )
     if not result["preregistered"]:
         lines.append("This is not preregistered: no frozen plan fixed the channel and thresholds.")
     if logs := result.get("logs_judged"):
@@ -123,26 +158,82 @@ def caveats(result: AnyResult) -> list[str]:
     return lines + agreement(result.get("development", {})) + result.get("notes", [])
 
 
-def _why_exploratory(result: AnyResult) -> str | None:
+def _groups(result: AnyResult) -> list[str]:
+    """Which figures respect the rows' groups, and which do not."""
+    certified = result.get("certified")
+    has_column = any(condition["name"].startswith("group_") for condition in result["conditions"])
+    if not has_column or (certified and certified["groups"] == result["rows"]):
+        return []
+    figures = (
+        f"The {result['rows']:,} rows come in {counted(result['groups'], 'group')}, which the "
+        "rates' intervals and the McNemar test respect."
+        if "groups" in result
+        else "WARNING: the rows have groups, but this result was stored under earlier rules. Its "
+        "intervals and McNemar test take rows to be independent, and its strict licence can pass "
+        "on too few groups. `sakiko adjudicate RUN_FOLDER` applies the present rules."
+    )
+    if result["licence"] != "paper":
+        return [figures, "The paper's licence ignores groups, so do not go by its verdict."]
+    verdict = f", which is {certified['verdict']}" if certified else ""
+    return [
+        figures,
+        "WARNING: the paper's licence ignores groups, and on dialogues it admits harmful edits far "
+        f"too often. Go by the certified verdict{verdict}.",
+    ]
+
+
+def _unbounded_harm(result: AnyResult) -> list[str]:
+    """Where the paper's bound on harm passes only because a bootstrap of no breaks is all zeros."""
+    counts = result["counts"]
+    bound = next(c for c in result["conditions"] if c["name"] == "collateral_bound")
+    if result["licence"] != "paper" or counts["broken"] or not counts["correct"] or bound["passed"]:
+        return []
+    return [
+        "With no break, the paper's bootstrap bounds harm at 0. "
+        f"The exact bound from {counted(counts['correct'], 'correct row')} is "
+        f"{bound['observed']:.1%}."
+    ]
+
+
+def _refits(result: AnyResult) -> list[str]:
+    developed = result.get("development", {}).get("channels", [])
+    if not (refits := [refit for c in developed for refit in c.get("refits", {}).values()]):
+        return []
+    stopped = sum(refit["budget"] is None for refit in refits)
+    return [
+        f"Of {counted(len(refits), 'refit')} on shuffled labels, {stopped:,} stopped in "
+        "development, and count as no edit."
+    ]
+
+
+def _why_exploratory(result: AnyResult) -> str:
     if folds := result.get("folds"):
-        return (
-            f"cross-fitted over {folds} folds. It judges the method, not one direction, and its "
-            "intervals leave out the luck of each fit."
-        )
-    if not result["exploratory"]:
-        return None
+        return f"cross-fitted over {folds} folds"
     if result.get("development", {}).get("exploratory"):
-        return f"it went on past a gate. {' '.join(stop_words.failures(result))}"
+        return "it went on past a gate"
     if "development" in result:
-        return "its test rows were opened before."
+        return "its test rows were opened before"
     if result["channel"] and not result["channel_named"]:
-        return (
-            "no channel was named in advance. Every channel is covered, and the largest is shown "
-            "first."
-        )
-    if LICENCES[result["licence"]].needs_unopened_rows:
-        return "its run was exploratory, or a second look."
-    return "its run was exploratory."
+        return "no channel was named in advance"
+    if result["off_plan"]:
+        return "this is not the channel that its run set out to test"
+    if LICENCES[result["licence"]].needs_unopened_rows and result["second_look"]:
+        return "its run was a second look"
+    return "its run was exploratory"
+
+
+def _on_exploring(result: AnyResult) -> list[str]:
+    """What follows `_why_exploratory`."""
+    if result.get("folds"):
+        return [
+            "It judges the method, not one direction, and its intervals leave out the luck of each "
+            "fit."
+        ]
+    if "development" in result:
+        return stop_words.failures(result)
+    if result["channel"] and not result["channel_named"]:
+        return ["Every channel is covered, and the largest is shown first."]
+    return []
 
 
 def agreement(development: AnyResult) -> list[str]:

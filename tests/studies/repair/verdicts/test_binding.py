@@ -1,7 +1,10 @@
+import pandas as pd
 import pytest
 
 import sakiko_jax as sj
 from sakiko_jax.cli import main
+from sakiko_jax.runs.folder import RunFolder
+from sakiko_jax.studies.repair.verdicts import words
 from tests.studies.repair.verdicts.logs import CHANNEL, log_of
 
 
@@ -34,3 +37,47 @@ def test_a_runs_records_adjudicate_to_its_own_result(audit):
     workdir, result = audit
     again = sj.adjudicate(workdir / "records", "cannot_answer:tool_call")
     assert again["channels"] == result["channels"]
+
+
+def frozen(workdir):
+    channel = f"--config.channels.primary={CHANNEL}"
+    assert main(["freeze", "own_log", "--workdir", str(workdir), channel]) == 0
+    return lambda log: sj.adjudicate(log, plan=workdir)
+
+
+def test_a_change_to_any_field_makes_another_log(tmp_path):
+    judge = frozen(tmp_path)
+    log = log_of().assign(group=lambda rows: rows["id"], arm_role=None, text="")
+    assert "Exploratory" not in words.headline(judge(log))
+    cell = (log["id"] == "290") & (log["arm"] == "real")
+    changes = {"id": "x", "arm": "zero", "gold": "ask", "baseline": "ask", "prediction": "ask"}
+    changes |= {"fired": True, "group": "291"}
+    logs = [log.assign(**{name: log[name].mask(cell, value)}) for name, value in changes.items()]
+    logs.append(log.assign(arm_role=log["arm_role"].mask(log["arm"] == "random_3", "control")))
+    assert [judge(changed)["logs_judged"] for changed in logs] == list(range(2, 10))
+    same = judge(log.assign(text="other", arm_role=log["arm"].str.split("_").str[0]))
+    assert same["logs_judged"] == 9
+    assert "Exploratory: this plan has judged 9 logs" in words.headline(same)
+
+
+def test_a_log_that_an_earlier_release_noted_is_not_counted_twice(tmp_path):
+    frozen(tmp_path / "new")(log_of())
+    entries = RunFolder(tmp_path / "new").ledger.entries()
+    judge, old = frozen(tmp_path / "old"), RunFolder(tmp_path / "old")
+    with old.writing():
+        old.note("adjudicated", log=entries[-1]["log"])
+    assert [judge(log)["logs_judged"] for log in (log_of(), log_of(exposed=7))] == [1, 2]
+    assert judge(log_of().assign(group="one"))["logs_judged"] == 3
+
+
+def test_a_channel_that_the_run_did_not_set_out_to_test_is_exploratory(audit):
+    records = audit[0] / "records"
+    other = sj.adjudicate(records, "request_for_info:tool_call")
+    assert other["exploratory"] and "not the channel that its run" in words.headline(other)
+    assert not sj.adjudicate(pd.read_parquet(records), "request_for_info:tool_call")["exploratory"]
+
+
+def test_a_headline_says_when_the_channel_may_have_come_from_the_rows():
+    assert "Exploratory: no channel was named" in words.headline(sj.adjudicate(log_of()))
+    assert "Exploratory, unless the channel" in words.headline(sj.adjudicate(log_of(), CHANNEL))
+    assert "Exploratory" not in words.headline(sj.adjudicate(log_of(), licence="certified"))

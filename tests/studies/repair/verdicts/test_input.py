@@ -25,6 +25,8 @@ def spreadsheet(log, path):
         ("a.json", lambda log, path: log.to_json(path)),
         ("a.json", lambda log, path: log.to_json(path, orient="records", lines=True)),
         ("a.jsonl", lambda log, path: log.to_json(path, orient="records", lines=True)),
+        ("a.jsonl", lambda log, path: log.to_json(path, orient="records")),
+        ("a.xlsx", lambda log, path: log.to_excel(path, startrow=2)),
         ("a.parquet", lambda log, path: log.set_index("id").to_parquet(path)),
     ],
 )
@@ -55,9 +57,9 @@ def test_ids_stay_text_and_whole_numbers_match_however_they_were_written(tmp_pat
         (HEADER.encode() + b"1,a,b,a,1\n2,,b,a,1\n", "data row 2: 'gold' is empty"),
         (HEADER.encode() + b"1,a,b,a,maybe\n", "data row 1: 'fired' is 'maybe'"),
         (HEADER.encode() + b"1,a,b,a,1\n2,a,b\n", "row 3: 3 fields"),
-        (b"My log\n" + HEADER.encode(), "first row must be the header"),
-        (HEADER.encode() + b"1,\xe9,b,a,1\n", "not UTF-8"),
-        (HEADER.encode("utf-16"), "not UTF-8"),
+        (b"My log\n" + HEADER.encode(), "has no rows"),
+        (HEADER.encode() + b"1,\x81,b,a,1\n", "not UTF-8"),
+        (HEADER.encode("utf-16-le"), "not UTF-8"),
         (b"," * 30_000 + b"x\n", "over the limit"),
         (HEADER.encode() + b'1,a,b,a,1\n2,a,b,a,"1\n3,a,b,a,1\n', "line 3: a quote is not closed"),
     ],
@@ -69,6 +71,90 @@ def test_a_bad_file_gets_a_message_that_names_the_cause(tmp_path, capsys, conten
     assert code == 2
     assert "log.csv" in text
     assert message in text
+
+
+def test_columns_and_the_real_arm_can_be_named(tmp_path, capsys):
+    log = log_of().replace({"arm": {"real": "Steered"}})
+    own = pd.DataFrame(
+        {
+            "key": log["id"],
+            "variant": log["arm"],
+            "gold": "a column of another meaning",
+            "label": log["gold"],
+            "out": [{"acts": pair} for pair in log[["baseline", "prediction"]].to_numpy().tolist()],
+            "router": [{"on": fired} for fired in log["fired"]],
+        }
+    )
+    own.to_json(path := tmp_path / "a.jsonl", orient="records", lines=True)
+    words = ["adjudicate", path, "--channel", CHANNEL, "--id=key", "--gold=label", "--arm=variant"]
+    assert "Name it with --baseline" in cli(capsys, *words)[1]
+    words += ["--baseline=out.acts.0", "--prediction=out.acts.1", "--fired=router.on"]
+    assert "--real-arm" in cli(capsys, *words)[1]
+    result, expected = (
+        cli(capsys, *words, "--real-arm=steered")[1],
+        sj.adjudicate(log_of(), CHANNEL),
+    )
+    assert [result[key] for key in ("verdict", "counts", "p_value", "notes")] == [
+        expected[key] for key in ("verdict", "counts", "p_value", "notes")
+    ]
+
+
+def test_a_log_of_fired_rows_alone_gets_a_note():
+    log = log_of()
+    assert "Every row fired" in sj.adjudicate(log[log["fired"]], "NA:None")["notes"][0]
+
+
+@pytest.mark.parametrize(
+    ("name", "family"),
+    [("random-7", "random"), ("Random 7", "random"), ("random7", "random"), ("random-layer", None)],
+)
+def test_a_numbered_random_arm_is_a_null_however_it_is_joined(name, family):
+    log = sj.decision_log(["a"], ["b"], ["a"], controls={name: ["a"]})
+    assert sj.adjudicate(log)["arms"][0]["family"] == family
+
+
+def test_letter_case_is_ignored_in_a_spreadsheet_and_kept_in_a_programs_log(tmp_path):
+    log = sj.decision_log(["ask", "Ask.", "call"], ["call", "call", "CALL"], ["ASK", "ask", "call"])
+    log.to_csv(tmp_path / "a.csv")
+    result = sj.adjudicate(tmp_path / "a.csv", "ask:call")
+    assert (result["counts"]["arrived"], result["counts"]["correct"]) == (2, 1)
+    assert "Respelt: ASK, Ask., CALL" in result["notes"][0]
+    assert "count as different" in sj.adjudicate(log)["notes"][-1]
+
+
+def test_open_answers_get_one_verdict_on_all_errors():
+    gold = list(range(50))
+    before = [x if x < 30 else -x for x in gold]
+    after = [x if 12 <= x < 35 else x + 99 for x in gold]
+    log = sj.decision_log(gold, before, after, controls={"zero": before})
+    result = sj.adjudicate(log)
+    counts = result["counts"]
+    assert (result["verdict"], len(result["channels"]), result["exploratory"]) == (
+        "DECLINE",
+        1,
+        False,
+    )
+    assert [counts[k] for k in ("channel_errors", "arrived", "retained", "broken")] == [
+        20,
+        5,
+        15,
+        12,
+    ]
+    assert sj.adjudicate(log, "right:wrong") == result
+    assert len(sj.adjudicate(log, answers="actions")["channels"]) == 20
+    log.loc[log.index[-1], "prediction"] = 7  # The zero arm goes from one wrong answer to another.
+    assert sj.adjudicate(log)["verdict"] == "VOID"
+
+
+def test_flags_for_being_right_need_no_gold():
+    old, new = ([{"ok": x} for x in flags] for flags in ([0, 0, 1, 1], [1, 1, 0, 1]))
+    table = pd.DataFrame({"id": range(4), "old": old, "new": new})
+    one = sj.adjudicate(
+        table, columns={"baseline": "old.ok", "prediction": "new.ok"}, answers="graded"
+    )
+    two = sj.adjudicate(sj.pair_logs(table, table.assign(old=new), metric="old.ok"))
+    assert one["counts"] == two["counts"]
+    assert (one["counts"]["fixed"], one["counts"]["broken"]) == (2, 1)
 
 
 def test_quotes_after_a_space_and_values_over_several_lines(tmp_path):

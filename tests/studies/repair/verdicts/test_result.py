@@ -10,7 +10,7 @@ from tests.studies.repair.verdicts.logs import CHANNEL, log_of
 from tests.typed import assert_typed
 
 
-@pytest.mark.parametrize("result_format", [1, 2])
+@pytest.mark.parametrize("result_format", [1, 2, 4])
 def test_an_assessment_has_its_declared_fields(result_format):
     terms = Terms(sj.stats.Rules(), "paper", False, True, result_format=result_format)
     assert_typed(assess(log.code(log_of()), [(0, 1)], terms), Assessment)
