@@ -53,6 +53,40 @@ _GEMMA3 = {
         "sliding_attention": {"rope_type": "default", "rope_theta": 50.0},
     },
 }
+_QWEN3_5 = {
+    "head_dim": 16,
+    "attention_bias": True,
+    "layer_types": ["linear_attention", "linear_attention", "full_attention", "linear_attention"],
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+    "linear_key_head_dim": 6,
+    "linear_value_head_dim": 5,
+    "rope_parameters": {
+        "rope_type": "default",
+        "rope_theta": 500.0,
+        "partial_rotary_factor": 0.5,
+        "mrope_section": [2, 1, 1],
+        "mrope_interleaved": True,
+    },
+}
+_GEMMA4 = {
+    "head_dim": 8,
+    "global_head_dim": 16,
+    "sliding_window": 7,
+    "layer_types": ["sliding_attention", "full_attention"] * 2,
+    "attention_k_eq_v": True,
+    "num_global_key_value_heads": 1,
+    "final_logit_softcapping": 4.0,
+}
+_GRANITE_H = _GRANITE | {
+    "model_type": "granitemoehybrid",
+    "layer_types": ["mamba", "mamba", "attention", "mamba"],
+    "num_local_experts": 0,
+    "shared_intermediate_size": 40,
+    "mamba_n_heads": 4,
+    "mamba_d_state": 6,
+    "mamba_chunk_size": 16,
+}
 TINY = {
     "llama": {"attention_bias": True, "mlp_bias": True, "rope_parameters": _LLAMA3_ROPE},
     "qwen2": {"use_sliding_window": True, "sliding_window": 7, "max_window_layers": 1},
@@ -80,19 +114,62 @@ TINY = {
         },
     },
     "gemma3_text": _GEMMA3,
-    "gemma4_text": {
-        "head_dim": 8,
-        "global_head_dim": 16,
-        "sliding_window": 7,
-        "layer_types": ["sliding_attention", "full_attention"] * 2,
+    "gemma4_text": _GEMMA4
+    | {
         "num_kv_shared_layers": 2,
         "use_double_wide_mlp": True,
-        "attention_k_eq_v": True,
-        "num_global_key_value_heads": 1,
         "hidden_size_per_layer_input": 6,
         "vocab_size_per_layer_input": VOCAB,
-        "final_logit_softcapping": 4.0,
     },
+    "gemma4_unified_text": _GEMMA4,
+    "gemma4 with experts": _GEMMA4
+    | {
+        "model_type": "gemma4_text",
+        "hidden_size_per_layer_input": 0,
+        "enable_moe_block": True,
+        "num_experts": 5,
+        "top_k_experts": 2,
+        "moe_intermediate_size": 24,
+    },
+    "olmo3": {
+        "sliding_window": 7,
+        "rope_parameters": {
+            "full_attention": _YARN | {"truncate": True, "attention_factor": 1.2},
+            "sliding_attention": {"rope_type": "default", "rope_theta": 50.0},
+        },
+    },
+    "ministral3": {
+        "head_dim": 16,
+        "rope_parameters": _YARN
+        | {"original_max_position_embeddings": 32, "factor": 16.0, "llama_4_scaling_beta": 0.3}
+        | {"mscale": 1.0, "mscale_all_dim": 0.5},
+    },
+    "qwen3_5_text": _QWEN3_5,
+    "qwen3_5_moe_text": _QWEN3_5
+    | {
+        "num_experts": 5,
+        "num_experts_per_tok": 2,
+        "moe_intermediate_size": 24,
+        "shared_expert_intermediate_size": 20,
+    },
+    "lfm2": {"full_attn_idxs": [2], "conv_bias": True, "block_multiple_of": 20},
+    "nemotron_h": {
+        "hybrid_override_pattern": "M*-ME",
+        "num_hidden_layers": 5,
+        "head_dim": 16,
+        "mamba_num_heads": 6,
+        "mamba_head_dim": 5,
+        "n_groups": 2,
+        "ssm_state_size": 7,
+        "chunk_size": 16,
+        "use_bias": True,
+        "n_routed_experts": 5,
+        "routed_scaling_factor": 2.5,
+        "moe_intermediate_size": 24,
+        "moe_shared_expert_intermediate_size": 20,
+    },
+    "granite with mamba": _GRANITE_H | {"mamba_proj_bias": True, "time_step_limit": (0.05, 2.0)},
+    "granite with mamba and experts": _GRANITE_H | _EXPERTS | {"mamba_n_groups": 2},
     "mixtral": _EXPERTS | {"sliding_window": 11},
     "qwen3_moe": _EXPERTS | {"moe_intermediate_size": 24, "mlp_only_layers": [1]},
     "gpt_oss": _EXPERTS
@@ -108,10 +185,15 @@ TINY = {
         "mamba_n_heads": 4,
     },
 }
+HYBRIDS = [
+    name for name in TINY if name.startswith(("qwen3_5", "lfm2", "nemotron", "granite with"))
+]
 
 
 def tiny_config(family):
-    return transformers.AutoConfig.for_model(family, **_SHAPE | copy.deepcopy(TINY[family]))
+    return transformers.AutoConfig.for_model(
+        **{"model_type": family} | _SHAPE | copy.deepcopy(TINY[family])
+    )
 
 
 def tiny_model(family):
@@ -125,26 +207,52 @@ def randomised(model):
     torch.manual_seed(0)
     for name, parameter in model.named_parameters():
         mean, spread = (1.0, 0.3) if "norm" in name else (0.0, 0.25)
-        torch.nn.init.normal_(parameter, mean, spread)
+        if name.endswith("A_log"):  # Some heads must remember further back than a chunk.
+            parameter.data = torch.linspace(-5, 1, len(parameter))
+        else:
+            torch.nn.init.normal_(parameter, mean, spread)
     for name, buffer in model.named_buffers():
         if name.endswith("layer_scalar"):
             buffer.uniform_(0.6, 1.2)
+        if name.endswith("e_score_correction_bias"):
+            buffer.uniform_(-0.3, 0.3)
     return model.eval().requires_grad_(False)
+
+
+def _child(module, *names):
+    return next(found for name in names if (found := getattr(module, name, None)) is not None)
 
 
 @contextlib.contextmanager
 def hooked(model, site, layer, change):
-    block = model.model.layers[layer]
-    if site in ("resid_pre", "attn_heads"):
-        module = block if site == "resid_pre" else block.self_attn.o_proj
-        handle = module.register_forward_pre_hook(lambda _, args: (change(args[0]), *args[1:]))
-    else:
-        mlp = block.shared_mlp if hasattr(block, "shared_mlp") else block.mlp
-        module = {"attn_out": block.self_attn, "mlp_out": mlp, "resid_post": block}[site]
-        handle = module.register_forward_hook(
+    block, routed = model.model.layers[layer], []
+    mixer = _child(block, "self_attn", "linear_attn", "mamba", "conv", "mixer")
+
+    def before(module):
+        return module.register_forward_pre_hook(lambda _, args: (change(args[0]), *args[1:]))
+
+    def after(module, change=change):
+        return module.register_forward_hook(
             lambda _, __, out: (change(out[0]), *out[1:]) if isinstance(out, tuple) else change(out)
         )
-    with handle:
+
+    def move_to_shared(output):
+        routed[:] = [output]
+        return 0 * output
+
+    with contextlib.ExitStack() as stack:
+        if site in ("resid_pre", "attn_heads"):
+            module = block if site == "resid_pre" else _child(mixer, "o_proj", "out_proj")
+            stack.enter_context(before(module))
+        elif site != "mlp_out":
+            stack.enter_context(after(mixer if site == "attn_out" else block))
+        elif getattr(block, "enable_moe_block", False):
+            stack.enter_context(before(block.post_feedforward_layernorm))
+        elif getattr(block, "has_experts", False):
+            stack.enter_context(after(block.block_sparse_moe, move_to_shared))
+            stack.enter_context(after(block.shared_mlp, lambda h: change(h + routed[0])))
+        else:
+            stack.enter_context(after(_child(block, "shared_mlp", "mlp", "feed_forward", "mixer")))
         yield
 
 

@@ -178,7 +178,9 @@ def table(results: Sequence[Result]) -> str:
 def build(name: str, args: argparse.Namespace) -> Workload:
     folder = loading.locate(args.model)
     chat = ChatTemplate(load_tokenizer(str(folder)))
-    return workloads.build(name, args.data, chat, loading.read_architecture(folder)[0])
+    return workloads.build(
+        name, args.data, chat, loading.read_architecture(loading.find(folder))[0]
+    )
 
 
 def parse(argv: Sequence[str] | None = None) -> argparse.Namespace:

@@ -123,7 +123,7 @@ def read_direction(path: str | os.PathLike, site: str | None, layers: Sequence[i
 def note_other_family(direction: Direction, model: LanguageModel) -> None:
     """Warns if the `direction` came from a file that names another architecture than `model`'s."""
     if isinstance(model, PortedModel):
-        _note_other_family(direction, _config_of(model.folder)["model_type"])
+        _note_other_family(direction, _config_of(model.checkpoint.folder)["model_type"])
 
 
 def save_direction(
@@ -195,11 +195,11 @@ def _holds(given: Path, name: str, metadata_key: str) -> bool:
 def _foreign_bytes(direction: Direction, ending: str, model: str | os.PathLike) -> bytes:
     if not model:
         raise InputError("This direction does not name its model, so give one.")
-    folder = loading.locate(model)
-    spec, _ = loading.read_architecture(folder)
+    checkpoint = loading.find(model)
+    spec, _ = loading.read_architecture(checkpoint)
     shifts = foreign.output_shifts(direction, spec)
     notes = {name: text for name in ("verdict", "caveat") if (text := getattr(direction, name))}
-    config = _config_of(folder)
+    config = _config_of(checkpoint.folder)
     _note_other_family(direction, config["model_type"])
     if ending == ".pt":
         blocks = "language_model.layers" if "text_config" in config else "layers"

@@ -9,7 +9,7 @@ from jaxtyping import Float
 
 from sakiko_jax.artifacts.direction import Direction
 from sakiko_jax.errors import InputError
-from sakiko_jax.models.model import check_layer
+from sakiko_jax.models.model import check_point
 from sakiko_jax.models.spec import Spec
 
 Shifts = dict[int, Float[np.ndarray, " D"]]
@@ -39,7 +39,7 @@ def output_shifts(direction: Direction, spec: Spec) -> Shifts:
         raise InputError("The format cannot gate an edit on experts.")
     shifts = {}
     for layer, vector in direction.vectors.items():
-        check_layer(layer, len(spec.blocks))
+        check_point(direction.site, layer, spec)
         block, shift = spec.blocks[layer], np.asarray(direction.budget * vector, np.float32)
         if len(vector) != block.width_at(direction.site):
             raise InputError(

@@ -61,7 +61,7 @@ _PASSED: weakref.WeakKeyDictionary[Model, _Passed] = weakref.WeakKeyDictionary()
 
 def template_hash(model: PortedModel) -> str:
     """The SHA-256 of the model's chat template, as it is used when tools are on offer."""
-    template = load_tokenizer(str(model.folder)).get_chat_template(tools=[{}])
+    template = load_tokenizer(str(model.checkpoint.tokenizer_folder)).get_chat_template(tools=[{}])
     return hashlib.sha256(template.encode()).hexdigest()
 
 

@@ -43,6 +43,12 @@ _UNSUPPORTED = (
     *("prefill_chunk_size", "guidance_scale", "penalty_alpha", "dola_layers", "token_healing"),
     *("constraints", "force_words_ids", "num_beam_groups", "custom_generate", "inputs_embeds"),
 )
+# What families call the module whose output is at a site.
+_MODULES = {
+    "attn_out": ("self_attn", "linear_attn", "mamba", "conv", "mixer"),
+    "mlp_out": ("shared_mlp", "mlp", "feed_forward", "mixer"),
+    "resid_post": (),
+}
 
 
 def attach(model: Any, path: str | os.PathLike, tokenizer: Any = None) -> "AttachedFix":
@@ -288,10 +294,20 @@ def _hook(model: Any, point: tuple[str, int], change: Callable[[Tensor], Tensor]
     """Passes the activations at one site of one block through `change`. Returns the handle."""
     site, layer = point
     block = model.get_decoder().layers[layer]
-    if site == "resid_pre":
-        return block.register_forward_pre_hook(lambda _, args: (change(args[0]), *args[1:]))
-    mlp = "shared_mlp" if hasattr(block, "shared_mlp") else "mlp"
-    module = block.get_submodule({"attn_out": "self_attn", "mlp_out": mlp, "resid_post": ""}[site])
+    # Gemma 4's experts and its shared MLP are summed just before this norm.
+    sums = site == "mlp_out" and getattr(block, "enable_moe_block", False)
+    if sums or site == "resid_pre":
+        module = block.post_feedforward_layernorm if sums else block
+        return module.register_forward_pre_hook(lambda _, args: (change(args[0]), *args[1:]))
+    if site == "mlp_out" and getattr(block, "has_experts", False):  # No module holds Granite's sum.
+
+        def change_sum(_: Any, args: tuple, shared: Tensor) -> Tensor:
+            whole = shared + block.block_sparse_moe(args[0])
+            return shared + (change(whole) - whole)
+
+        return block.shared_mlp.register_forward_hook(change_sum)
+    modules = (getattr(block, name, None) for name in _MODULES[site])
+    module = next((module for module in modules if module is not None), block)
     return module.register_forward_hook(
         lambda _, __, out: (change(out[0]), *out[1:]) if isinstance(out, tuple) else change(out)
     )
@@ -340,7 +356,8 @@ def _check_call(given: dict, cache: Any, ids: Tensor, mask: Tensor | None) -> No
 def _forget_edits(cache: Any) -> None:
     """Drops an earlier turn's edited reply from its cache, since the test's history had no edit."""
     if hasattr(cache, "edited_from"):
-        if any(cache.is_sliding):  # A sliding window cannot be wound back.
+        # Neither a sliding window nor a recurrent layer can be wound back.
+        if any(cache.is_sliding) or any(getattr(cache, "is_linear", ())):
             cache.reset()
         elif (edited := int(cache.get_seq_length()) - cache.edited_from) > 0:
             cache.crop(-edited)

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
@@ -23,7 +22,7 @@ from sakiko_jax.home import user_path
 from sakiko_jax.interventions import Edit, Edits
 from sakiko_jax.models import loading
 from sakiko_jax.models.mesh import DATA, MODEL, make_mesh, weight_bytes
-from sakiko_jax.models.model import Model, load_tokenizer, read_end_tokens
+from sakiko_jax.models.model import Checkpoint, Model, load_tokenizer, read_end_tokens
 from sakiko_jax.models.spec import Spec
 from sakiko_jax.runs.files import array_digest, digest
 
@@ -40,7 +39,7 @@ class PortedModel(LanguageModel):
 
     Attributes:
       name: A hub name, or a folder as the user gave it.
-      folder: Where its files are.
+      checkpoint: Where its files are.
       spec: Its architecture.
       dtype: Of its weights.
       batching: Sizes that trade memory for speed.
@@ -49,7 +48,7 @@ class PortedModel(LanguageModel):
     """
 
     name: str
-    folder: Path
+    checkpoint: Checkpoint
     spec: Spec
     dtype: np.dtype
     batching: Batching
@@ -75,22 +74,23 @@ class PortedModel(LanguageModel):
           InputError: If the model cannot be found, or its architecture is not supported.
         """
         resolved = loading.resolve_dtype(dtype)
-        folder = loading.locate(name, revision or None)
-        spec, _ = loading.read_architecture(folder)
-        load_tokenizer(str(folder))  # Fails now, and not as if the first row were at fault.
-        return cls(name, folder, spec, resolved, batching, mesh_shape)
+        checkpoint = loading.find(name, revision)
+        spec, _ = loading.read_architecture(checkpoint)
+        # Fails now, and not as if the first row were at fault.
+        load_tokenizer(str(checkpoint.tokenizer_folder))
+        return cls(name, checkpoint, spec, resolved, batching, mesh_shape)
 
     @classmethod
     def loaded(cls, model: Model, batching: Batching = Batching()) -> "PortedModel":
         """Wraps a model from `load`, whose weights the user may have changed since."""
-        return cls(model.name, Path(model.folder), model.spec, model.dtype, batching, given=model)
+        return cls(model.name, model.checkpoint, model.spec, model.dtype, batching, given=model)
 
     @functools.cached_property
     @override
     def identity(self) -> Identity:
         # A path is no part of a plan; the revision then holds a hash of the files.
         name = "local folder" if user_path(self.name).is_dir() else self.name
-        revision, spec = loading.revision_of(self.folder), self.spec
+        revision, spec = loading.revision_of(self.checkpoint), self.spec
         if self.given and not loading.is_as_loaded(self.given):
             hashes = [array_digest(fetch(leaf)) for leaf in jax.tree.leaves(self.given.params)]
             name, revision = "changed weights", f"sha256:{digest(hashes)}"
@@ -114,7 +114,7 @@ class PortedModel(LanguageModel):
     @functools.cached_property
     def end_tokens(self) -> list[int]:
         """The tokens that end a reply."""
-        return read_end_tokens(self.folder)
+        return read_end_tokens(self.checkpoint)
 
     @property
     def end_of_turn(self) -> list[int]:
@@ -231,7 +231,7 @@ class PortedModel(LanguageModel):
 
     @functools.cached_property
     def _template(self) -> ChatTemplate:
-        return ChatTemplate(load_tokenizer(str(self.folder)))
+        return ChatTemplate(load_tokenizer(str(self.checkpoint.tokenizer_folder)))
 
     @functools.cached_property
     def _weights(self) -> Model:

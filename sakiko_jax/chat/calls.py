@@ -17,6 +17,7 @@ _NAME = r"([\w.-]+)"
 # What stands before a call's JSON. If it holds the name, the JSON is the arguments.
 _OPENER = re.compile(
     r"<tool_call>(?!\s*<function=)|<\|tool_call\|>|<\|python_tag\|>|\bfunctools(?=\[)"
+    r"|<TOOLCALL>|<\|tool_call_start\|>|<function_calls>"
     rf"|\[TOOL_CALLS\](?:\s*{_NAME}(?:\[CALL_ID\]\w+)?(?:\[ARGS\]|(?=\{{)))?"
     rf"|to=functions\.{_NAME}[^{{]{{0,200}}?<\|message\|>"
     rf"|<\Wtool▁call▁begin\W>(?:function<\Wtool▁sep\W>)?{_NAME}(?:<\Wtool▁sep\W>|\s*```json)"
@@ -24,7 +25,12 @@ _OPENER = re.compile(
 )
 _PARAMETER = re.compile(r"\s*<parameter=([^>]+)>\n?(.*?)\n?</parameter>", re.DOTALL)
 _NEXT_CALL = re.compile(r'\s*[;,]?\s*(?=\{\s*"(name|type)")')
-_REASONING = {"<think>": "</think>", "<|channel|>analysis": "<|end|>", "<|channel>": "<channel|>"}
+_REASONING = {
+    "<think>": "</think>",
+    "<|channel|>analysis": "<|end|>",
+    "<|channel>": "<channel|>",
+    "[THINK]": "[/THINK]",
+}
 # gpt-oss may call from its analysis channel, and names the tool before or after that.
 _ANALYSIS_CALL = re.compile(
     r"(to=functions\.[\w.-]+\s*)<\|channel\|>analysis|<\|channel\|>analysis(?=\s*to=functions\.)"
@@ -34,9 +40,14 @@ _PYTHON_LIST = re.compile(r"\[\s*[\w.]+\(")
 _BARE_JSON = re.compile(r'\[?\s*\{\s*"(name|type)"')
 _JSON_IN_PROSE = re.compile(r'\{\s*"(name|type|arguments|parameters)"')
 _ILLUSTRATION = re.compile(r"\?|\b(example|e\.g\.|such as|for instance)", re.IGNORECASE)
-_PYTHON_TAGS = re.compile(r"<\|python_start\|>\s*(.*?)(<\|python_end\|>|\Z)", re.DOTALL)
+_PYTHON_TAGS = re.compile(
+    r"(?:<\|(?:python|tool_call)_start\|>|<function_calls>)\s*(?=\[?\s*[\w.]+\()"
+    r"(.*?)(?:<\|(?:python|tool_call)_end\|>|</function_calls>|\Z)",
+    re.DOTALL,
+)
 _CALL_FIELDS = {"name", "arguments", "parameters", "type", "id"}
 _PYTHON_WORDS = {"True": True, "False": False, "None": None}
+_JSON_WORDS = {"true": True, "false": False, "null": None}
 
 
 def parse_calls(reply: str, tools: Sequence[Tool] = ()) -> list[Call] | None:
@@ -44,8 +55,9 @@ def parse_calls(reply: str, tools: Sequence[Tool] = ()) -> list[Call] | None:
 
     It knows `<tool_call>` (Qwen, Granite 4, SmolLM3), Qwen3-Coder's XML, `<|tool_call|>`
     (Granite 3), Llama 3's JSON, Mistral's `[TOOL_CALLS]`, gpt-oss's `to=functions.NAME`, Gemma 4's
-    `<|tool_call>`, Phi-4-mini's `functools[...]`, DeepSeek's tokens, JSON in prose or in a fence,
-    and Python lists of calls, which are never run. Calls within the model's reasoning do not count.
+    `<|tool_call>`, Phi-4-mini's `functools[...]`, DeepSeek's tokens, Nemotron's `<TOOLCALL>`, JSON
+    in prose or in a fence, and Python calls, which are never run: a bare list, or within LFM2's or
+    OLMo 3's tags. Calls within the model's reasoning do not count.
 
     >>> parse_calls('<tool_call>{"name": "f", "arguments": {"a": 1}}</tool_call>')
     [{'name': 'f', 'arguments': {'a': 1}}]
@@ -75,8 +87,8 @@ def parse_calls(reply: str, tools: Sequence[Tool] = ()) -> list[Call] | None:
             return [_gemma_call(call) for call in text.split("<|tool_call>")[1:]]
         if _PYTHON_LIST.match(text):
             return _python_calls(_END_TOKENS.sub("", text))
-        if (tagged := _PYTHON_TAGS.search(text)) and _PYTHON_LIST.match(tagged[1]):
-            return _python_calls(_END_TOKENS.sub("", tagged[1]))
+        if tagged := _PYTHON_TAGS.findall(text):
+            return [call for part in tagged for call in _python_calls(_END_TOKENS.sub("", part))]
         if _BARE_JSON.match(text) and re.search(r'"(arguments|parameters)"', text):
             return _joined_calls(text)[0]
         in_prose, opener = [*_in_prose(text)], _OPENER.search(text)
@@ -210,9 +222,15 @@ def _json_calls(value: Any) -> list[Call]:
 
 
 def _python_calls(text: str) -> list[Call]:
-    """`[f(a=1), g.h()]`, parsed and never run."""
+    """`[f(a=1), g.h()]`, or one call a line, parsed and never run."""
     calls = []
-    for node in getattr(ast.parse(text, mode="eval").body, "elts", [None]):
+    if text.startswith("["):
+        nodes = getattr(ast.parse(text, mode="eval").body, "elts", [None])
+    else:
+        nodes = [
+            line.value if isinstance(line, ast.Expr) else None for line in ast.parse(text).body
+        ]
+    for node in nodes:
         if (
             not isinstance(node, ast.Call)
             or node.args
@@ -224,9 +242,16 @@ def _python_calls(text: str) -> list[Call]:
     return calls
 
 
+class _JsonWords(ast.NodeTransformer):
+    """Some templates write a Python call's values as JSON."""
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        return ast.Constant(_JSON_WORDS[node.id]) if node.id in _JSON_WORDS else node
+
+
 def _python_value(node: ast.expr) -> Any:
     """A literal's value. One that JSON cannot hold, such as `...` or a set, is kept as its text."""
-    value = ast.literal_eval(node)
+    value = ast.literal_eval(_JsonWords().visit(node))
     try:
         json.dumps(value, allow_nan=False, ensure_ascii=False, sort_keys=True).encode()
     except (TypeError, ValueError):

@@ -41,7 +41,7 @@ def _fit(args: argparse.Namespace) -> ExitCode:
     sizes = args.mesh.split(",") if args.mesh else []
     mesh_shape = [int(size) if size.strip().isdigit() else size for size in sizes]
     block, tree, arms_at_once = _batch_sizes(args.batching)
-    spec, _ = loading.read_architecture(loading.locate(args.model))
+    spec, _ = loading.read_architecture(loading.find(args.model))
     given = {name: getattr(args, name) for name in ("prompt_tokens", "reply_tokens", "layer")}
     workload = dataclasses.replace(
         Workload.within(spec, args.arms),

@@ -14,6 +14,8 @@ Words used throughout:
   wave: The trees that the mesh holds at one time.
   stream: What passes from one layer to the next: see `Spec.stream_width`.
   state: What a token leaves in a layer for later tokens to read, such as its key and value.
+  memory: What a recurrent layer keeps of all earlier tokens, in place of their states.
+  chunk: Nodes that a recurrent layer takes together (`chunking`, `scan`), or that attention reads.
   suffix: A row's tokens from its first edited one on. Its prefix is the rest.
   slot: The place of one reply in a batch that is being decoded.
   lane: One token that a step of decoding computes, for one slot or for several that agree so far.

@@ -1,6 +1,7 @@
 """How work is cut up. None of it changes a result beyond rounding."""
 
 import dataclasses
+from collections.abc import Iterable
 
 import jax
 import jax.numpy as jnp
@@ -10,9 +11,11 @@ from jax.sharding import Mesh
 from sakiko_jax.engine.programs import device_memory
 from sakiko_jax.errors import InputError
 from sakiko_jax.models.mesh import MODEL, weight_bytes
-from sakiko_jax.models.spec import Spec
+from sakiko_jax.models.mixers.interface import CHUNK_TOKENS, Recurrence
+from sakiko_jax.models.spec import BlockSpec, Spec
 
 _CPU_WORKING_BYTES = 2**30
+_CPU_MEMORY_BYTES = 2**31  # For the memories of a tree's rows, in a recurrent model.
 _MOST_BLOCKS = 256  # Each lists its ancestors, so a long tree needs bigger ones.
 _FULL_BLOCKS = 4
 _FEW_LANES = 4  # With no more than this, a CPU only waits for the weights.
@@ -58,6 +61,24 @@ def power_of_two(least: int) -> int:
     return 1 << (max(1, least) - 1).bit_length()
 
 
+def kept_width(blocks: Iterable[BlockSpec], tokens: int, rows: int) -> int:
+    """How many numbers some layers keep for later tokens to read.
+
+    Args:
+      blocks: The layers.
+      tokens: How many there are. Attention keeps each one's state.
+      rows: How many sequences they form. A recurrence keeps one memory for each.
+    """
+    return sum(
+        rows * mixer.memory_width if isinstance(mixer, Recurrence) else tokens * mixer.state_width
+        for mixer in (block.mixer for block in blocks)
+    )
+
+
+def _power_of_two_within(most: int) -> int:
+    return 1 << (max(1, most).bit_length() - 1)
+
+
 def is_cpu(device: jax.Device) -> bool:
     """Whether to use a CPU's sizes and routes for this `device`, and not an accelerator's."""
     return device.platform == "cpu"
@@ -67,18 +88,27 @@ class Sizes:
     """A `Batching` with its zeros filled in, for one model on one mesh.
 
     `memory` is one device's bytes, for a mesh whose devices are not there to be asked.
+    `keeps_states` is whether the trees' states will outlast their pass.
 
     Attributes:
       largest_block: Tokens that go through a matmul together, with one arm.
       by_head: Whether a loop over heads beats a batched matmul, as on a CPU in bfloat16.
       ancestor_chunk: How many of its ancestors a block reads at a time.
+      scan_chunk: How many nodes a recurrence takes at a time.
       tree: How many nodes a tree should have.
+      tree_rows: The most rows in a tree, if each has memories to keep.
       without_loops: Whether decoding should mask the whole tree, as on an accelerator.
       least_slots: Dropping slots below this saves less than compiling for them costs.
     """
 
     def __init__(
-        self, batching: Batching, spec: Spec, dtype: np.dtype, mesh: Mesh, memory: int = 0
+        self,
+        batching: Batching,
+        spec: Spec,
+        dtype: np.dtype,
+        mesh: Mesh,
+        memory: int = 0,
+        keeps_states: bool = False,
     ) -> None:
         device, self._batching, self._spec = mesh.devices.flat[0], batching, spec
         self._on_cpu, self._dtype = is_cpu(device), dtype
@@ -86,6 +116,7 @@ class Sizes:
         self.by_head = self._on_cpu and dtype == jnp.bfloat16 and mesh.shape[MODEL] == 1
         cpu_chunk = 256 if self.by_head else 128
         self.ancestor_chunk = batching.block or (cpu_chunk if self._on_cpu else 512)
+        self.scan_chunk = min(CHUNK_TOKENS, self.largest_block)
         self.tree = batching.tree or (8192 if self._on_cpu else 16384)
         self.without_loops = not self._on_cpu
         self.least_slots = 16 if self._on_cpu else 64
@@ -93,6 +124,10 @@ class Sizes:
         if not self._on_cpu:
             weights = weight_bytes(spec, dtype, mesh.shape[MODEL])
             self._working_bytes = ((memory or device_memory()) - weights) // 2
+        self.tree_rows = None
+        if keeps_states and (per_row := kept_width(spec.blocks, tokens=0, rows=1)):
+            room = _CPU_MEMORY_BYTES if self._on_cpu else self._working_bytes // 4
+            self.tree_rows = _power_of_two_within(room // (4 * per_row))
         self._has_cudnn = (
             batching.fused
             and device.platform == "gpu"
@@ -151,11 +186,11 @@ class Sizes:
 
         Args:
           capacity: Of its tree.
-          cached: For decoding, the tokens whose states an arm holds, summed over layers.
+          cached: For decoding, how many numbers an arm keeps: see `kept_width`.
           slots: For decoding, how many replies an arm writes at once.
         """
         streams = 3 * capacity * self._spec.stream_width
-        states = (capacity + cached) * self._spec.blocks[0].mixer.state_width
+        states = cached + max(_pass_width(block, capacity) for block in set(self._spec.blocks))
         block, chunk = self.block(capacity, 4), self.ancestor_chunk
         scratch = block * self._scratch_width(chunk)
         if slots:  # Only the steps make logits.
@@ -168,7 +203,7 @@ class Sizes:
 
         Args:
           capacity: Of its tree.
-          cached: For decoding, the tokens whose states an arm holds, summed over layers.
+          cached: For decoding, how many numbers an arm keeps: see `kept_width`.
           slots: For decoding, how many replies an arm writes at once.
         """
         # A CPU's matmuls are at full speed with four arms, and more only spill its caches.
@@ -176,10 +211,9 @@ class Sizes:
         fitting = self._working_bytes // self.bytes_per_arm(capacity, cached, slots)
         return self._batching.arms or max(1, min(most, fitting))
 
-    def holds_states(self, tokens: int) -> bool:
-        """Whether a device has room to keep this many `tokens`' states, summed over layers."""
-        per_token = self._spec.blocks[0].mixer.state_width * self.state_dtype.itemsize
-        return self._on_cpu or tokens * per_token <= self._working_bytes // 2
+    def holds_states(self, size: int) -> bool:
+        """Whether a device has room to keep states of this `size` in bytes."""
+        return self._on_cpu or size <= self._working_bytes // 2
 
     def suffix_tokens(self, states: int) -> int:
         """How many suffix tokens run together, over all arms, if each reads so many `states`."""
@@ -191,11 +225,11 @@ class Sizes:
 
         It is a power of two, so that little is compiled.
         """
-        per_slot = reply_tokens * sum(block.mixer.state_width for block in self._spec.blocks)
+        per_slot = kept_width(self._spec.blocks, reply_tokens, rows=1)
         if self.without_loops:
             per_slot += self._scratch_width(capacity)
-        fitting = max(1, self._working_bytes // (4 * per_slot))
-        return min(64 if self._on_cpu else MOST_SLOTS, 1 << (fitting.bit_length() - 1))
+        fitting = _power_of_two_within(self._working_bytes // (4 * per_slot))
+        return min(64 if self._on_cpu else MOST_SLOTS, fitting)
 
     def lanes(self, needed: int, slots: int) -> int:
         """The padded number of lanes, when a step has `needed` tokens to compute in its `slots`.
@@ -216,5 +250,12 @@ class Sizes:
         return max(2 * self._spec.vocab, self._layer_scratch_width(states))
 
     def _layer_scratch_width(self, states: int) -> int:
-        first = self._spec.blocks[0]
-        return first.mixer.scratch_width(states) + 3 * first.mlp_width
+        return max(b.mixer.scratch_width(states) + 3 * b.mlp_width for b in self._spec.blocks)
+
+
+def _pass_width(block: BlockSpec, capacity: int) -> int:
+    """How many numbers one layer holds for a tree while it runs."""
+    if isinstance(mixer := block.mixer, Recurrence):
+        waiting = capacity.bit_length() * mixer.memory_width
+        return capacity * (mixer.state_width + mixer.output_width) + waiting
+    return capacity * mixer.state_width

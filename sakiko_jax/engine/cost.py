@@ -11,6 +11,7 @@ import numpy as np
 from sakiko_jax.engine import packing, request
 from sakiko_jax.engine.batching import Sizes
 from sakiko_jax.engine.request import Candidates, Prompts
+from sakiko_jax.models import mlp
 from sakiko_jax.models.layers import matmul
 from sakiko_jax.models.spec import BlockSpec, Spec
 
@@ -73,8 +74,11 @@ def flops(spec: Spec, size: Tally, first: int = 0, stop: int | None = None) -> f
 
 def _output_weights(block: BlockSpec) -> int:
     """Weights that a token is multiplied by, beyond those for its state."""
-    experts = block.experts.per_token if block.experts else 1
-    return block.width * (2 * block.mixer.output_width + 3 * experts * block.mlp_width)
+    hidden = block.mlp_width
+    if block.experts:
+        hidden = block.experts.per_token * hidden + block.experts.shared_width
+    of_mixer = (2 + block.gated_heads) * block.mixer.output_width
+    return block.width * (of_mixer + len(mlp.matrices(block.activation)) * hidden)
 
 
 @functools.cache

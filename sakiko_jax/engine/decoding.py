@@ -3,6 +3,7 @@
 A slot holds one reply that is being written, and a lane computes one token: see `lanes`. The
 prompts' state stays in the tree, so rows share their prefixes and, below the first edit of the
 prompt, so do arms. Each slot has a cache for its own state, which starts at the last prompt token.
+A recurrent layer has one memory for each row of the tree, and one for each slot.
 Axis letters: R slots, U lanes, L room for a reply's tokens, C a tree's capacity, S nodes in a
 chunk, V vocabulary.
 """
@@ -19,13 +20,13 @@ from sakiko_jax.engine.programs import mesh_program, over_arms
 from sakiko_jax.interventions import Edit
 from sakiko_jax.models.decoder import Block, Embedder
 from sakiko_jax.models.layers import project_few
-from sakiko_jax.models.mixers.contexts import Lanes, Nodes, TreeOptions, TreeView
-from sakiko_jax.models.mixers.interface import State
+from sakiko_jax.models.mixers.contexts import Chunk, Lanes, Nodes, TreeOptions, TreeView
+from sakiko_jax.models.mixers.interface import Memory, Recurrence, State
 from sakiko_jax.models.rope import Positions
 from sakiko_jax.models.spec import BlockSpec, Spec
 
 ReplyCache = tuple[Float[Array, "arms R heads L size"], ...]
-"""One layer's state over each slot's reply so far."""
+"""One layer's state over each slot's reply so far. A recurrent layer's is `[arms, R, ...]`."""
 
 _TOKEN_GROUP = 256  # A CPU finds the best group of so many tokens first, and then the token.
 
@@ -46,25 +47,30 @@ class LanePrompts(NamedTuple):
     Attributes:
       last: The node of the last prompt token.
       before_last: Its parent, or -1.
+      row: Its row in the tree.
       ancestors: For each block, the nodes that its lanes read, in chunks.
       chunks: How many of each block's chunks hold anything.
     """
 
     last: Int[Any, " U"]
     before_last: Int[Any, " U"]
+    row: Int[Any, " U"]
     ancestors: Int[Any, "blocks chunks S"]
     chunks: Int[Any, " blocks"]
 
 
-@mesh_program(by_arm="prompt_state", static="shape")
-def empty_cache(prompt_state: State, shape: tuple[int, int, int]) -> ReplyCache:
+@mesh_program(by_arm="prompt_state", static="spec shape")
+def empty_cache(spec: BlockSpec, prompt_state: State, shape: tuple[int, int, int]) -> ReplyCache:
     """One layer's cache, full of zeros.
 
     Args:
+      spec: The layer's architecture.
       prompt_state: The layer's, whose heads, sizes and dtype the cache takes.
       shape: Its arms, R and L.
     """
     arms, slots, room = shape
+    if isinstance(spec.mixer, Recurrence):
+        return tuple(jnp.zeros((arms, slots, *each)) for each in spec.mixer.memory_shapes)
     return tuple(
         jnp.zeros((arms, slots, array.shape[-2], room, array.shape[-1]), array.dtype)
         for array in prompt_state
@@ -129,7 +135,7 @@ def forward(
       spec: The layer's architecture.
       params: Its weights.
       stream: Its input, `[arms, U, stream]`.
-      prompt_state: Its state over the tree, `[arms or 1, C, heads, size]`.
+      prompt_state: Its state over the tree, as in `tree_layer.Result`. Arms may share it.
       cache: Its state over the replies. The buffers are donated.
       nodes: The tree.
       prompts: Where each lane's prompt lies in it, with one arm for all.
@@ -156,13 +162,33 @@ def forward(
             return entries.set(new[lanes.of_slot].astype(old.dtype))
 
         def mix(query: Any) -> Array:
+            if isinstance(spec.mixer, Recurrence):
+                return spec.mixer.read(query, recalled)
             return spec.mixer.mix_reply(query, prompt_state, written, views, lanes, options)
 
         hook = row_hook(edits, tuple(mask[:, None] for mask in masks))
-        written = jax.tree.map(write, cache, layer.state(stream, positions, hook))
+        state = layer.state(stream, positions, hook)
+        if isinstance(spec.mixer, Recurrence):
+            recalled, written = _advance(layer, state, prompt_state, cache, prompts.row, lanes)
+        else:
+            written = jax.tree.map(write, cache, state)
         return layer(stream, positions, hook, mix), written
 
     return over_arms(one_arm, stream, prompt_state, cache, edits)
+
+
+def _advance(
+    layer: Block, state: State, of_rows: Memory, of_slots: Memory, row: Array, lanes: Lanes
+) -> tuple[Float[Array, "U M"], Memory]:
+    """What each lane recalls, and each slot's memory after its lane's token."""
+
+    def one_lane(state: State, row: Array, slot: Array, step: Array) -> tuple[Array, Memory]:
+        pairs = zip(of_rows, of_slots, strict=True)
+        before = tuple(jnp.where(step == 0, first[row], later[slot]) for first, later in pairs)
+        return layer.advance(before, tuple(array[None] for array in state), Chunk.in_line(1))
+
+    recalled, after = jax.vmap(one_lane)(state, row, lanes.slot, lanes.steps)
+    return recalled[:, 0], tuple(array[lanes.of_slot] for array in after)
 
 
 @mesh_program(by_arm="stream", static="spec temperature")

@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterator, Sequence
 import numpy as np
 
 from sakiko_jax.engine import request, scheduling
-from sakiko_jax.engine.batching import Batching, power_of_two
+from sakiko_jax.engine.batching import Batching, kept_width, power_of_two
 from sakiko_jax.engine.packing import PackedTree
-from sakiko_jax.engine.request import Arms, Prompts
+from sakiko_jax.engine.request import Arms, Prompts, Row
 from sakiko_jax.engine.scoring import Progress
 from sakiko_jax.engine.wave import Wave, waves
 from sakiko_jax.errors import InputError
@@ -80,7 +80,7 @@ def generate(
         )
 
     replies: list[list] = [[[] for _ in prompts] for _ in range(arms.count)]
-    for wave in waves(model, rows, batching, arms.count if arms.edits else 0):
+    for wave in waves(model, rows, batching, arms.count if arms.edits else 0, Row.before_last):
         for chunk, states in _prefill(wave, arms, max_tokens):
             jobs = [job(index, wave.fill_devices(chunk).tolist()) for index in wave.row_indices]
             finished = scheduling.decode(wave, states, arms, jobs, max_tokens, float(temperature))
@@ -124,7 +124,9 @@ def _prefill(wave: Wave, arms: Arms, max_tokens: int) -> Iterator[tuple[range, d
     schedule = wave.schedule(PackedTree.prompt_ends, arms.count)
     most_rows = max(len(packed.rows) for packed in wave.trees)
     slots = min(power_of_two(most_rows), wave.sizes.slots(max_tokens, wave.capacity))
-    cached = len(above) * wave.capacity + len(layers) * slots * max_tokens
+    blocks = wave.model.spec.blocks
+    cached = kept_width(blocks[split:], wave.capacity, power_of_two(most_rows))
+    cached += kept_width(blocks, slots * max_tokens, slots)
     for chunk in wave.arm_chunks(arms.count, cached, slots):
         edited = wave.forward(
             schedule, above, shared.output, edited=(arms, chunk), keep_states=above

@@ -17,8 +17,8 @@ from sakiko_jax.engine.unmerging import Unmerged
 from sakiko_jax.engine.walk import Streams, walk
 from sakiko_jax.engine.wave import ForwardPass, Wave, check_overflow, waves
 from sakiko_jax.errors import InputError
-from sakiko_jax.interventions import Edit, check_site
-from sakiko_jax.models.model import Model, check_layer
+from sakiko_jax.interventions import Edit
+from sakiko_jax.models.model import Model, check_point
 
 
 def gradient(
@@ -68,8 +68,7 @@ def gradient(
       >>> bool(margins[0] < margins[1] < margins[2])
       True
     """
-    check_site(site)
-    check_layer(layer, model.layers)
+    check_point(site, layer, model.spec)
     if not isinstance(positions, str) or positions not in ("all", "reply"):
         raise InputError(f'A gradient takes the positions "all" or "reply", not {positions!r}.')
     width = model.spec.blocks[layer].width_at(site)
@@ -102,7 +101,7 @@ def _over_suffixes(
 ) -> Iterator[tuple[int, Float[np.ndarray, " D"]]]:
     """Each row's index and its gradient in the direction of the one edit, which adds zero."""
     arms = request.check_arms(model.spec, edits, may_add_zero=True)
-    for wave in waves(model, rows, batching):
+    for wave in waves(model, rows, batching, resume=Row.before_edits):
         for batch in CachedWave(wave, [arms.lowest]).batches(arms.lowest):
             per_token = {
                 row.row_index: _per_token(weights[row.row_index], row.lengths)

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from sakiko_jax.engine.packing import Blocked, Targets
-from sakiko_jax.engine.programs import mesh_program, over_arms
-from sakiko_jax.engine.tree_layer import Stream, Streams, take
+from sakiko_jax.engine.programs import mesh_program, over_arms, take
+from sakiko_jax.engine.tree_layer import Stream, Streams
 from sakiko_jax.models.decoder import Embedder
 from sakiko_jax.models.layers import project_frozen
 from sakiko_jax.models.mixers.contexts import Nodes

@@ -62,6 +62,7 @@ def locate(
     trees: Sequence[PackedTree],
     last: Int[np.ndarray, "trees devices U"],
     before_last: Int[np.ndarray, "trees devices U"],
+    row: Int[np.ndarray, "trees devices U"],
 ) -> LanePrompts:
     """Lists the nodes that each block of lanes reads.
 
@@ -69,6 +70,7 @@ def locate(
       trees: Spare devices repeat the last.
       last: The node of each lane's last prompt token.
       before_last: Its parent, or -1.
+      row: Its row in the tree.
 
     Returns:
       Arrays `[trees, devices, ...]`.
@@ -82,4 +84,4 @@ def locate(
         np.reshape(column, blocks.shape[:3] + column[0].shape)
         for column in zip(*by_block, strict=True)
     )
-    return LanePrompts(last, before_last, ancestors, chunks)
+    return LanePrompts(last, before_last, row, ancestors, chunks)

@@ -5,18 +5,22 @@ of C is padding.
 """
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Int, Shaped
 
+from sakiko_jax.engine import chunking
 from sakiko_jax.engine import tree as trees
-from sakiko_jax.engine.batching import Sizes
+from sakiko_jax.engine.batching import Sizes, power_of_two
 from sakiko_jax.engine.request import Row
 from sakiko_jax.engine.tree import Ids
 from sakiko_jax.models.mixers.contexts import Nodes
 from sakiko_jax.models.spec import Spec
+
+Resume = Callable[[Row], int]
+"""After how many of a row's tokens a later pass will take it up, from the kept states."""
 
 
 class Blocked(NamedTuple):
@@ -128,6 +132,14 @@ class PackedTree:
         chunks = padded(ancestors, self.capacity, self.capacity).reshape(-1, self.chunk_size)
         return Blocked(chunks, np.int32(-(-len(ancestors) // self.chunk_size)))
 
+    def chunks(self, size: int, resume: Resume | None) -> chunking.Chunks:
+        """The tree in chunks of this `size`, keeping each row's memory where it will `resume`."""
+        keep = [-1] * power_of_two(len(self.rows)) if resume else []
+        for i, row in enumerate(self.rows):
+            if resume and resume(row):
+                keep[i] = int(self.prompt_nodes(i)[resume(row) - 1])
+        return chunking.cut(self.nodes.end, size, keep, least=2 * self.capacity // size)
+
     def targets(self, size: int) -> Targets:
         """The candidates' tokens, in blocks of `size`."""
         nodes, tokens = np.concatenate(self.predictors()), np.concatenate(self.candidates())
@@ -199,12 +211,12 @@ def group_rows(rows: Sequence[Row], spec: Spec, sizes: Sizes, at_once: int) -> l
     patterns: dict[bytes, int] = {}
     prompts = [_symbols(row, spec, patterns)[0][: len(row.prompt)] for row in rows]
     reply_nodes = [sum(len(candidate) - 1 for candidate in row.candidates) for row in rows]
-    groups = trees.partition(prompts, reply_nodes, sizes.tree)
+    groups = trees.partition(prompts, reply_nodes, sizes.tree, sizes.tree_rows)
     # Smaller trees, for as long as they fill devices that would be idle and add no wave.
     most_trees, limit = at_once * -(-len(groups) // at_once), sizes.tree
     while len(groups) < most_trees and limit > sizes.largest_block:
         limit = limit * 4 // 5
-        if len(finer := trees.partition(prompts, reply_nodes, limit)) > most_trees:
+        if len(finer := trees.partition(prompts, reply_nodes, limit, sizes.tree_rows)) > most_trees:
             break
         groups = finer
     return [row_indices for row_indices, _ in groups]

@@ -11,7 +11,7 @@ from sakiko_jax.engine import request, scheduling, tree
 from sakiko_jax.engine.batching import Batching, Sizes
 from sakiko_jax.engine.decoding import NO_BIAS, LogitBias
 from sakiko_jax.engine.packing import PackedTree
-from sakiko_jax.engine.request import Point, Prompts
+from sakiko_jax.engine.request import Point, Prompts, Row
 from sakiko_jax.engine.scheduling import Reply
 from sakiko_jax.engine.scoring import Progress, scaled
 from sakiko_jax.engine.wave import Wave, waves
@@ -151,7 +151,9 @@ def prefill(
     rows = request.check_rows(model.spec, prompts, None)
     ids, sizes = [row.prompt for row in rows], Sizes(batching, model.spec, model.dtype, model.mesh)
     limit = sizes.prefill_tree(tree.count_nodes(ids), max(map(len, ids)))
-    for wave in waves(model, rows, dataclasses.replace(batching, tree=limit)):
+    for wave in waves(
+        model, rows, dataclasses.replace(batching, tree=limit), resume=Row.before_last
+    ):
         part = Prefilled(wave, point, scaled(progress, len(wave.row_indices) / len(prompts)))
         yield part
         part.release()

@@ -19,6 +19,7 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import Array, Int, Shaped
 
 from sakiko_jax.models import mesh as meshes
 from sakiko_jax.models.mesh import ARMS, DATA, MODEL
@@ -141,6 +142,11 @@ def fetch(values: Any) -> Any:
 def device_memory() -> int:
     """The bytes of one of the devices that the engine is using."""
     return _runtime.get().memory()
+
+
+def take(buffer: Shaped[Array, "C ..."], index: Int[Array, "..."]) -> Shaped[Array, "..."]:
+    """`buffer[index]`, with zeros where the index is padding, beyond the buffer's end."""
+    return buffer.at[index].get(mode="fill", fill_value=0)
 
 
 def over_arms(function: Callable[..., Any], *by_arm: Any) -> Any:

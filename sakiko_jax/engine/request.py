@@ -38,6 +38,14 @@ class Row(NamedTuple):
     candidates: list[Ids]
     edited: Bool[np.ndarray, "edits prompt+1"]
 
+    def before_edits(self) -> int:
+        """How many tokens precede its first edited one: the length of its prefix."""
+        return int(self.edited.any(axis=0).argmax())
+
+    def before_last(self) -> int:
+        """How many tokens precede its prompt's last, with which decoding begins."""
+        return len(self.prompt) - 1
+
 
 @dataclasses.dataclass(frozen=True)
 class Arms:

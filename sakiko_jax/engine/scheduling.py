@@ -113,14 +113,14 @@ class _ActiveJob:
     """A job and how far it has come.
 
     Attributes:
-      ends: The node of its last prompt token, and that node's parent or -1.
+      ends: The node of its last prompt token, that node's parent or -1, and its row.
       tokens: The one that each arm reads next.
       history: For each arm, a number that replies share while they have read the same tokens.
     """
 
     def __init__(self, job: Job, packed: PackedTree, row: int) -> None:
         self.job, self.step = job, 0
-        self.ends = np.append(-1, packed.prompt_nodes(row))[:-3:-1].astype(np.int32)
+        self.ends = np.int32([*np.append(-1, packed.prompt_nodes(row))[:-3:-1], row])
         self.tokens = np.full(len(job.arms), packed.rows[row].prompt[-1], np.int32)
         self.history = np.zeros(len(job.arms), np.int32)
         self.replies = [Reply([], [], []) for _ in job.arms]
@@ -206,7 +206,7 @@ class _Batch:
 
         every_arm = range(tokens.shape[1])
         busy = by_device(self._table(lambda a: np.array([i in a.unfinished for i in every_arm])))
-        flat_ends = np.stack([by_device(ends[:, i, None]) for i in range(2)])
+        flat_ends = np.stack([by_device(ends[:, i, None]) for i in range(ends.shape[1])])
         keys = flat_ends[0], by_device(self._table(lambda a: a.history)), by_device(tokens)
         shared = self._assign(keys, by_device(steps), busy)
         lane_of = shared.of_slot.reshape(tokens.shape)

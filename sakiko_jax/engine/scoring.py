@@ -12,8 +12,8 @@ from sakiko_jax.engine.packing import PackedTree
 from sakiko_jax.engine.request import Arms, Candidates, Point, Prompts, Row
 from sakiko_jax.engine.wave import Wave, waves
 from sakiko_jax.errors import InputError
-from sakiko_jax.interventions import Edits, as_edits, check_site
-from sakiko_jax.models.model import Model, check_layer
+from sakiko_jax.interventions import Edits, as_edits
+from sakiko_jax.models.model import Model, check_point
 
 Captures = dict[Point, Float[np.ndarray, "rows D"]]
 """Each row's activation at each point."""
@@ -201,8 +201,7 @@ def _unedited(
     progress: Progress | None,
 ) -> tuple[Float[np.ndarray, "rows K"], Captures]:
     for site, layer in points:
-        check_site(site)
-        check_layer(layer, model.layers)
+        check_point(site, layer, model.spec)
     if last < 1:
         raise InputError(f"`last` must be at least 1, not {last}.")
     options = len(rows[0].candidates)
@@ -232,7 +231,7 @@ def _edited(
     """Yields a branch's index, a chunk of its arms, some rows' indices, and their scores."""
     most_arms = max(arms.count for arms in branches)
     reply_only = all(arms.reply_only for arms in branches)
-    for wave in waves(model, rows, batching, most_arms):
+    for wave in waves(model, rows, batching, most_arms, Row.before_edits if reply_only else None):
         yield from (_over_suffixes if reply_only else _over_trees)(wave, branches)
 
 

@@ -3,7 +3,7 @@
 Axis letters: S slots on a device, U lanes on a device.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import jax
@@ -17,7 +17,7 @@ from sakiko_jax.engine.walk import Streams, walk
 from sakiko_jax.engine.wave import Wave
 from sakiko_jax.interventions import Edit
 from sakiko_jax.models.mixers.contexts import Lanes
-from sakiko_jax.models.mixers.interface import State
+from sakiko_jax.models.mixers.interface import Recurrence, State
 
 EditsAt = Callable[[int], tuple[tuple[Edit, ...], tuple[Any, ...]]]
 """From a layer, its edits and their masks, by lane and on the devices."""
@@ -37,7 +37,7 @@ class Stage:
     ) -> None:
         self._wave, self._prompt_states = wave, prompt_states
         self._caches = {
-            layer: decoding.empty_cache(wave.layout, state, shape)
+            layer: decoding.empty_cache(wave.layout, wave.model.spec.blocks[layer], state, shape)
             for layer, state in prompt_states.items()
         }
         self._located: tuple[bytes, Any] = b"", None
@@ -46,7 +46,7 @@ class Stage:
         self,
         stream: Streams,
         assigned: Lanes,
-        ends: Int[np.ndarray, "2 trees devices S"],
+        ends: Int[np.ndarray, "3 trees devices S"],
         edits_at: EditsAt = lambda _: ((), ()),
     ) -> Streams:
         """Takes each lane's token through the layers, and writes its state into the caches.
@@ -54,16 +54,16 @@ class Stage:
         Args:
           stream: The first layer's input, `[trees, arms, U, stream]`.
           assigned: From `lanes.assign`.
-          ends: The node of each slot's last prompt token, and its parent.
+          ends: The node of each slot's last prompt token, its parent, and its row.
           edits_at: By default nothing is edited.
 
         Returns:
           The last layer's output.
         """
         wave, layout = self._wave, self._wave.layout
-        last, before_last = (lanes.by_lane(nodes, assigned.slot) for nodes in ends)
+        last, *others = (lanes.by_lane(nodes, assigned.slot) for nodes in ends)
         if (key := last.tobytes()) != self._located[0]:
-            prompts = lanes.locate(wave.trees, last, before_last)
+            prompts = lanes.locate(wave.trees, last, *others)
             self._located = key, layout.put(prompts, layout.by_arm)
         where = wave.nodes, self._located[1], layout.put(assigned, layout.by_arm)
 
@@ -77,15 +77,19 @@ class Stage:
 
     def set_room(self, room: int) -> None:
         """Makes each slot hold `room` tokens."""
-        self._change_caches(decoding.with_room, room)
+        blocks = self._wave.model.spec.blocks
+        growing = [i for i in self._caches if not isinstance(blocks[i].mixer, Recurrence)]
+        self._change_caches(growing, decoding.with_room, room)
 
     def keep_slots(self, slots: Int[np.ndarray, "trees fewer"]) -> None:
         """Drops all but these `slots`."""
         layout = self._wave.layout
-        self._change_caches(decoding.keep_slots, layout.put(slots.astype(np.int32), layout.by_tree))
+        kept = layout.put(slots.astype(np.int32), layout.by_tree)
+        self._change_caches(self._caches, decoding.keep_slots, kept)
 
-    def _change_caches(self, change: MeshProgram, argument: Any) -> None:
+    def _change_caches(self, layers: Iterable[int], change: MeshProgram, argument: Any) -> None:
         """A layer at a time, so that the old caches and the new never all exist together."""
-        for layer, cache in self._caches.items():
-            self._caches[layer] = jax.block_until_ready(change(self._wave.layout, cache, argument))
+        for layer in layers:
+            changed = change(self._wave.layout, self._caches[layer], argument)
+            self._caches[layer] = jax.block_until_ready(changed)
         return_freed_memory()

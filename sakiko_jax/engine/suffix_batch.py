@@ -4,13 +4,15 @@ Axis letters: R rows on a device, T tokens of a suffix, P tokens of a prefix, K 
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable, Container, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from sakiko_jax.engine import head, suffix_layer
+from sakiko_jax.engine import chunking, head, suffix_layer
 from sakiko_jax.engine.batching import power_of_two
 from sakiko_jax.engine.packing import Blocked, PackedTree, Targets, padded
 from sakiko_jax.engine.programs import Layout, fetch
@@ -20,7 +22,7 @@ from sakiko_jax.engine.walk import Streams, Trace, walk
 from sakiko_jax.engine.wave import check_overflow
 from sakiko_jax.interventions import Edit
 from sakiko_jax.models.mixers.contexts import Span, Spans
-from sakiko_jax.models.mixers.interface import State
+from sakiko_jax.models.mixers.interface import Recurrence, State
 from sakiko_jax.models.model import Model
 
 _HEAD_BLOCK = 128  # Targets whose logits exist at one time while going backwards.
@@ -52,7 +54,7 @@ class CutRow(NamedTuple):
     @classmethod
     def of(cls, packed: PackedTree, row: int) -> "CutRow":
         """Cuts the row numbered `row` in a `packed` tree."""
-        first = int(packed.rows[row].edited.any(axis=0).argmax())
+        first = packed.rows[row].before_edits()
         prefix = np.unique(np.concatenate([path[:first] for path in packed.paths[row]]))
         suffix = np.unique(np.concatenate([path[first:] for path in packed.paths[row]]))
         candidates = packed.candidates(row)
@@ -134,7 +136,9 @@ class SuffixBatch:
       rows: For each tree. Those with fewer than R are padded.
       shape: On one device.
       stream: The suffixes' input to the lowest edited layer, `[trees, 1, R*T, stream]`.
-      prefix_states: For that layer and each above, arrays `[trees, 1, R, P, heads, size]`.
+      prefix_states: For that layer and each above, arrays `[trees, 1, R, P, heads, size]`, or
+        memories `[trees, 1, R, ...]`.
+      scan_chunk: As in `Sizes`.
     """
 
     model: Model
@@ -143,6 +147,7 @@ class SuffixBatch:
     shape: Shape
     stream: Streams
     prefix_states: dict[int, State]
+    scan_chunk: int
 
     def scores(self, arms: Arms, chosen: Ids) -> dict[int, Float[np.ndarray, "chosen K"]]:
         """By row index, each candidate's mean log-probability under the `chosen` of the `arms`."""
@@ -217,11 +222,32 @@ class SuffixBatch:
             which, edits = arms.at(layer, by_row)
             masks = tuple(self._flags(lambda row, i=i: row.edited[i]) for i in which)
             edits = self.layout.put(edits, self.layout.by_arm)
-            arguments = self.prefix_states[layer], edits, suffix_layer.Work(spans, masks)
+            is_recurrent = isinstance(self.model.spec.blocks[layer].mixer, Recurrence)
+            work = suffix_layer.Work(spans, masks, self._chunks if is_recurrent else None)
+            arguments = self.prefix_states[layer], edits, work
             output = suffix_layer.forward(self.layout, *self.model.block(layer), stream, *arguments)
             return output, (which, arguments)
 
         return walk(run_layer, self.stream, range(arms.lowest, self.model.layers), keep_inputs)
+
+    @functools.cached_property
+    def _chunks(self) -> chunking.Chunks | None:
+        if self.shape.suffix <= self.scan_chunk:
+            return None
+
+        def ends(row: CutRow) -> Ids:
+            return np.searchsorted(row.suffix.node, row.suffix.end)
+
+        tables = [self.shape.table(rows, ends, self.shape.suffix) for rows in self.rows]
+
+        def cut(least: int) -> list[list[chunking.Chunks]]:
+            return [[chunking.cut(end, self.scan_chunk, (), least) for end in t] for t in tables]
+
+        most = max(int(chunks.used) for by_row in cut(1) for chunks in by_row)
+        stacked = [
+            jax.tree.map(lambda *x: np.stack(x), *by_row) for by_row in cut(power_of_two(most))
+        ]
+        return self.layout.put_trees(stacked)
 
     def _spans(self) -> Spans:
         def table(value: Any, length: int) -> Any:

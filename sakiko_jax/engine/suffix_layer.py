@@ -5,19 +5,22 @@ same under every edit, so the prefix's state is given and not computed.
 Axis letters: R rows, T tokens of a suffix, P tokens of a prefix, C a tree's capacity.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from sakiko_jax.engine import scan
+from sakiko_jax.engine.chunking import Chunks
 from sakiko_jax.engine.hooks import row_hook
-from sakiko_jax.engine.programs import mesh_program, over_arms
-from sakiko_jax.engine.tree_layer import take
+from sakiko_jax.engine.programs import mesh_program, over_arms, take
 from sakiko_jax.interventions import Edit
 from sakiko_jax.models.decoder import Block
 from sakiko_jax.models.layers import project_frozen
-from sakiko_jax.models.mixers.contexts import Spans
-from sakiko_jax.models.mixers.interface import State
+from sakiko_jax.models.mixers.contexts import Chunk, Span, Spans
+from sakiko_jax.models.mixers.interface import Memory, Query, Recurrence, State
 from sakiko_jax.models.rope import Positions
 from sakiko_jax.models.spec import BlockSpec
 
@@ -31,10 +34,12 @@ class Work(NamedTuple):
     Attributes:
       spans: Each row's prefix and suffix.
       masks: For each of the layer's edits, the suffix tokens that it touches.
+      chunks: For a recurrent layer, each row's suffix in chunks. None if one chunk holds it.
     """
 
     spans: Spans
     masks: tuple[Bool[Array, "R T"], ...]
+    chunks: Chunks | None = None
 
 
 @mesh_program(by_arm="values")
@@ -58,7 +63,8 @@ def forward(
       spec: The layer's architecture.
       params: Its weights.
       stream: Its input, `[arms, R*T, stream]`.
-      prefix_state: Its state over the prefixes, `[1, R, P, heads, size]`.
+      prefix_state: Its state over the prefixes, `[1, R, P, heads, size]`, or the memory after
+        each of them, `[1, R, ...]`.
       edits: Those of this layer, from `Arms.at`, with axes `[arms, R]`.
       work: Where the tokens lie, and which are edited.
 
@@ -122,15 +128,33 @@ def _output(
 ) -> Stream:
     layer = Block(spec, project_frozen).bind({"params": params})
     hook = row_hook(edits, work.masks)
-    spans, dtype = work.spans, prefix_state[0].dtype
+    spans = work.spans
     positions = Positions(spans.suffix.depth.ravel(), spans.is_long.ravel())
-    suffix_state = tuple(
-        array.reshape(*spans.is_long.shape, *array.shape[1:]).astype(dtype)
+    state = tuple(
+        array.reshape(*spans.is_long.shape, *array.shape[1:])
         for array in layer.state(stream, positions, hook)
     )
-    return layer(
-        stream,
-        positions,
-        hook,
-        lambda q: spec.mixer.mix_suffix(q, prefix_state, suffix_state, spans),
-    )
+
+    def mix(query: Query) -> Float[Array, "R*T M"]:
+        if isinstance(spec.mixer, Recurrence):
+            of_row = functools.partial(_recalled, layer)
+            recalled = jax.vmap(of_row)(prefix_state, state, spans.suffix, work.chunks)
+            return spec.mixer.read(query, recalled.reshape(len(stream), -1))
+        stored = tuple(array.astype(prefix_state[0].dtype) for array in state)
+        return spec.mixer.mix_suffix(query, prefix_state, stored, spans)
+
+    return layer(stream, positions, hook, mix)
+
+
+def _recalled(
+    layer: Block, memory: Memory, state: State, suffix: Span, chunks: Chunks | None
+) -> Float[Array, "T M"]:
+    """What the tokens of one row's suffix recall."""
+    # Padding is numbered zero, and must not pass for a token's descendant.
+    node = jnp.where(suffix.end > 0, suffix.node, jnp.iinfo(jnp.int32).max)
+    if chunks is None:
+        return layer.advance(memory, state, Chunk(scan.ancestry(node, suffix.end), jnp.int32(0)))[0]
+    end = jnp.where(suffix.end > 0, jnp.searchsorted(node, suffix.end), 0)
+    return scan.forward(
+        layer, state, end, chunks._replace(used=len(chunks.members)), memory
+    ).recalled

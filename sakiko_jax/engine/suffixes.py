@@ -15,13 +15,14 @@ from sakiko_jax.engine.packing import PackedTree
 from sakiko_jax.engine.request import Arms
 from sakiko_jax.engine.suffix_batch import CutRow, Shape, SuffixBatch
 from sakiko_jax.engine.wave import Wave
+from sakiko_jax.models.mixers.interface import Recurrence
 
 
 class CachedWave:
     """A wave after one unedited pass, from which edits may start at any of the layers `starts`.
 
     Attributes:
-      wave: The trees.
+      wave: The trees, which must resume at `Row.before_edits`.
       inputs: Of each layer in `starts`, `[trees, 1, C, stream]`.
       states: Of every layer from the lowest of those up.
       rows: Each tree's, cut at their first edited token.
@@ -72,10 +73,12 @@ class CachedWave:
             while count < most - start and fits(shape_of(2 * count)):
                 count *= 2
             by_tree = [rows[start : start + count] for rows in self.rows]
-            yield self._batch(by_tree, shape_of(count), lowest)
+            yield self._batch(by_tree, start, shape_of(count), lowest)
             start += count
 
-    def _batch(self, by_tree: list[list[CutRow]], shape: Shape, lowest: int) -> SuffixBatch:
+    def _batch(
+        self, by_tree: list[list[CutRow]], first_row: int, shape: Shape, lowest: int
+    ) -> SuffixBatch:
         model, layout = self.wave.model, self.wave.layout
         suffixes = [
             shape.table(rows, lambda row: row.suffix.node, shape.suffix) for rows in by_tree
@@ -86,8 +89,10 @@ class CachedWave:
         suffix_nodes = layout.put_trees([table.ravel() for table in suffixes])
         prefix_nodes = layout.put_trees(prefixes)
         stream = suffix_layer.gather(layout, self.inputs[lowest], suffix_nodes)
-        prefix_states = {
-            layer: suffix_layer.gather(layout, self.states[layer], prefix_nodes)
-            for layer in range(lowest, model.layers)
-        }
-        return SuffixBatch(model, layout, by_tree, shape, stream, prefix_states)
+        rows = layout.put_trees([first_row + np.arange(shape.rows, dtype=np.int32)])
+        prefix_states = {}
+        for layer, block in list(enumerate(model.spec.blocks))[lowest:]:
+            index = rows if isinstance(block.mixer, Recurrence) else prefix_nodes
+            prefix_states[layer] = suffix_layer.gather(layout, self.states[layer], index)
+        scan_chunk = self.wave.sizes.scan_chunk
+        return SuffixBatch(model, layout, by_tree, shape, stream, prefix_states, scan_chunk)

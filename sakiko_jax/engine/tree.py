@@ -74,7 +74,7 @@ def count_nodes(sequences: Sequence[Ids]) -> int:
 
 
 def partition(
-    prompts: Sequence[Ids], extra: Sequence[int], limit: int
+    prompts: Sequence[Ids], extra: Sequence[int], limit: int, most_rows: int | None = None
 ) -> list[tuple[list[int], int]]:
     """Groups rows into trees of a limited size, keeping together the rows that share most.
 
@@ -83,6 +83,7 @@ def partition(
       extra: How many nodes each row has after its prompt.
       limit: On a tree's nodes. A group may pass it to go on sharing a long prefix, or to keep a
         conversation's turns together.
+      most_rows: In a group, if there is such a limit.
 
     Returns:
       For each group, the indices of its rows and an upper bound on its number of nodes.
@@ -93,7 +94,8 @@ def partition(
         cost = len(prompts[i]) - shared + extra[i]
         is_next_turn = previous_length - shared <= _TURN_OPENING < len(prompts[i]) - previous_length
         room = max(limit, _PREFIX_SHARE * shared)
-        if groups and groups[-1][1] + cost <= room * (2 if is_next_turn else 1):
+        is_open = groups and len(groups[-1][0]) != most_rows
+        if is_open and groups[-1][1] + cost <= room * (2 if is_next_turn else 1):
             rows, size = groups[-1]
             rows.append(i)
             groups[-1] = rows, size + cost

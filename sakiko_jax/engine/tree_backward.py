@@ -10,8 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from sakiko_jax.engine.programs import mesh_program, over_arms
-from sakiko_jax.engine.tree_layer import Stream, Streams, Work, block_output, take, tree_state
+from sakiko_jax.engine import scan
+from sakiko_jax.engine.programs import mesh_program, over_arms, take
+from sakiko_jax.engine.tree_layer import Stream, Streams, Work, block_output, tree_state
 from sakiko_jax.interventions import HEADS
 from sakiko_jax.models.decoder import Block
 from sakiko_jax.models.layers import project_frozen
@@ -64,7 +65,10 @@ def _backward(
 ) -> tuple[Stream, dict[str, Float[Array, "R D"]]]:
     spec, rows = layer.spec, most_rows(len(stream))
     # In float32 whatever the weights' dtype, because its cotangent is a sum of many parts.
-    state = tree_state(layer, stream, work, np.dtype(np.float32))
+    state = to_read = tree_state(layer, stream, work, np.dtype(np.float32))
+    if work.chunks is not None:
+        scanned = scan.forward(layer, state, work.nodes.end, work.chunks, keep_starts=True)
+        to_read = (scanned.recalled,)
     sites = HEADS, "attn_out", "mlp_out", "resid_post"
     no_shifts = {site: jnp.zeros((rows, spec.width_at(site))) for site in sites}
 
@@ -77,12 +81,14 @@ def _backward(
 
         d_stream, sums = carry
         index = work.outputs.members[block]
-        _, vjp = jax.vjp(output, take(stream, index), state, no_shifts)
+        _, vjp = jax.vjp(output, take(stream, index), to_read, no_shifts)
         d_x, *terms = vjp(take(d_output, index))
         return d_stream.at[index].set(d_x, mode="drop"), jax.tree.map(jnp.add, sums, terms)
 
-    zeros = jax.tree.map(jnp.zeros_like, (stream, [state, no_shifts]))
+    zeros = jax.tree.map(jnp.zeros_like, (stream, [to_read, no_shifts]))
     d_stream, (d_state, d_shifts) = jax.lax.fori_loop(0, work.outputs.used, through_outputs, zeros)
+    if work.chunks is not None:
+        d_state = scan.backward(layer, state, work.nodes.end, work.chunks, scanned.starts, *d_state)
 
     def through_states(block: Array, d_stream: Stream) -> Stream:
         index = work.inputs.members[block]

@@ -12,13 +12,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from sakiko_jax.engine import scan
+from sakiko_jax.engine.chunking import Chunks
 from sakiko_jax.engine.hooks import masked_hook
 from sakiko_jax.engine.packing import NodeBlocks
-from sakiko_jax.engine.programs import mesh_program, over_arms
+from sakiko_jax.engine.programs import mesh_program, over_arms, take
 from sakiko_jax.interventions import Edit
 from sakiko_jax.models.decoder import Block, Hook
 from sakiko_jax.models.mixers.contexts import Nodes, TreeOptions, TreeView
-from sakiko_jax.models.mixers.interface import State
+from sakiko_jax.models.mixers.interface import Query, Recurrence, State
 from sakiko_jax.models.spec import BlockSpec
 
 Stream = Float[Array, "C stream"]
@@ -33,11 +35,13 @@ class Work(NamedTuple):
       nodes: The whole tree.
       inputs: Those whose state is needed.
       outputs: Those whose output is needed.
+      chunks: For a recurrent layer, the inputs again, in the order in which it takes them.
     """
 
     nodes: Nodes
     inputs: NodeBlocks
     outputs: NodeBlocks
+    chunks: Chunks | None = None
 
 
 class Settings(NamedTuple):
@@ -64,17 +68,13 @@ class Result(NamedTuple):
     Attributes:
       stream: The layer's output, `[arms, C, stream]`.
       activations: `[arms, C, D]` for each site that was to be captured.
-      state: Arrays `[arms, C, heads, size]`, if it was to be kept.
+      state: If it was to be kept, arrays `[arms, C, heads, size]`. A recurrent layer keeps each
+        row's memory instead, `[arms, rows, ...]`.
     """
 
     stream: Streams
     activations: dict[str, Float[Array, "arms C D"]]
     state: State | None
-
-
-def take(buffer: Float[Array, "C ..."], index: Int[Array, "..."]) -> Float[Array, "..."]:
-    """`buffer[index]`, with zeros where the index is padding, beyond the buffer's end."""
-    return buffer.at[index].get(mode="fill", fill_value=0)
 
 
 @mesh_program(by_arm="stream edits", static="spec settings")
@@ -104,7 +104,10 @@ def forward(
     layer, sites = Block(spec).bind({"params": params}), settings.capture_sites
 
     def one_arm(stream: Stream, edits: tuple[Edit, ...]) -> Result:
-        state = tree_state(layer, stream, work, settings.state_dtype, edits, masks)
+        state = kept = tree_state(layer, stream, work, settings.state_dtype, edits, masks)
+        if work.chunks is not None:
+            scanned = scan.forward(layer, state, work.nodes.end, work.chunks)
+            state, kept = (scanned.recalled,), scanned.kept
 
         def step(block: Array, buffers: tuple) -> tuple:
             index = work.outputs.members[block]
@@ -123,7 +126,7 @@ def forward(
 
         empty = {site: jnp.zeros((len(stream), spec.width_at(site))) for site in sites}
         filled = jax.lax.fori_loop(0, work.outputs.used, step, (jnp.zeros_like(stream), empty))
-        return Result(filled[0], filled[1], state if settings.keep_state else None)
+        return Result(filled[0], filled[1], kept if settings.keep_state else None)
 
     if settings.arms_in_turn and len(stream) > 1:
         return jax.lax.map(lambda arm: one_arm(*arm), (stream, edits))
@@ -144,7 +147,7 @@ def tree_state(
       layer: Bound to its weights.
       stream: Its input, `[C, stream]`.
       work: The nodes to compute.
-      dtype: In which to store the state.
+      dtype: In which to store the state. A recurrence's is always float32.
       edits: Those of this layer, for one arm.
       masks: For each edit, the nodes that it touches, `[C]`.
     """
@@ -158,7 +161,8 @@ def tree_state(
         )
 
     shapes = layer.spec.mixer.state_shapes
-    zeros = {shape: jnp.zeros((len(stream), *shape), dtype) for shape in dict.fromkeys(shapes)}
+    stored = dtype if work.chunks is None else jnp.float32
+    zeros = {shape: jnp.zeros((len(stream), *shape), stored) for shape in dict.fromkeys(shapes)}
     return jax.lax.fori_loop(0, work.inputs.used, step, tuple(zeros[shape] for shape in shapes))
 
 
@@ -178,7 +182,7 @@ def block_output(
       work: The nodes to compute.
       block: Which block of `work.outputs`.
       x: The layer's input at those nodes, `[T, stream]`.
-      state: From `tree_state`.
+      state: From `tree_state` or, in a recurrent layer, only what each node recalls.
       hook: Called at every site.
       options: The faster routes that the mixer may take.
     """
@@ -186,4 +190,10 @@ def block_output(
     positions = work.nodes.positions(index)
     ancestors, chunks = work.outputs.ancestors[block], work.outputs.chunks[block]
     view = TreeView(work.nodes, index, positions.depth, ancestors, chunks)
-    return layer(x, positions, hook, lambda q: layer.spec.mixer.mix_tree(q, state, view, options))
+
+    def mix(query: Query) -> Float[Array, "T M"]:
+        if isinstance(mixer := layer.spec.mixer, Recurrence):
+            return mixer.read(query, take(state[0], index))
+        return mixer.mix_tree(query, state, view, options)
+
+    return layer(x, positions, hook, mix)

@@ -1,5 +1,6 @@
 """A wave: the trees that the mesh works on at one time, and their forward pass."""
 
+import functools
 from collections.abc import Callable, Collection, Container, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -9,8 +10,9 @@ from jaxtyping import Float
 
 from sakiko_jax.engine import head, packing, tree_layer
 from sakiko_jax.engine.batching import Batching, Sizes, power_of_two
+from sakiko_jax.engine.chunking import Chunks
 from sakiko_jax.engine.memory import return_freed_memory
-from sakiko_jax.engine.packing import NodeBlocks, PackedTree
+from sakiko_jax.engine.packing import NodeBlocks, PackedTree, Resume
 from sakiko_jax.engine.programs import Layout, fetch
 from sakiko_jax.engine.request import Arms, Point, Row
 from sakiko_jax.engine.tree import Ids
@@ -19,7 +21,7 @@ from sakiko_jax.engine.walk import Streams, walk
 from sakiko_jax.errors import InputError
 from sakiko_jax.interventions import Edit
 from sakiko_jax.models.mixers.contexts import TreeOptions
-from sakiko_jax.models.mixers.interface import State
+from sakiko_jax.models.mixers.interface import Recurrence, State
 from sakiko_jax.models.model import Model
 
 SelectNodes = Callable[[PackedTree], Sequence[Ids]]
@@ -34,7 +36,7 @@ class ForwardPass(NamedTuple):
     Attributes:
       output: Of the last layer that ran, `[trees, arms, C, stream]`.
       inputs: By layer, in the same shape.
-      states: By layer, arrays `[trees, arms, C, heads, size]`.
+      states: By layer, as in `tree_layer.Result`, with a first axis of trees.
       captures: By point, `[rows, D]` on the host, in the order of `Wave.row_indices`.
     """
 
@@ -47,6 +49,8 @@ class ForwardPass(NamedTuple):
 class Wave:
     """The trees that the mesh works on at one time. `waves` makes them.
 
+    With `resume`, recurrent layers keep each row's memory at that point.
+
     Attributes:
       model: On the layout's mesh.
       layout: How trees and arms are spread over the devices.
@@ -58,7 +62,15 @@ class Wave:
       mixer_options: The faster routes that mixers may take here.
     """
 
-    def __init__(self, model: Model, layout: Layout, sizes: Sizes, trees: list[PackedTree]) -> None:
+    def __init__(
+        self,
+        model: Model,
+        layout: Layout,
+        sizes: Sizes,
+        trees: list[PackedTree],
+        resume: Resume | None = None,
+    ) -> None:
+        self._resume = resume
         self.model, self.layout, self.sizes, self.trees = model, layout, sizes, trees
         self.capacity = trees[0].capacity
         self.row_indices = [index for packed in trees for index in packed.row_indices]
@@ -84,13 +96,17 @@ class Wave:
           The work of each layer from 0 to `top`.
         """
         blocks = self.model.spec.blocks[: None if top is None else top + 1]
-        *below, at_top = reaches = [block.mixer.reach for block in blocks]
+        reaches = [block.mixer.reach for block in blocks]
         every = {
             reach: self._node_blocks(lambda packed: packed.tree.paths, arms, reach)
             for reach in dict.fromkeys(reaches)
         }
-        last = Work(self.nodes, every[at_top], self._node_blocks(needed, arms, at_top))
-        return [Work(self.nodes, every[reach], every[reach]) for reach in below] + [last]
+        chunks = [self._chunks if isinstance(b.mixer, Recurrence) else None for b in blocks]
+        *below, last = (
+            Work(self.nodes, every[reach], every[reach], its_chunks)
+            for reach, its_chunks in zip(reaches, chunks, strict=True)
+        )
+        return [*below, last._replace(outputs=self._node_blocks(needed, arms, reaches[-1]))]
 
     def arm_chunks(self, arms: int, cached: int = 0, slots: int = 0) -> list[range]:
         """Runs of arms that fit in memory together.
@@ -186,6 +202,10 @@ class Wave:
 
         return scores
 
+    @functools.cached_property
+    def _chunks(self) -> Chunks:
+        return self.per_tree(lambda packed: packed.chunks(self.sizes.scan_chunk, self._resume))
+
     def _node_blocks(self, select: SelectNodes, arms: int, reach: int | None) -> NodeBlocks:
         size = self._block_size(1 if self._arms_in_turn else arms)
         return self.per_tree(lambda packed: packed.node_blocks(select(packed), size, reach))
@@ -216,7 +236,13 @@ class Wave:
         return self.sizes.block(self.capacity, on_device)
 
 
-def waves(model: Model, rows: Sequence[Row], batching: Batching, arms: int = 0) -> Iterator[Wave]:
+def waves(
+    model: Model,
+    rows: Sequence[Row],
+    batching: Batching,
+    arms: int = 0,
+    resume: Resume | None = None,
+) -> Iterator[Wave]:
     """Merges rows into trees, and hands them to the mesh as many at a time as it takes.
 
     Args:
@@ -224,11 +250,12 @@ def waves(model: Model, rows: Sequence[Row], batching: Batching, arms: int = 0) 
       rows: From `request.check_rows`.
       batching: Sizes that trade memory for speed.
       arms: How many will run. Zero for a pass with no edit.
+      resume: For a pass that keeps states, where each row will be taken up again.
 
     Yields:
       Waves that between them hold each row once.
     """
-    sizes = Sizes(batching, model.spec, model.dtype, model.mesh)
+    sizes = Sizes(batching, model.spec, model.dtype, model.mesh, keeps_states=bool(resume))
     along_arms, along_data, _ = model.mesh.devices.shape
     if arms > 1 and along_arms == 1 < along_data:
         # Rows that share one long prompt make few trees. Idle devices then take arms instead.
@@ -239,7 +266,7 @@ def waves(model: Model, rows: Sequence[Row], batching: Batching, arms: int = 0) 
     layout = Layout(model.mesh, has_arms=arms > 0)
     for trees in packing.pack(rows, model.spec, sizes, layout.trees):
         return_freed_memory()
-        yield Wave(model, layout, sizes, trees)
+        yield Wave(model, layout, sizes, trees, resume)
 
 
 def check_overflow(values: np.ndarray, model: Model) -> np.ndarray:

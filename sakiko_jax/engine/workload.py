@@ -19,7 +19,7 @@ from sakiko_jax.models.spec import Spec
 SWEEP = "scoring"
 """The name of the pass that scores many arms, each edited at every token."""
 
-_SITE = "mlp_out"
+_SITE = "resid_post"  # Every layer has it.
 _PROMPT_TOKENS, _REPLY_TOKENS = 1024, 256
 _CANDIDATES, _CANDIDATE_TOKENS = 4, 32
 _TRAINING_ROWS = 8  # One batch. The host holds every training row's states, even in a rehearsal.

@@ -1,6 +1,6 @@
 """The one decoder that every family maps onto.
 
-Axis letters: T tokens, D width, M the mixer's output width, V vocabulary, k experts a token.
+Axis letters: T tokens, D width, M the mixer's output width, V vocabulary.
 A stream is D wide but for Gemma 4: see `Spec.stream_width`.
 """
 
@@ -13,20 +13,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from sakiko_jax import interventions
-from sakiko_jax.models import mixture
-from sakiko_jax.models.layers import (
-    GATED,
-    Linear,
-    Product,
-    RMSNorm,
-    Weights,
-    linear,
-    project,
-    soft_cap,
-)
-from sakiko_jax.models.mixers.interface import Modules, Query, State
+from sakiko_jax.models import mlp
+from sakiko_jax.models.layers import GATED, Linear, Product, RMSNorm, Weights, project, soft_cap
+from sakiko_jax.models.mixers.contexts import Chunk
+from sakiko_jax.models.mixers.interface import Memory, Modules, Query, Recurrence, State
 from sakiko_jax.models.rope import Positions
-from sakiko_jax.models.spec import BlockSpec, Experts, Spec
+from sakiko_jax.models.spec import BlockSpec, Spec
 
 Stream = Float[Array, "T stream"]
 
@@ -34,7 +26,7 @@ Hook = Callable[..., Float[Array, "T D"]]
 """Takes a site's name, its activation and, once known, the routing. Returns the activation."""
 
 Mix = Callable[[Query], Float[Array, "T M"]]
-"""One of the mixer's `mix_` methods, with the states that the caller holds filled in."""
+"""From some tokens' queries to the mixer's output, by way of the states that the caller holds."""
 
 
 def edit_hook(edits: interventions.Edits, layer: int) -> Hook:
@@ -69,20 +61,13 @@ class Block(nn.Module):
         norm = functools.partial(RMSNorm, spec.norm_eps, spec.norm_offset)
 
         self.attn_norm, self.attn_post_norm = norm(), norm()
-        mixer_modules = spec.mixer.modules(width, dense, norm)
-        self.mixer_module_names = tuple(mixer_modules)
-        for name, module in mixer_modules.items():
-            setattr(self, name, module)
-        self.out = dense((width, spec.mixer.output_width), spec.out_bias)
-
         self.mlp_norm, self.mlp_post_norm = norm(), norm()
-        widen, narrow = (spec.mlp_width, width), (width, spec.mlp_width)
-        self.gate, self.up, self.down = (dense(s, spec.mlp_bias) for s in (widen, widen, narrow))
-        experts = spec.experts.count if spec.experts else 0
-        self.router = Linear((experts, width), spec.mlp_bias)
-        self.expert_gate, self.expert_up, self.expert_down = (
-            Weights((experts, *shape), spec.mlp_bias) for shape in (widen, widen, narrow)
-        )
+        of_mixer, of_mlp = spec.mixer.modules(width, dense, norm), mlp.modules(spec, dense, norm)
+        self.module_names = (*of_mixer, *of_mlp)
+        for name, module in (of_mixer | of_mlp).items():
+            setattr(self, name, module)
+        self.heads_gate = dense((spec.mixer.output_width, width), spec.out_bias)
+        self.out = dense((width, spec.mixer.output_width), spec.out_bias)
 
         vocab, size = spec.per_layer_embedding or (0, 0)
         self.per_layer_table = Weights((vocab, size))
@@ -105,8 +90,23 @@ class Block(nn.Module):
         spec = self.spec
         if spec.borrows_at is not None:
             return self._borrowed_state(stream, spec.borrows_at)
-        x = self.attn_norm(hook("resid_pre", stream[:, : spec.width]))
-        return spec.mixer.state(self._mixer_modules(), x, positions)
+        if not spec.mixer.state_shapes:
+            return ()
+        x = self._branch_input(hook("resid_pre", stream[:, : spec.width]), self.attn_norm)
+        return spec.mixer.state(self._modules(), x, positions)
+
+    def advance(
+        self, memory: Memory, state: State, chunk: Chunk
+    ) -> tuple[Float[Array, "T M"], Memory]:
+        """Between the halves of a block whose mixer is a `Recurrence`: see its `advance`.
+
+        Args:
+          memory: After the token from which the chunk hangs.
+          state: Of the chunk's tokens.
+          chunk: How they descend from each other.
+        """
+        assert isinstance(self.spec.mixer, Recurrence)
+        return self.spec.mixer.advance(self._modules(), memory, state, chunk)
 
     def __call__(self, stream: Stream, positions: Positions, hook: Hook, mix: Mix) -> Stream:
         """The second half: the block's output for these tokens.
@@ -125,21 +125,23 @@ class Block(nn.Module):
             lent = jnp.hstack(self.state(stream, positions, hook)).reshape(len(stream), -1)
             stream = stream.at[:, spec.lends_at : spec.lends_at + lent.shape[1]].set(lent)
         h, carried = hook("resid_pre", stream[:, : spec.width]), stream[:, spec.width :]
-        with jax.named_scope("mixer"):
-            query = spec.mixer.query(self._mixer_modules(), self.attn_norm(h), positions)
-            update = self.out(hook(interventions.HEADS, mix(query)))
-            h += self._residual_update(hook("attn_out", update), self.attn_post_norm)
-        with jax.named_scope("mlp"):
-            x = self.mlp_norm(h)
-            if spec.experts:
-                update, routed = self._mixture(spec.experts, x)
-            else:
-                update = self.down(GATED[spec.activation](self.gate(x), self.up(x)))
-            h += self._residual_update(hook("mlp_out", update, routed), self.mlp_post_norm)
+        if spec.mixer.output_width:
+            with jax.named_scope("mixer"):
+                x = self._branch_input(h, self.attn_norm)
+                heads = mix(spec.mixer.query(self._modules(), x, positions))
+                if spec.gated_heads:
+                    heads *= jax.nn.sigmoid(self.heads_gate(x))
+                update = self.out(hook(interventions.HEADS, heads))
+                h += self._residual_update(hook("attn_out", update), self.attn_post_norm)
+        if spec.mlp_width:
+            with jax.named_scope("mlp"):
+                x = self._branch_input(h, self.mlp_norm)
+                update, routed = mlp.apply(spec, self._modules(), x, h, self.product)
+                h += self._residual_update(hook("mlp_out", update, routed), self.mlp_post_norm)
         if spec.per_layer_embedding:
             h += self._per_layer_update(h, carried)
         if spec.scaled_output:
-            h *= self.output_scale.arrays()["weight"]
+            h *= self.output_scale.value()
         return jnp.hstack([hook("resid_post", h, routed), carried])
 
     def over_sequence(self, stream: Stream, positions: Positions, hook: Hook) -> Stream:
@@ -153,11 +155,18 @@ class Block(nn.Module):
         Returns:
           `[T, stream]`.
         """
-        mixer, state = self.spec.mixer, self.state(stream, positions, hook)
-        return self(stream, positions, hook, lambda q: mixer.mix_sequence(q, state, positions))
+        state = self.state(stream, positions, hook)
 
-    def _mixer_modules(self) -> Modules:
-        return {name: getattr(self, name) for name in self.mixer_module_names}
+        def mix(query: Query) -> Float[Array, "T M"]:
+            return self.spec.mixer.mix_sequence(self._modules(), query, state, positions)
+
+        return self(stream, positions, hook, mix)
+
+    def _modules(self) -> Modules:
+        return {name: getattr(self, name) for name in self.module_names}
+
+    def _branch_input(self, h: Float[Array, "T D"], norm: RMSNorm) -> Float[Array, "T D"]:
+        return norm(h) if self.spec.pre_norms else h
 
     def _borrowed_state(self, stream: Stream, start: int) -> State:
         mixer = self.spec.mixer
@@ -165,25 +174,11 @@ class Block(nn.Module):
         by_head = lent.reshape(len(stream), -1, mixer.state_shapes[0][1])
         return tuple(jnp.split(by_head, len(mixer.state_shapes), axis=1))
 
-    def _mixture(
-        self, experts: Experts, x: Float[Array, "T D"]
-    ) -> tuple[Float[Array, "T D"], Int[Array, "T k"]]:
-        stacked = [m.arrays() for m in (self.expert_gate, self.expert_up, self.expert_down)]
-        gated, dense = GATED[self.spec.activation], functools.partial(linear, product=self.product)
-
-        def expert(index: Int[Array, ""], rows: Float[Array, "tile D"]) -> Float[Array, "tile D"]:
-            gate, up, down = jax.tree.map(lambda w: jnp.asarray(w)[index], stacked)
-            return dense(down, gated(dense(gate, rows), dense(up, rows)))
-
-        weights, chosen = mixture.route(experts, self.router(x))
-        outputs = mixture.dispatch(experts, expert, x, chosen)
-        return jnp.sum(weights[..., None] * outputs, axis=1), chosen
-
     def _per_layer_update(
         self, h: Float[Array, "T D"], carried: Float[Array, "T more"]
     ) -> Float[Array, "T D"]:
         """Gemma 4's third branch, which gates the layer's own embedding of the token."""
-        width, table = self.spec.width, jnp.asarray(self.per_layer_table.arrays()["weight"])
+        width, table = self.spec.width, self.per_layer_table.value()
         first_embedding, tokens = carried[:, :width], carried[:, width].astype(jnp.int32)
         embedding = self.per_layer_norm(self.per_layer_projection(first_embedding) * width**-0.5)
         embedding += table[tokens].astype(jnp.float32) * table.shape[1] ** 0.5

@@ -31,6 +31,9 @@ GATED: dict[str, Callable[[Array, Array], Array]] = {
 }
 """The ways in which an MLP combines its gate and up projections."""
 
+UNGATED: dict[str, Callable[[Array], Array]] = {"relu2": lambda up: jax.nn.relu(up) ** 2}
+"""The activations of an MLP that has no gate projection."""
+
 
 def soft_cap(logits: Float[Array, "..."], cap: float | None) -> Float[Array, "..."]:
     """`cap * tanh(logits / cap)`, which stays within `cap` of zero. With no cap, the logits."""
@@ -105,6 +108,10 @@ class Weights(nn.Module):
         """The parameters: "weight" and perhaps "bias"."""
         shapes = {"weight": self.shape} | ({"bias": self.shape[:-1]} if self.use_bias else {})
         return {name: self.param(name, nn.initializers.zeros, s) for name, s in shapes.items()}
+
+    def value(self) -> Array:
+        """The weight alone."""
+        return jnp.asarray(self.arrays()["weight"])
 
 
 class Linear(Weights):

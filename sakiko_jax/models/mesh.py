@@ -25,6 +25,7 @@ AXES = ARMS, DATA, MODEL = "arms", "data", "model"
 _SHARDED_AXIS = {
     **dict.fromkeys(("embedding", "head", "per_layer_table", "q", "k", "v", "gate", "up"), 0),
     **dict.fromkeys(("out", "down", "expert_gate", "expert_up"), 1),
+    **dict.fromkeys(("heads_gate", "convolved", "read_gate", "write_gate"), 0),
     "expert_down": 2,
 }
 # Shares of a device's memory: weights above the first are cut further, above the second refused.

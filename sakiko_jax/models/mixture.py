@@ -23,13 +23,21 @@ _ACCELERATOR_TILE = 128
 
 
 def route(
-    spec: Experts, logits: Float[Array, "T E"]
+    spec: Experts, logits: Float[Array, "T E"], bias: Float[Array, " E"] | float = 0.0
 ) -> tuple[Float[Array, "T k"], Int[Array, "T k"]]:
-    """From the router's `logits`, each token's k largest softmax weights, and their experts."""
-    weights, chosen = jax.lax.top_k(jax.nn.softmax(logits), spec.per_token)
+    """Each token's k largest weights, and their experts.
+
+    Args:
+      spec: The mixture's options.
+      logits: The router's, `[T, E]`.
+      bias: Added to the weights for choosing among them, and for nothing else.
+    """
+    every = jax.nn.sigmoid(logits) if spec.sigmoid_scale else jax.nn.softmax(logits)
+    _, chosen = jax.lax.top_k(every + bias, spec.per_token)
+    weights = jnp.take_along_axis(every, chosen, axis=-1)
     if spec.renormalise:
-        weights /= weights.sum(axis=-1, keepdims=True)
-    return weights, chosen
+        weights /= weights.sum(axis=-1, keepdims=True) + 1e-20  # Sigmoids can all underflow.
+    return weights * (spec.sigmoid_scale or 1), chosen
 
 
 def dispatch(

@@ -7,7 +7,7 @@ import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,10 +21,28 @@ from sakiko_jax.models.rope import Positions
 from sakiko_jax.models.spec import BlockSpec, Spec
 
 
+class Checkpoint(NamedTuple):
+    """Where a model's files are.
+
+    Attributes:
+      folder: Holds its config and weights.
+      adapter: Holds a LoRA that changes those weights, if there is one.
+    """
+
+    folder: Path
+    adapter: Path | None = None
+
+    @property
+    def tokenizer_folder(self) -> Path:
+        """A fine-tune that brings a tokenizer may have changed its tokens or its template."""
+        has_own = self.adapter and (self.adapter / "tokenizer_config.json").exists()
+        return self.adapter if self.adapter and has_own else self.folder
+
+
 @functools.partial(
     jax.tree_util.register_dataclass,
     data_fields=["params"],
-    meta_fields=["spec", "name", "folder", "mesh"],
+    meta_fields=["spec", "name", "folder", "mesh", "adapter"],
 )
 @dataclasses.dataclass(frozen=True, eq=False)
 class Model:
@@ -38,6 +56,7 @@ class Model:
       name: The hub name or folder that `load` was given.
       folder: Where its files are.
       mesh: The devices that hold the weights, along (arms, data, model).
+      adapter: The folder of the LoRA that was merged into them, if any. `folder` is its base's.
     """
 
     params: dict = dataclasses.field(repr=False)
@@ -45,6 +64,12 @@ class Model:
     name: str
     folder: str
     mesh: jax.sharding.Mesh
+    adapter: str = ""
+
+    @property
+    def checkpoint(self) -> Checkpoint:
+        """Where its files are."""
+        return Checkpoint(Path(self.folder), Path(self.adapter) if self.adapter else None)
 
     @property
     def embedder_params(self) -> dict:
@@ -69,12 +94,12 @@ class Model:
     @property
     def tokenizer(self) -> Any:
         """The Hugging Face tokenizer, loaded on first use."""
-        return load_tokenizer(self.folder)
+        return load_tokenizer(str(self.checkpoint.tokenizer_folder))
 
     @property
     def end_tokens(self) -> list[int]:
         """The tokens that end a reply."""
-        return read_end_tokens(Path(self.folder))
+        return read_end_tokens(self.checkpoint)
 
     def regrouped(self, arms: int) -> "Model":
         """The same weights on the same devices, with this many of them along the arms axis."""
@@ -93,16 +118,16 @@ class Model:
         return self.spec.blocks[layer], self.params["blocks"][layer]
 
 
-def read_end_tokens(folder: Path) -> list[int]:
+def read_end_tokens(checkpoint: Checkpoint) -> list[int]:
     """The tokens that end a reply: those that the configs list, and the tokenizer's own.
 
     A chat model may list them only in its generation config, and a fine-tune may name its end of
     turn only in its tokenizer.
 
     Raises:
-      InputError: If one of the `folder`'s configs is damaged.
+      InputError: If one of the `checkpoint`'s configs is damaged.
     """
-    listed = _listed_end_tokens(folder)
+    listed, folder = _listed_end_tokens(checkpoint.folder), checkpoint.tokenizer_folder
     own = None
     if (folder / "tokenizer_config.json").exists():
         with contextlib.suppress(InputError):  # Token ids alone need no tokenizer.
@@ -140,6 +165,27 @@ def check_layer(layer: int, layers: int) -> None:
         raise InputError(f"Layer {layer} is out of range: the model has layers 0 to {layers - 1}.")
 
 
+def check_point(site: str, layer: int, spec: Spec) -> None:
+    """Checks that a model has a place to edit or to read.
+
+    Args:
+      site: Where in the block.
+      layer: Which block.
+      spec: The model's architecture.
+
+    Raises:
+      InputError: If the site or the layer does not exist, or that layer lacks that site.
+    """
+    interventions.check_site(site)
+    check_layer(layer, len(spec.blocks))
+    if site not in spec.blocks[layer].sites:
+        having = [str(i) for i, block in enumerate(spec.blocks) if site in block.sites]
+        raise InputError(
+            f"Layer {layer} has no {site}: this model's layers are each a mixer or an MLP. "
+            f"Use resid_post, or one of the layers {', '.join(having)}."
+        )
+
+
 def check_experts(experts: Sequence[int], site: str, count: int) -> None:
     """Checks that an edit can be limited to the tokens that go to some experts.
 
@@ -158,8 +204,8 @@ def check_experts(experts: Sequence[int], site: str, count: int) -> None:
 
 
 def check_edit(edit: interventions.Edit, spec: Spec) -> None:
-    """Raises InputError unless the model `spec` has the layer and experts that `edit` names."""
-    check_layer(edit.layer, len(spec.blocks))
+    """Raises InputError unless the model `spec` has the site and experts that `edit` names."""
+    check_point(edit.site, edit.layer, spec)
     experts = spec.blocks[edit.layer].experts
     check_experts(edit.experts, edit.site, experts.count if experts else 0)
 

@@ -131,6 +131,8 @@ def _yarn(
     beta_slow: float = 1,
     truncate: bool = True,
     attention_factor: float | None = None,
+    mscale: float = 0,
+    mscale_all_dim: float = 0,
 ) -> Rope:
     """Like Llama 3's, but the blend is linear in the pair's index, and attention is sharpened."""
     first, last = (
@@ -141,7 +143,9 @@ def _yarn(
         first, last = math.floor(first), math.ceil(last)
     first, last = max(first, 0), min(last, size - 1)
     kept = 1 - (np.arange(size // 2) - first) / max(last - first, 1e-3)
-    scale = attention_factor or 1 + 0.1 * math.log(max(factor, 1))
+    above, below = (mscale, mscale_all_dim) if mscale and mscale_all_dim else (1, 0)
+    growth = 0.1 * math.log(max(factor, 1))
+    scale = attention_factor or (1 + above * growth) / (1 + below * growth)
     return Rope(_frequencies(rope_theta, size, _blend(kept, factor)), scale)
 
 

@@ -2,8 +2,8 @@
 
 import dataclasses
 
-from sakiko_jax.interventions import HEADS
-from sakiko_jax.models.mixers.interface import Mixer
+from sakiko_jax.interventions import HEADS, SITES
+from sakiko_jax.models.mixers.interface import Lookup, Recurrence
 
 
 @dataclasses.dataclass(frozen=True)
@@ -14,26 +14,38 @@ class Experts:
       count: How many experts the block has.
       per_token: How many of them each token goes through.
       renormalise: Whether the chosen experts' weights are scaled to sum to one.
+      sigmoid_scale: If given, a weight is this times a sigmoid of the router's logit, in place of a
+        softmax, and a learned bias takes part in the choice.
+      shared_width: Of the hidden layer of an MLP that every token goes through as well, if any.
+      shared_gate: Whether a sigmoid gate scales that MLP's output.
+      own_norms: Gemma 4's form. The router, the experts and the shared MLP each have their own
+        norms, and each expert's output has a learned scale.
     """
 
     count: int
     per_token: int
     renormalise: bool
+    sigmoid_scale: float | None = None
+    shared_width: int = 0
+    shared_gate: bool = False
+    own_norms: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
 class BlockSpec:
-    """One decoder block: a mixer, then a gated MLP. Equal specs share their compiled code.
+    """One decoder block: a mixer, then an MLP. Equal specs share their compiled code.
 
     Attributes:
       width: Of the residual stream.
       mixer: How a token reads earlier ones, such as an `Attention`.
-      mlp_width: Of the MLP's hidden layer, or of each expert's.
+      mlp_width: Of the MLP's hidden layer, or of each expert's. Zero if there is no MLP.
       norm_eps: Of every RMS norm.
+      gated_heads: Whether a sigmoid gate scales each feature of the mixer's output.
       out_bias: Whether the projection after the mixer has a bias.
       mlp_bias: Whether the MLP's projections, and any router, have biases.
       residual_multiplier: Scales each branch before it joins the stream.
-      activation: A key of `layers.GATED`.
+      activation: A key of `layers.GATED` or `layers.UNGATED`.
+      pre_norms: Whether each branch's input is normed.
       post_norms: Whether each branch's output is normed before it joins the stream.
       norm_offset: Added to every norm's stored scale.
       experts: None for a dense MLP.
@@ -45,13 +57,15 @@ class BlockSpec:
     """
 
     width: int
-    mixer: Mixer
+    mixer: Lookup | Recurrence
     mlp_width: int
     norm_eps: float
+    gated_heads: bool = False
     out_bias: bool = False
     mlp_bias: bool = False
     residual_multiplier: float = 1.0
     activation: str = "silu"
+    pre_norms: bool = True
     post_norms: bool = False
     norm_offset: float = 0.0
     experts: Experts | None = None
@@ -59,6 +73,13 @@ class BlockSpec:
     per_layer_embedding: tuple[int, int] | None = None
     lends_at: int | None = None
     borrows_at: int | None = None
+
+    @property
+    def sites(self) -> tuple[str, ...]:
+        """Where it can be edited. Some blocks have only a mixer, or only an MLP."""
+        lacks = [HEADS, "attn_out"] * (not self.mixer.output_width)
+        lacks += ["mlp_out"] * (not self.mlp_width)
+        return tuple(site for site in (*SITES, HEADS) if site not in lacks)
 
     def width_at(self, site: str) -> int:
         """The width of the activations at `site`, and so of a direction that edits them."""
@@ -95,7 +116,12 @@ class Spec:
     @property
     def short_length(self) -> int:
         """The longest sequence that uses LongRoPE's short table; without LongRoPE, any."""
-        return self.blocks[0].mixer.short_length or self.max_length
+        return min(block.mixer.short_length or self.max_length for block in self.blocks)
+
+    @property
+    def is_recurrent(self) -> bool:
+        """Whether any of its mixers is a `Recurrence`."""
+        return any(isinstance(block.mixer, Recurrence) for block in self.blocks)
 
     @property
     def stream_width(self) -> int:

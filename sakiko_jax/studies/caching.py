@@ -51,11 +51,12 @@ def cache_for(model: LanguageModel, key: Any = None) -> cache.Cache:
 
 def _model(model: PortedModel) -> list[Any]:
     # The tokenizer and the end tokens decide where a reply stops, and are no part of an identity.
-    tokenizer = (path for pattern in _TOKENIZER_FILES for path in model.folder.glob(pattern))
+    folder = model.checkpoint.tokenizer_folder
+    tokenizer = (path for pattern in _TOKENIZER_FILES for path in folder.glob(pattern))
     mesh = model.given.mesh.devices.shape if model.given else model.mesh_shape
     return [
         [vars(model.identity), repr(model.spec)],
-        [model.end_tokens, _files_digest(model.folder, tokenizer)],
+        [model.end_tokens, _files_digest(folder, tokenizer)],
         [vars(model.batching), mesh],
     ]
 

@@ -84,6 +84,15 @@ def test_gates_read_before_an_edit_at_the_same_point(tiny, attach, family, site)
     assert_same_as_on_jax(attach, model, reference, fix)
 
 
+@pytest.mark.parametrize("family", [*oracle.HYBRIDS, "gemma4 with experts", "olmo3"])
+def test_each_branch_of_a_block_is_found(tiny, attach, family):
+    model, reference = tiny(family)
+    points = {"observe": ("attn_out", 0), "inject": ("mlp_out", 2)}
+    assert_same_as_on_jax(
+        attach, model, reference, dataclasses.replace(random_fix(model), **points)
+    )
+
+
 @pytest.mark.parametrize("use_cache", [True, False])
 @pytest.mark.parametrize("entrant", ["bias", "force", "edit"])
 def test_each_entrant_writes_the_same_with_and_without_the_cache(llama, attach, entrant, use_cache):
@@ -120,7 +129,7 @@ def test_calls_leave_nothing_for_the_next_or_for_another_thread(llama, attach):
     assert alone == fix.generate(model, PROMPTS, **SHORT)
 
 
-@pytest.mark.parametrize("family", ["llama", "qwen2"])
+@pytest.mark.parametrize("family", ["llama", "qwen2", "lfm2", "qwen3_5_text", "nemotron_h"])
 def test_a_cache_kept_between_turns_forgets_the_edit(tiny, attach, family):
     model, reference = tiny(family)
     fix = dataclasses.replace(random_fix(model), threshold=0.0, min_miss=0.0)

@@ -9,7 +9,7 @@ import transformers
 from sakiko_jax import InputError, encode, parse_calls
 from sakiko_jax.chat.candidates import default_candidate
 from sakiko_jax.chat.templates import ChatTemplate, call_opener
-from sakiko_jax.models.model import read_end_tokens
+from sakiko_jax.models.model import Checkpoint, read_end_tokens
 from tests import faulty_templates
 
 TOOL = {"name": "météo.get", "description": "Weather", "parameters": {"type": "object"}}
@@ -156,4 +156,4 @@ def test_the_tokenizers_end_token_ends_a_reply_too(tmp_path):
     tokenizer.eos_token = "<|end|>"
     tokenizer.save_pretrained(tmp_path)
     (tmp_path / "generation_config.json").write_text(json.dumps({"eos_token_id": 7}))
-    assert read_end_tokens(tmp_path) == [7, tokenizer.eos_token_id]
+    assert read_end_tokens(Checkpoint(tmp_path)) == [7, tokenizer.eos_token_id]

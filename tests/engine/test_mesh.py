@@ -80,7 +80,7 @@ def test_a_model_that_will_not_fit_is_refused_before_its_weights_are_fetched(tin
     monkeypatch.setattr(loading, "locate", lambda *a, **k: asked.append(k) or locate(*a, **k))
     with pytest.raises(sj.InputError, match=r"on each device.*bfloat16"):
         sj.load(folder)
-    assert asked == [{}]
+    assert asked == [{"weights": False}]
 
 
 @pytest.mark.parametrize(("shape", "message"), [((2, 4), "three"), ((3, 3, 1), "JAX sees 8")])

@@ -18,7 +18,7 @@ import sakiko_jax as sj
 from sakiko_jax import engine
 from sakiko_jax.models import mesh
 from sakiko_jax.models.mixers.attention.mixer import Attention
-from sakiko_jax.models.mixers.interface import Mixer
+from sakiko_jax.models.mixers.interface import Lookup
 from sakiko_jax.models.model import Model
 from sakiko_jax.models.spec import BlockSpec, Spec
 
@@ -31,7 +31,7 @@ SMALL = {"batching": sj.Batching(block=8)}
 
 
 @dataclasses.dataclass(frozen=True)
-class Recurrence(Mixer):
+class Decayed(Lookup):
     """`memory[t] = DECAY * memory[t - 1] + write(x[t])`, read through a gate."""
 
     state_shapes = ((1, SIZE),)
@@ -46,7 +46,7 @@ class Recurrence(Mixer):
     def query(self, modules, x, positions):
         return jax.nn.sigmoid(modules["read_gate"](x))
 
-    def mix_sequence(self, gate, state, positions):
+    def mix_sequence(self, modules, gate, state, positions):
         def step(memory, written):
             return (DECAY * memory + written,) * 2
 
@@ -84,7 +84,7 @@ def from_tree(state, view):
 @pytest.fixture(scope="module")
 def model():
     """Recurrent blocks below and above one of attention."""
-    mixers = Recurrence(), Attention(2, 1, 8, attention_scale=0.3, rope=None), Recurrence()
+    mixers = Decayed(), Attention(2, 1, 8, attention_scale=0.3, rope=None), Decayed()
     blocks = tuple(BlockSpec(WIDTH, mixer, mlp_width=24, norm_eps=1e-6) for mixer in mixers)
     spec, dtype = Spec(blocks, VOCAB, LENGTH, tied_head=False), np.dtype(np.float32)
     devices, random = mesh.make_mesh(spec, dtype), np.random.default_rng(1)

@@ -19,7 +19,12 @@ CANDIDATES = [[[11], [12, 13, 14], [12, 13, 15, 16]]] * 3
 DIRECTION = rng.normal(size=oracle.WIDTH)
 BATCHING = sj.Batching(block=32)
 FAMILIES = pytest.mark.parametrize("family", oracle.TINY)
-FIRST_AND_LAST = (0, oracle.LAYERS - 1)
+
+
+def first_and_last(model):
+    """Each site of those two layers."""
+    ends = 0, model.layers - 1
+    return [(s, layer) for layer in ends for s in SITES if s in model.spec.blocks[layer].sites]
 
 
 def hooked_scores(reference, edits, rows=slice(None)):
@@ -37,7 +42,9 @@ def test_scores_with_every_op_at_every_site(tiny, family, record_property):
     vectors = np.random.default_rng(2)
     edits = [
         sj.Edit(op, site, layer, vectors.normal(size=oracle.WIDTH), 0.3)
-        for layer, site, op in itertools.product(FIRST_AND_LAST, SITES, ("add", "clamp", "ablate"))
+        for (site, layer), op in itertools.product(
+            first_and_last(model), ("add", "clamp", "ablate")
+        )
     ]
     for used in ([], edits):
         expected = hooked_scores(reference, used)
@@ -52,7 +59,7 @@ def test_scores_with_every_op_at_every_site(tiny, family, record_property):
 @FAMILIES
 def test_captures_at_each_site(tiny, family):
     model, reference = tiny(family)
-    points = [(site, layer) for site in SITES for layer in FIRST_AND_LAST]
+    points = first_and_last(model)
     captured = sj.capture(model, PROMPTS, points, last=3, batching=BATCHING)
     for point in points:
         expected = [oracle.capture(reference, p, *point)[-3:].mean(axis=0) for p in PROMPTS]
@@ -63,14 +70,11 @@ def test_captures_at_each_site(tiny, family):
 def test_each_row_has_its_own_gradient_through_a_shared_prefix(tiny, family):
     model, reference = tiny(family)
     weights = np.random.default_rng(1).normal(size=(3, 3))
-    for site in SITES:
-        for layer in FIRST_AND_LAST:
-            ours = sj.gradient(model, PROMPTS, CANDIDATES, weights, site, layer, batching=BATCHING)
-            for row, prompt in enumerate(PROMPTS):
-                expected = oracle.gradient(
-                    reference, prompt, CANDIDATES[row], weights[row], site, layer
-                )
-                assert np.linalg.norm(ours[row] - expected) < 1e-3 * np.linalg.norm(expected)
+    for point in first_and_last(model):
+        ours = sj.gradient(model, PROMPTS, CANDIDATES, weights, *point, batching=BATCHING)
+        for row, prompt in enumerate(PROMPTS):
+            expected = oracle.gradient(reference, prompt, CANDIDATES[row], weights[row], *point)
+            assert np.linalg.norm(ours[row] - expected) < 1e-3 * np.linalg.norm(expected)
 
 
 @pytest.mark.parametrize(("dtype", "bound"), [("bfloat16", 0.15), ("float16", 0.02)])

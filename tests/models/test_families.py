@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import shutil
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -42,6 +43,69 @@ def test_the_text_stack_of_a_multimodal_gemma(tmp_path):
     reference = oracle.randomised(transformers.Gemma3ForConditionalGeneration(config))
     reference.save_pretrained(tmp_path)
     assert_same_logits(tmp_path, reference)
+
+
+_VISION = {"hidden_size": 8, "intermediate_size": 8}
+WRAPPERS = {
+    "ministral3": ("mistral3", _VISION | {"num_hidden_layers": 1, "num_attention_heads": 1}),
+    "qwen3_5_text": ("qwen3_5", _VISION | {"depth": 1, "num_heads": 1, "out_hidden_size": 32}),
+    "qwen3_5_moe_text": ("qwen3_5_moe", _VISION | {"depth": 1, "num_heads": 1}),
+    "gemma4_unified_text": ("gemma4_unified", {"mm_embed_dim": 8, "output_proj_dims": 8}),
+}
+
+
+@pytest.mark.parametrize("family", WRAPPERS)
+def test_the_text_stack_of_other_multimodal_models(tmp_path, family):
+    kind, vision = WRAPPERS[family]
+    text = oracle.tiny_config(family)
+    config = transformers.AutoConfig.for_model(kind, text_config=text, vision_config=vision)
+    reference = oracle.randomised(transformers.AutoModelForImageTextToText.from_config(config))
+    reference.save_pretrained(tmp_path)
+    assert_same_logits(tmp_path, reference)
+
+
+def test_experts_stored_in_one_tensor(tiny, tmp_path):
+    reference = tiny("qwen3_5_moe_text")[1]
+    reference.save_pretrained(tmp_path, save_original_format=False)
+    assert any(
+        "gate_up_proj" in n for n in safetensors.numpy.load_file(tmp_path / "model.safetensors")
+    )
+    assert_same_logits(tmp_path, reference)
+
+
+@pytest.mark.parametrize(
+    ("family", "dropped", "older"),
+    [
+        (
+            "lfm2",
+            ["layer_types", "intermediate_size", "tie_word_embeddings", "rope_parameters"],
+            {"block_ff_dim": 48, "tie_embedding": True, "rope_theta": 1e6, "conv_dim_out": 32}
+            | {"block_use_xavier_init": True, "block_out_init_scale": 1.0, "use_pos_enc": True},
+        ),
+        (
+            "nemotron_h",
+            ["layers_block_type", "time_step_limit"],
+            {"hybrid_override_pattern": "M*-ME", "time_step_limit": [0.0, np.inf]},
+        ),
+        (
+            "qwen3_5_text",
+            [],
+            {"attn_output_gate": True, "mlp_only_layers": [], "mtp_num_hidden_layers": 1}
+            | {"full_attention_interval": 4, "mamba_ssm_dtype": "float32"},
+        ),
+    ],
+)
+def test_the_keys_of_published_configs_give_the_same_spec(tiny, family, dropped, older):
+    new = json.loads(Path(tiny(family)[0].folder, "config.json").read_text())
+    assert describe({k: v for k, v in new.items() if k not in dropped} | older) == describe(new)
+
+
+def test_olmo_3s_older_scaling_is_of_its_global_layers_alone():
+    scaling = {"rope_type": "yarn", "factor": 8.0, "original_max_position_embeddings": 64}
+    old = oracle.tiny_config("olmo3").to_diff_dict()
+    del old["rope_parameters"]
+    old |= {"rope_theta": 5e5, "rope_scaling": scaling}
+    assert describe(old) == describe(transformers.Olmo3Config.from_dict(dict(old)).to_diff_dict())
 
 
 def test_gemma_3s_older_keys_give_the_same_spec():

@@ -8,12 +8,10 @@ import sys
 import numpy as np
 import pytest
 import safetensors.numpy
-import safetensors.torch
-import torch
 
 import sakiko_jax as sj
 from sakiko_jax.models.families import FAMILIES, common, describe
-from sakiko_jax.models.loading import locate, revision_of
+from sakiko_jax.models.loading import find, revision_of
 from tests import oracle, planted
 
 LLAMA = {
@@ -35,7 +33,7 @@ SCALING = {
 
 
 def test_every_family_has_a_tiny_model_to_be_checked_against():
-    assert FAMILIES.keys() == oracle.TINY.keys()
+    assert FAMILIES.keys() == {oracle.tiny_config(name).model_type for name in oracle.TINY}
 
 
 def test_both_spellings_of_rope_give_one_spec():
@@ -53,13 +51,29 @@ def test_both_spellings_of_rope_give_one_spec():
         ({"rope_parameters": {"rope_theta": 1, "mscale": 2}}, "mscale"),
         ({"hidden_act": "relu"}, "hidden_act='relu'"),
         ({"hidden_size": None}, "'hidden_size' is missing"),
-        ({"model_type": "granitemoehybrid", "layer_types": ["attention", "mamba"]}, "type mamba"),
-        ({"model_type": "granitemoehybrid", "layer_types": ["attention"] * 2}, "experts"),
+        ({"model_type": "granitemoehybrid", "layer_types": ["attention", "conv"]}, "type conv"),
+        ({"model_type": "nemotron_h", "moe_latent_size": 4}, "moe_latent_size=4"),
+        ({"sliding_window": 8}, "unknown config keys sliding_window"),
+        ({"is_causal": False}, "unknown config keys is_causal"),
+        ({"add_cross_attention": True}, "unknown config keys add_cross_attention"),
     ],
 )
 def test_what_is_unsupported_is_refused_by_name(changes, message):
     with pytest.raises(sj.InputError, match=message):
         describe(LLAMA | changes)
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [
+        {"sliding_window": None, "mask_token_id": 5, "vision_start_token_id": 7},
+        {"gradient_checkpointing": True, "hidden_dropout_prob": 0.1, "z_loss_coef": 1e-4},
+        {"max_length": 20, "temperature": 0.6, "top_k": 50, "num_beams": 1, "do_sample": True},
+        {"use_flash_attention_2": True, "mergekit_version": "0.1", "pruned_heads": {}},
+    ],
+)
+def test_a_key_that_cannot_change_the_forward_pass_is_let_through(extra):
+    assert describe(LLAMA | extra) == describe(LLAMA)
 
 
 @pytest.fixture
@@ -80,16 +94,16 @@ def folder(tmp_path):
     ],
 )
 def test_every_tensor_is_accounted_for(folder, change, message):
-    before = revision_of(folder)
+    before = revision_of(find(folder))
     tensors = safetensors.numpy.load_file(folder / "model.safetensors")
     change(tensors)
     safetensors.numpy.save_file(tensors, folder / "model.safetensors")
-    assert revision_of(folder) != before
+    assert revision_of(find(folder)) != before
     with pytest.raises(sj.InputError, match=message):
         sj.load(folder)
 
 
-@pytest.mark.parametrize("read", [sj.load, revision_of])
+@pytest.mark.parametrize("read", [sj.load, lambda folder: revision_of(find(folder))])
 @pytest.mark.parametrize(
     ("pattern", "keep", "message"),
     [
@@ -151,7 +165,7 @@ def test_a_folder_under_snapshots_or_home_is_still_hashed(tmp_path, monkeypatch)
     (tmp_path / "snapshots").mkdir()
     planted.save_model(tmp_path / "snapshots" / "latest")
     monkeypatch.setenv("HOME", str(tmp_path))
-    assert revision_of(locate("~/snapshots/latest")).startswith("sha256:")
+    assert revision_of(find("~/snapshots/latest")).startswith("sha256:")
 
 
 def test_a_cut_generation_config_is_named(tiny, tmp_path):
@@ -161,16 +175,10 @@ def test_a_cut_generation_config_is_named(tiny, tmp_path):
         sj.generate(sj.load(folder), [[3]])
 
 
-def test_fp8_weights_a_lora_and_a_git_lfs_pointer_are_each_named(tiny, tmp_path):
-    reference = tiny("llama")[1]
-    reference.save_pretrained(tmp_path)
-    narrow = {name: x.to(torch.float8_e4m3fn) for name, x in reference.state_dict().items()}
-    safetensors.torch.save_file(narrow, tmp_path / "model.safetensors")
-    with pytest.raises(sj.InputError, match="is quantised to F8_E4M3"):
-        sj.load(tmp_path)
-    (tmp_path / "model.safetensors").write_text("version https://git-lfs.github.com/spec/v1\n")
+def test_a_git_lfs_pointer_and_a_gguf_folder_are_named(folder):
+    (folder / "model.safetensors").write_text("version https://git-lfs.github.com/spec/v1\n")
     with pytest.raises(sj.InputError, match="is a Git LFS pointer"):
-        sj.load(tmp_path)
-    (tmp_path / "config.json").rename(tmp_path / "adapter_config.json")
-    with pytest.raises(sj.InputError, match="PEFT adapter"):
-        sj.load(tmp_path)
+        sj.load(folder)
+    (folder / "config.json").rename(folder / "model.gguf")
+    with pytest.raises(sj.InputError, match=r"no config\.json.*GGUF"):
+        sj.load(folder)

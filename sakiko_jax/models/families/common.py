@@ -1,8 +1,9 @@
 """What the families share: Llama's block and tensor names, and ways to differ from them."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 from sakiko_jax.errors import InputError
 from sakiko_jax.models import rope
@@ -11,7 +12,11 @@ from sakiko_jax.models.mixers.attention.mixer import Attention
 from sakiko_jax.models.spec import BlockSpec, Spec
 from sakiko_jax.models.weights import TensorNames
 
+T = TypeVar("T")
+
 TENSOR_NAMES: TensorNames = {
+    "embedding": "embed_tokens",
+    "final_norm": "norm",
     "attn_norm": "input_layernorm",
     "q": "self_attn.q_proj",
     "k": "self_attn.k_proj",
@@ -26,6 +31,7 @@ TENSOR_NAMES: TensorNames = {
 }
 """Llama's, which most families share."""
 
+_OLDER_TYPES = {"mamba": "linear_attention", "attention": "full_attention"}
 _BLOCK_FIELDS = {field.name for field in dataclasses.fields(BlockSpec)}
 
 
@@ -35,12 +41,12 @@ class Family(NamedTuple):
     Attributes:
       spec: Reads a config. Any key that it does not read or ignore is then refused.
       tensor_names: Where each of the block's modules is stored.
-      reads_quantised: Whether `spec` and `tensor_names` deal with a `quantization_config`.
+      quantisations: The methods, beyond FP8, that `tensor_names` can read.
     """
 
     spec: Callable[[HFConfig], Spec]
     tensor_names: TensorNames = TENSOR_NAMES
-    reads_quantised: bool = False
+    quantisations: tuple[str, ...] = ()
 
 
 def head_dim(config: HFConfig) -> int:
@@ -53,9 +59,9 @@ def block(config: HFConfig, **differences: Any) -> BlockSpec:
 
     Args:
       config: A family sets its own defaults on it first.
-      **differences: Fields of `BlockSpec` or of `Attention` that are not Llama's. Given `rope` or
-        `activation`, the config's keys for it are left for the family to read. For another
-        kind of mixer, call `replace` on the result.
+      **differences: Fields of `BlockSpec` or of `Attention` that are not Llama's. Given `rope`,
+        `activation` or `mlp_width`, the config's keys for it are left for the family to read. For
+        another kind of mixer, call `replace` on the result.
 
     Raises:
       InputError: If a size is missing, or the activation or RoPE is not supported.
@@ -75,7 +81,7 @@ def block(config: HFConfig, **differences: Any) -> BlockSpec:
     llama = BlockSpec(
         width=config.get("hidden_size"),
         mixer=attention,
-        mlp_width=config.get("intermediate_size"),
+        mlp_width=differences.get("mlp_width") or config.get("intermediate_size"),
         norm_eps=config.get("rms_norm_eps", 1e-6),
     )
     return replace(llama, **differences)
@@ -118,25 +124,31 @@ def windowed(config: HFConfig, block: BlockSpec) -> BlockSpec:
 
 def sliding_layers(config: HFConfig, implied: Sequence[bool]) -> list[bool]:
     """Whether each layer has a window: as `layer_types` says, or else as `implied`."""
-    kinds = "full_attention", "sliding_attention"
-    implied_kinds = [kinds[is_sliding] for is_sliding in implied]
-    return [kind == "sliding_attention" for kind in layer_types(config, implied_kinds, kinds)]
+    by_type = {"full_attention": False, "sliding_attention": True}
+    return by_layer(config, [list(by_type)[is_sliding] for is_sliding in implied], by_type)
 
 
-def layer_types(config: HFConfig, implied: list[str], supported: Sequence[str]) -> list[str]:
-    """Each layer's type, such as "full_attention".
+def by_layer(config: HFConfig, implied: list[str], by_type: Mapping[str, T]) -> list[T]:
+    """What each layer is, by its type, such as "full_attention".
 
     Args:
       config: May have the key `layer_types`.
       implied: The types if it does not.
-      supported: Those that the family can build.
+      by_type: What to give for each type that the family can build, such as its block.
 
     Raises:
       InputError: If a type is not supported, or there is not one for each layer.
     """
-    kinds = config.get("layer_types", implied)
-    if unknown := sorted(set(kinds) - set(supported)):
+    kinds = [_OLDER_TYPES.get(kind, kind) for kind in config.get("layer_types", implied)]
+    if unknown := sorted(set(kinds) - set(by_type)):
         raise InputError(f"layers of type {', '.join(unknown)} are not supported")
     if len(kinds) != len(implied):
         raise InputError(f"layer_types lists {len(kinds)} layers, not {len(implied)}")
-    return kinds
+    return [by_type[kind] for kind in kinds]
+
+
+def step_limits(config: HFConfig) -> tuple[float, float]:
+    """Mamba-2's least and greatest time step. transformers spells infinity as an object."""
+    limits = config.get("time_step_limit", (0, math.inf))
+    least, most = (float(x["__float__"] if isinstance(x, dict) else x) for x in limits)
+    return least, most

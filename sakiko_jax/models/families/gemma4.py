@@ -1,15 +1,16 @@
-"""Gemma 4's dense text stack: an embedding for each layer, and late layers that borrow keys."""
+"""Gemma 4's text stack: an embedding for each layer, late layers that borrow keys, and experts."""
 
 import dataclasses
 
 import numpy as np
 
 from sakiko_jax.models import rope
-from sakiko_jax.models.families import common, gemma
+from sakiko_jax.models.families import common, gemma, readers
 from sakiko_jax.models.families.common import Family
 from sakiko_jax.models.hf_config import HFConfig
-from sakiko_jax.models.spec import BlockSpec, Spec
-from sakiko_jax.models.weights import Parameter, TensorNames, Tensors
+from sakiko_jax.models.spec import BlockSpec, Experts, Spec
+from sakiko_jax.models.tensors import Tensors
+from sakiko_jax.models.weights import Parameter, TensorNames
 
 _ROPES = {
     "sliding_attention": {"rope_theta": 1e4},
@@ -24,7 +25,6 @@ _ROPES = {
 def _gemma4(config: HFConfig) -> Spec:
     config.defaults(head_dim=256, sliding_window=512, tie_word_embeddings=True)
     config.expect("hidden_activation", "gelu_pytorch_tanh")
-    config.expect("enable_moe_block", False)
     if config.get("use_bidirectional_attention", None) != "vision":  # Text stays causal.
         config.expect("use_bidirectional_attention", None)
     config.ignore("num_experts", "top_k_experts", "moe_", "expert_")
@@ -32,12 +32,25 @@ def _gemma4(config: HFConfig) -> Spec:
     is_sliding[-1] = False
     blocks = [_block(config, i, local) for i, local in enumerate(is_sliding)]
     blocks = _with_shared_states(config, blocks, is_sliding)
+    if config.get("enable_moe_block", False):
+        blocks = [_with_experts(config, block) for block in blocks]
     return common.stack(
         config,
         blocks,
         embedding_multiplier=blocks[0].width ** 0.5,
         logits_cap=config.get("final_logit_softcapping", None),
     )
+
+
+def _unified(config: HFConfig) -> Spec:
+    config.defaults(sliding_window=1024, hidden_size_per_layer_input=0)
+    return _gemma4(config)
+
+
+def _with_experts(config: HFConfig, block: BlockSpec) -> BlockSpec:
+    counts = config.get("num_experts"), config.get("top_k_experts")
+    experts = Experts(*counts, renormalise=True, shared_width=block.mlp_width, own_norms=True)
+    return common.replace(block, experts=experts, mlp_width=config.get("moe_intermediate_size"))
 
 
 def _block(config: HFConfig, layer: int, local: bool) -> BlockSpec:
@@ -112,7 +125,15 @@ _TENSOR_NAMES: TensorNames = {
     "per_layer_gate": "per_layer_input_gate",
     "per_layer_out": "per_layer_projection",
     "per_layer_post_norm": "post_per_layer_input_norm",
-    "output_scale": lambda tensors, w: tensors.read(f"{w.block}layer_scalar"),
+    "output_scale": readers.bare("layer_scalar"),
+    "router": "router.proj",
+    "router_norm": readers.bare("router.scale"),
+    "expert_scales": readers.bare("router.per_expert_scale"),
+    "expert_norm": "pre_feedforward_layernorm_2",
+    "expert_post_norm": "post_feedforward_layernorm_2",
+    "shared_post_norm": "post_feedforward_layernorm_1",
+    **readers.experts("experts", together=("experts.gate_up_proj", "experts.down_proj")),
 }
 
 GEMMA4_TEXT = Family(_gemma4, _TENSOR_NAMES)
+GEMMA4_UNIFIED_TEXT = Family(_unified, _TENSOR_NAMES)

@@ -16,6 +16,18 @@ def _mistral(config: HFConfig) -> Spec:
     return common.stack(config, common.windowed(config, common.block(config)))
 
 
+def _ministral3(config: HFConfig) -> Spec:
+    config.defaults(rms_norm_eps=1e-5, head_dim=128, num_key_value_heads=8)
+    settings = config.whole_head_rope()
+    settings.pop("max_position_embeddings", None)  # A copy.
+    rate = settings.pop("llama_4_scaling_beta", None)
+    block = common.block(config, rope=rope.build(common.head_dim(config), settings))
+    if rate:
+        period = HFConfig(settings).get("original_max_position_embeddings")
+        block = common.replace(block, query_growth=(rate, period))
+    return common.stack(config, common.windowed(config, block))
+
+
 def _phi3(config: HFConfig) -> Spec:
     config.defaults(rms_norm_eps=1e-5, original_max_position_embeddings=4096)
     config.ignore("embd_pdrop", "resid_pdrop")
@@ -73,6 +85,7 @@ _PHI3_TENSOR_NAMES = (
 )
 
 LLAMA = Family(_llama)
+MINISTRAL3 = Family(_ministral3)
 MISTRAL = Family(_mistral)
 PHI3 = Family(_phi3, _PHI3_TENSOR_NAMES)
 QWEN2 = Family(_qwen2)

@@ -6,12 +6,12 @@ import functools
 import numpy as np
 from jaxtyping import Float, UInt8
 
-from sakiko_jax.errors import InputError
-from sakiko_jax.models.families import common
+from sakiko_jax.models.families import common, readers
 from sakiko_jax.models.families.common import Family
 from sakiko_jax.models.hf_config import HFConfig
 from sakiko_jax.models.spec import Experts, Spec
-from sakiko_jax.models.weights import Parameter, TensorNames, Tensors
+from sakiko_jax.models.tensors import Tensors
+from sakiko_jax.models.weights import Parameter, TensorNames
 
 _FP4 = np.outer([1, -1], [0, 0.5, 1, 1.5, 2, 3, 4, 6]).astype(np.float32).ravel()
 _GPT_OSS_ROPE = {
@@ -64,8 +64,6 @@ def _gpt_oss(config: HFConfig) -> Spec:
     config.expect("hidden_act", "silu")
     config.expect("swiglu_alpha", 1.702)
     config.expect("swiglu_limit", 7.0)
-    if (method := config.get("quantization_config", {}).get("quant_method", "mxfp4")) != "mxfp4":
-        raise InputError(f"weights quantised with {method} are not supported")
     full = common.block(
         config, activation="clamped", sinks=True, experts=_experts(config), **common.biases(config)
     )
@@ -92,35 +90,21 @@ def _mxfp4(
     return np.ldexp(values, scales[..., None].astype(np.int32) - 127).reshape(*scales.shape[:2], -1)
 
 
-def _each_expert(name: str, tensors: Tensors, parameter: Parameter) -> np.ndarray:
-    """Stacks the experts' tensors, whose `name` has a `{}` for the expert's index."""
-
-    def stored_name(expert: int) -> str:
-        return f"{parameter.block}{name.format(expert)}.{parameter.kind}"
-
-    experts = [tensors.read(stored_name(0))]
-    while stored_name(len(experts)) in tensors:
-        experts.append(tensors.read(stored_name(len(experts))))
-    return np.stack(experts)
-
-
-def _separate(stem: str, router: str, *names: str) -> dict:
-    """Tensor names for a family that stores each expert's gate, up and down `names` apart."""
-    readers = [functools.partial(_each_expert, f"{stem}.experts.{{}}.{name}") for name in names]
-    modules = "expert_gate", "expert_up", "expert_down"
-    experts = dict(zip(modules, readers, strict=True))
-    return common.TENSOR_NAMES | {"router": f"{stem}.{router}"} | experts
-
-
 _GPT_OSS_TENSOR_NAMES: TensorNames = {
     **common.TENSOR_NAMES,
-    "sinks": lambda tensors, parameter: tensors.read(f"{parameter.block}self_attn.sinks"),
+    "sinks": readers.bare("self_attn.sinks"),
     "router": "mlp.router",
     "expert_gate": functools.partial(_fused_experts, "gate_up_proj", slice(0, None, 2)),
     "expert_up": functools.partial(_fused_experts, "gate_up_proj", slice(1, None, 2)),
     "expert_down": functools.partial(_fused_experts, "down_proj", slice(None)),
 }
+_MIXTRAL_TENSOR_NAMES: TensorNames = {
+    **common.TENSOR_NAMES,
+    **readers.experts("block_sparse_moe.experts", ("w1", "w3", "w2")),
+    "router": "block_sparse_moe.gate",
+}
+_QWEN3_TENSOR_NAMES = common.TENSOR_NAMES | readers.experts("mlp.experts") | {"router": "mlp.gate"}
 
-GPT_OSS = Family(_gpt_oss, _GPT_OSS_TENSOR_NAMES, reads_quantised=True)
-MIXTRAL = Family(_mixtral, _separate("block_sparse_moe", "gate", "w1", "w3", "w2"))
-QWEN3_MOE = Family(_qwen3_moe, _separate("mlp", "gate", "gate_proj", "up_proj", "down_proj"))
+GPT_OSS = Family(_gpt_oss, _GPT_OSS_TENSOR_NAMES, quantisations=("mxfp4",))
+MIXTRAL = Family(_mixtral, _MIXTRAL_TENSOR_NAMES)
+QWEN3_MOE = Family(_qwen3_moe, _QWEN3_TENSOR_NAMES)

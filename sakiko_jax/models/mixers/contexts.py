@@ -9,6 +9,7 @@ Axis letters: C a tree's capacity, T tokens, S nodes in a chunk, R rows or slots
 
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
 from sakiko_jax.models.rope import Positions
@@ -55,6 +56,23 @@ class TreeView(NamedTuple):
         """Whether each token may read each of the nodes numbered `index`."""
         newest = self.newest[:, None]
         return (index <= newest) & (newest < self.nodes.end[index])
+
+
+class Chunk(NamedTuple):
+    """Tokens that a recurrence takes together: a line, or branches that hang from one token.
+
+    Attributes:
+      ancestry: Whether each token descends from each other one, or is it. Ancestors come first.
+      exit: The token whose memory later chunks start from.
+    """
+
+    ancestry: Bool[Array, "T T"]
+    exit: Int[Array, ""]
+
+    @classmethod
+    def in_line(cls, tokens: int) -> "Chunk":
+        """So many `tokens`, each after the one before."""
+        return cls(jnp.tri(tokens, dtype=bool), jnp.int32(tokens - 1))
 
 
 class Lanes(NamedTuple):

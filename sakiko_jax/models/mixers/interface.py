@@ -5,17 +5,24 @@ or slots, U lanes, P tokens of a prefix, L room for a reply's tokens.
 """
 
 import abc
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import flax.linen as nn
+import jax
+import jax.numpy as jnp
 from jaxtyping import Array, Float
+from typing_extensions import override
 
-from sakiko_jax.models.mixers.contexts import Lanes, Spans, TreeOptions, TreeView
+from sakiko_jax.models.mixers.contexts import Chunk, Lanes, Spans, TreeOptions, TreeView
 from sakiko_jax.models.rope import Positions
 
 State = tuple[Float[Array, "..."], ...]
 """What tokens leave for later ones to read: an array `[tokens, heads, size]` per state shape."""
+
+Memory = tuple[Float[Array, "..."], ...]
+"""All that a recurrence keeps of a sequence so far."""
 
 Query = Any
 """What tokens bring to their own reading: any pytree, which only its mixer looks into."""
@@ -23,18 +30,17 @@ Query = Any
 Modules = Mapping[str, Any]
 """The modules from `Mixer.modules`, bound to their weights."""
 
+CHUNK_TOKENS = 64
+"""So many tokens go through a recurrence together. The work within a chunk is quadratic."""
+
 
 class Mixer(abc.ABC):
     """The sublayer through which a token reads earlier tokens, such as attention.
 
     A mixer is a frozen dataclass of sizes and options, held in `BlockSpec.mixer`. It works in two
-    steps. `state` and `query` each look at one token alone. A `mix_` method then combines each
-    token's query with the states of its ancestors and itself. The block adds the norm before it,
-    the output projection after it, and the hooks for edits.
-
-    The engine stores, gathers, caches and differentiates states without knowing what they mean.
-    It lays tokens out in three ways, and each has a `mix_` method that must agree with
-    `mix_sequence`. States may arrive in the weights' dtype; outputs are float32.
+    steps. `state` and `query` each look at one token alone. Each token's query is then combined
+    with the states of its ancestors and itself, in the way of a `Lookup` or of a `Recurrence`. The
+    block adds the norm before it, the output projection after it, and the hooks for edits.
     """
 
     @property
@@ -86,14 +92,17 @@ class Mixer(abc.ABC):
           positions: Of the tokens.
 
         Returns:
-          What the `mix_` methods get as `query`.
+          What the methods that mix get as `query`.
         """
 
     @abc.abstractmethod
-    def mix_sequence(self, query: Query, state: State, positions: Positions) -> Float[Array, "T M"]:
-        """Mixes one plain sequence, for `sj.forward`. This is the mixer's definition.
+    def mix_sequence(
+        self, modules: Modules, query: Query, state: State, positions: Positions
+    ) -> Float[Array, "T M"]:
+        """Mixes one plain sequence, for `sj.forward`.
 
         Args:
+          modules: The mixer's own.
           query: Of the T tokens.
           state: Of the same tokens, `[T, heads, size]`.
           positions: Of the same tokens.
@@ -101,6 +110,38 @@ class Mixer(abc.ABC):
         Returns:
           `[T, M]`.
         """
+
+    @property
+    def state_width(self) -> int:
+        """How many numbers one token's state holds."""
+        return sum(heads * size for heads, size in self.state_shapes)
+
+    @property
+    def short_length(self) -> int | None:
+        """The length beyond which a sequence changes its position encoding, if there is one."""
+        return None
+
+    @property
+    def reach(self) -> int | None:
+        """How many tokens back a token reads, itself included. None is all of them."""
+        return None
+
+    def scratch_width(self, states: int) -> int:
+        """About how many numbers a token holds while it reads this many `states` at once."""
+        return states
+
+    def mixing_flops(self, tokens: int, pairs: int) -> int:
+        """The cost of mixing `tokens` that have `pairs` ancestors in all, less the projections."""
+        return 0
+
+
+class Lookup(Mixer):
+    """A mixer whose tokens read their ancestors' states one by one, as in attention.
+
+    The engine stores, gathers, caches and differentiates states without knowing what they mean.
+    It lays tokens out in three ways, and each has a `mix_` method that must agree with
+    `mix_sequence`. States may arrive in the weights' dtype; outputs are float32.
+    """
 
     @abc.abstractmethod
     def mix_tree(
@@ -160,25 +201,60 @@ class Mixer(abc.ABC):
           `[U, M]`.
         """
 
-    @property
-    def state_width(self) -> int:
-        """How many numbers one token's state holds."""
-        return sum(heads * size for heads, size in self.state_shapes)
+
+class Recurrence(Mixer):
+    """A mixer that folds each token's state into a memory of fixed size.
+
+    It only says how to `advance` the memory through a chunk of tokens. The engine cuts trees into
+    chunks, and keeps one memory for each row or reply. States and memories are float32.
+    """
 
     @property
-    def short_length(self) -> int | None:
-        """The length beyond which a sequence changes its position encoding, if there is one."""
-        return None
+    @abc.abstractmethod
+    def memory_shapes(self) -> tuple[tuple[int, ...], ...]:
+        """The shape of each array of the memory. A sequence starts from zeros."""
+
+    @abc.abstractmethod
+    def advance(
+        self, modules: Modules, memory: Memory, state: State, chunk: Chunk
+    ) -> tuple[Float[Array, "T M"], Memory]:
+        """Takes a memory through a chunk of tokens, which may branch.
+
+        Args:
+          modules: The mixer's own.
+          memory: After the token from which the chunk hangs.
+          state: Of the chunk's T tokens, `[T, heads, size]`.
+          chunk: How they descend from each other.
+
+        Returns:
+          What each token recalls, `[T, M]`, and the memory after the chunk's exit.
+        """
+
+    @abc.abstractmethod
+    def read(self, query: Query, recalled: Float[Array, "T M"]) -> Float[Array, "T M"]:
+        """The output of tokens that bring this `query`, and for which `advance` has `recalled`."""
+
+    @override
+    def mix_sequence(
+        self, modules: Modules, query: Query, state: State, positions: Positions
+    ) -> Float[Array, "T M"]:
+        tokens = len(positions.depth)
+        size = min(tokens, CHUNK_TOKENS)
+        count, in_line = -(-tokens // size), Chunk.in_line(size)
+
+        def in_chunks(array: Array) -> Array:
+            padded = jnp.pad(array, ((0, count * size - tokens), (0, 0), (0, 0)))
+            return padded.reshape(count, size, *array.shape[1:])
+
+        def step(memory: Memory, state: State) -> tuple[Memory, Array]:
+            recalled, memory = self.advance(modules, memory, state, in_line)
+            return memory, recalled
+
+        empty = tuple(map(jnp.zeros, self.memory_shapes))
+        _, recalled = jax.lax.scan(step, empty, tuple(map(in_chunks, state)))
+        return self.read(query, recalled.reshape(count * size, -1)[:tokens])
 
     @property
-    def reach(self) -> int | None:
-        """How many tokens back a token reads, itself included. None is all of them."""
-        return None
-
-    def scratch_width(self, states: int) -> int:
-        """About how many numbers a token holds while it reads this many `states` at once."""
-        return states
-
-    def mixing_flops(self, tokens: int, pairs: int) -> int:
-        """The cost of mixing `tokens` that have `pairs` ancestors in all, less the projections."""
-        return 0
+    def memory_width(self) -> int:
+        """How many numbers the memory holds."""
+        return sum(map(math.prod, self.memory_shapes))

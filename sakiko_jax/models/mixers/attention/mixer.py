@@ -15,12 +15,12 @@ from sakiko_jax.models.layers import Weights, unit_rms
 from sakiko_jax.models.mixers.attention import chunked, fused, masked
 from sakiko_jax.models.mixers.attention.softmax import MASKED, Queries, Softmax
 from sakiko_jax.models.mixers.contexts import Lanes, Spans, TreeOptions, TreeView
-from sakiko_jax.models.mixers.interface import Mixer, Modules, State
+from sakiko_jax.models.mixers.interface import Lookup, Modules, State
 from sakiko_jax.models.rope import Positions, Rope
 
 
 @dataclasses.dataclass(frozen=True)
-class Attention(Mixer):
+class Attention(Lookup):
     """Causal grouped-query attention, `softmax(scale * q @ k.T) @ v`. Its state is `(k, v)`.
 
     Attributes:
@@ -33,6 +33,9 @@ class Attention(Mixer):
       attention_cap: Bounds the logits, as in `layers.soft_cap`.
       qkv_bias: Whether the three projections have biases.
       qk_norm: Whether each head's query and key go through an RMS norm, before RoPE.
+      norm_across_heads: Whether that norm takes all heads as one vector.
+      query_growth: A rate and a period. A query is multiplied by `1 + rate * log(n)` in the nth
+        period of positions.
       value_norm_eps: If given, each head's value is scaled to unit RMS, with this epsilon.
       keys_as_values: Whether the key projection also makes the values.
       sinks: Whether each head has a learned logit that takes attention and gives nothing back.
@@ -47,6 +50,8 @@ class Attention(Mixer):
     attention_cap: float | None = None
     qkv_bias: bool = False
     qk_norm: bool = False
+    norm_across_heads: bool = False
+    query_growth: tuple[float, int] | None = None
     value_norm_eps: float | None = None
     keys_as_values: bool = False
     sinks: bool = False
@@ -86,11 +91,16 @@ class Attention(Mixer):
     @override
     def query(self, modules: Modules, x: Float[Array, "T D"], positions: Positions) -> Queries:
         vectors = self._positioned_heads(modules["q"](x), modules["q_norm"], positions)
-        sinks = modules["sinks"].arrays()["weight"] if self.sinks else jnp.full(self.heads, MASKED)
+        if self.query_growth:
+            rate, period = self.query_growth
+            vectors *= 1 + rate * jnp.log1p(positions.depth // period)[:, None, None]
+        sinks = modules["sinks"].value() if self.sinks else jnp.full(self.heads, MASKED)
         return Queries(vectors * self.attention_scale, sinks)
 
     @override
-    def mix_sequence(self, query: Queries, state: State, positions: Positions) -> Array:
+    def mix_sequence(
+        self, modules: Modules, query: Queries, state: State, positions: Positions
+    ) -> Array:
         return _side_by_side(masked.attend_sequence(self._softmax, query, state, positions))
 
     @override
@@ -154,7 +164,7 @@ class Attention(Mixer):
     ) -> Float[Array, "T heads H"]:
         heads = projected.reshape(len(projected), -1, self.head_dim)
         if self.qk_norm:
-            heads = norm(heads)
+            heads = norm(projected if self.norm_across_heads else heads).reshape(heads.shape)
         return self.rope.rotate(heads, positions) if self.rope else heads
 
 
