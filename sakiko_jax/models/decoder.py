@@ -14,7 +14,16 @@ from jaxtyping import Array, Float, Int
 
 from sakiko_jax import interventions
 from sakiko_jax.models import mlp
-from sakiko_jax.models.layers import GATED, Linear, Product, RMSNorm, Weights, project, soft_cap
+from sakiko_jax.models.layers import (
+    GATED,
+    Linear,
+    Product,
+    RMSNorm,
+    Weights,
+    project,
+    soft_cap,
+    unsharded,
+)
 from sakiko_jax.models.mixers.contexts import Chunk
 from sakiko_jax.models.mixers.interface import Memory, Modules, Query, Recurrence, State
 from sakiko_jax.models.rope import Positions
@@ -106,7 +115,10 @@ class Block(nn.Module):
           chunk: How they descend from each other.
         """
         assert isinstance(self.spec.mixer, Recurrence)
-        return self.spec.mixer.advance(self._modules(), memory, state, chunk)
+        # Cutting sharded channels apart needs a collective that waits for every device of the
+        # mesh, and each tree has its own number of chunks.
+        memory, state = unsharded((memory, state))
+        return unsharded(self.spec.mixer.advance(self._modules(), memory, state, chunk))
 
     def __call__(self, stream: Stream, positions: Positions, hook: Hook, mix: Mix) -> Stream:
         """The second half: the block's output for these tokens.

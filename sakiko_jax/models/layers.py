@@ -6,6 +6,7 @@ Axis letters: T tokens, D input features, F output features.
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -16,6 +17,13 @@ from jaxtyping import Array, Float
 matmul = functools.partial(
     jnp.einsum, precision=jax.lax.Precision.HIGHEST, preferred_element_type=jnp.float32
 )
+
+
+def unsharded(arrays: Any) -> Any:
+    """A pytree of `arrays`, whole on each device of any mesh axis that is left to the compiler."""
+    if not jax.sharding.get_abstract_mesh().auto_axes:
+        return arrays
+    return jax.lax.with_sharding_constraint(arrays, jax.sharding.PartitionSpec())
 
 
 def _clamped(gate: Float[Array, "T F"], up: Float[Array, "T F"]) -> Float[Array, "T F"]:

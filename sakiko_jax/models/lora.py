@@ -60,7 +60,9 @@ class Adapter:
     def __init__(self, folder: Path) -> None:
         self._folder, self._settings = folder, read_settings(folder)
         self._tensors = Tensors({folder / WEIGHTS: names_in(folder / WEIGHTS)})
-        self._names = {_key(name): name for name in self._tensors if not is_outside_decoder(name)}
+        # Beside a module that it trained whole, peft may save the base's own.
+        trained = (name for name in self._tensors if ".original_module." not in name)
+        self._names = {_key(name): name for name in trained if not is_outside_decoder(name)}
 
     def adapted(self, spec: Spec) -> Spec:
         """The base's `spec`, with any tokens that were added, and its head untied if need be."""
@@ -117,5 +119,5 @@ class Adapter:
 
 def _key(name: str) -> str:
     """A tensor's name within the decoder: peft and checkpoints put different modules above it."""
-    inner = name.replace(".base_layer.", ".")
+    inner = re.sub(r"\.(base_layer|modules_to_save)\.", ".", name)
     return re.sub(r"^((base_model|model|language_model|backbone)\.)+", "", inner)

@@ -52,7 +52,7 @@ def test_scores_of_arms_and_gradients(tiny, family, positions, candidates, recor
                     [oracle.score_one(reference, prompt, c) for c in candidates[0]]
                 )
             record_property(
-                "difference", np.abs(scores[arm, row] - expected.detach().numpy()).max()
+                "difference", float(np.abs(scores[arm, row] - expected.detach().numpy()).max())
             )
             np.testing.assert_allclose(scores[arm, row], expected.detach(), atol=1e-4)
         (expected @ torch.tensor(weights)).backward()
