@@ -65,6 +65,8 @@ def measure(path: Path, histories: list, requests: list, calls: list) -> list[st
     tokenizer = transformers.AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
     tokenizer.chat_template = path.read_text()
     tokenizer.add_tokens(sorted(set(TAG.findall(tokenizer.chat_template))))
+    if path.stem.startswith("lfm2"):  # Its tokenizer has these, even where its template does not.
+        tokenizer.add_tokens(["<|tool_call_start|>", "<|tool_call_end|>"])
     chat = ChatTemplate(tokenizer)
 
     def adapted(messages: list[dict], tools: list[dict]) -> str:
@@ -74,7 +76,7 @@ def measure(path: Path, histories: list, requests: list, calls: list) -> list[st
         parse_calls(chat.decode(chat.tokenize(chat.call_text(**call))), tools) == [call]
         for call, tools in calls
     )
-    opener = call_opener(chat.call_text, chat.tokenize).replace("|", "\\|")
+    opener = call_opener(chat.call_text, chat.tokenize).replace("|", "\\|").replace("\n", "\\n")
     counts = [tally(chat.render, histories), tally(adapted, histories), tally(adapted, requests)]
     return [path.stem, *counts, str(parsed), f"`{opener}`", chat.describe().get("adapted", "")]
 

@@ -93,6 +93,14 @@ FAULTY = {
         ),
         "empty turns",
     ),
+    "a reply must follow results, and not be empty": (
+        template(
+            _refusing("m.role == 'user' and loop.index > 1 and loop.previtem.role == 'tool'")
+            + _refusing("not m.content and not m.tool_calls")
+            + _BODY
+        ),
+        "empty turns, a space in empty replies",
+    ),
     "the system prompt needs a short history": (
         template(turns="messages if m.role != 'system' or messages | length < 3"),
         "system prompt in the first user turn",

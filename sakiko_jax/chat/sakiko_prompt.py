@@ -33,6 +33,9 @@ _CALL_TEXT = "<tool_call>\n{call}\n</tool_call>"
 _RESULT_TEXT = "<tool_response>\n{result}\n</tool_response>"
 # The calls that a template may ask for in words, by how it spells their opener.
 _TAUGHT_CALLS = {"<|tool_call|>": "<|tool_call|>[{call}]", "functools[": "functools[{call}]"}
+# LFM2's first templates neither show calls nor ask for them. Its tokenizer has their opener.
+_LFM2_OPENER = "<|tool_call_start|>"
+_CALL_FORMS = _TAUGHT_CALLS | {_LFM2_OPENER: _LFM2_OPENER + "[{call}]<|tool_call_end|>"}
 _REASONING_TOKEN = re.compile(r"think>|<\|channel>|<channel\|>")
 # Shadows the clock that templates are given. transformers lets only data be passed in.
 _FROZEN_CLOCK = (
@@ -52,6 +55,7 @@ ADAPTATIONS = (
     SYSTEM := "system prompt in the first user turn",
     JOINED := "turns joined",
     EMPTY_TURNS := "empty turns",
+    SPACES := "a space in empty replies",
     RESULTS := "results as text",
     CALLS := "calls as text",
     TOOLS := "tools as text",
@@ -150,19 +154,23 @@ class Template:
 
     def calls_as_text(self, functions: Sequence[dict[str, Any]]) -> str:
         """One turn's calls, each a name and arguments, for a template that cannot show them."""
-        calls = [json.dumps(function, ensure_ascii=False) for function in functions]
+        write = _in_python if self.taught_opener == _LFM2_OPENER else _in_json
+        calls = [write(function) for function in functions]
         lines = [", ".join(calls)] if self.taught_opener else calls  # Those take one list.
         return "\n".join(self._call_form.format(call=line) for line in lines)
 
     @functools.cached_property
     def taught_opener(self) -> str:
-        """The opener that the template tells the model to begin a list of calls with, if any."""
+        """The opener with which the model was told or trained to begin a list of calls, if any."""
+        has_token = _LFM2_OPENER in self.tokenizer.get_added_vocab()
+        if has_token and self._shows_tools and not self._shows_calls:
+            return _LFM2_OPENER
         text = self.render(HELLO, [_PROBE_TOOL])
         return next((opener for opener in _TAUGHT_CALLS if opener in text), "")
 
     @property
     def _call_form(self) -> str:
-        return _TAUGHT_CALLS.get(self.taught_opener, _CALL_TEXT)
+        return _CALL_FORMS.get(self.taught_opener, _CALL_TEXT)
 
     def _needed(self, messages: list[Message], tools: list[Tool], mark: str) -> list[str]:
         """The adaptations under which nothing is lost."""
@@ -226,6 +234,7 @@ class Template:
             SYSTEM: _with_system_in_user_turn,
             JOINED: _joined,
             EMPTY_TURNS: _with_empty_turns,
+            SPACES: lambda turns: [*map(_with_space_if_empty, turns)],
         }
         for name, step in steps.items():
             messages = step(messages) if name in names else messages
@@ -390,6 +399,18 @@ def _one_call(name: str, arguments: Any) -> list[Message]:
     return [*HELLO, {"role": "assistant", "content": "", "tool_calls": [call]}]
 
 
+def _in_json(function: dict[str, Any]) -> str:
+    return json.dumps(function, ensure_ascii=False)
+
+
+def _in_python(function: dict[str, Any]) -> str:
+    arguments = function["arguments"]
+    if isinstance(arguments, dict):
+        pairs = (f"{key}={json.dumps(v, ensure_ascii=False)}" for key, v in arguments.items())
+        arguments = ", ".join(pairs)
+    return f"{function['name']}({arguments})"
+
+
 def _any_of(tokens: list[str]) -> re.Pattern[str]:
     return re.compile("|".join(map(re.escape, tokens)) or "(?!)")
 
@@ -546,6 +567,12 @@ def _with_empty_turns(messages: list[Message]) -> list[Message]:
             adapted.append({"role": "user", "content": ""})
         adapted.append(message)
     return adapted
+
+
+def _with_space_if_empty(message: Message) -> Message:
+    """Ministral 3 wants a reply after results, and refuses one that is empty."""
+    is_empty = not message["content"] and not message.get("tool_calls")
+    return message | {"content": " "} if is_empty and message["role"] == "assistant" else message
 
 
 def _with_results_as_text(messages: list[Message]) -> list[Message]:

@@ -67,7 +67,7 @@ def cut(end: Int[np.ndarray, " C"], size: int, keep: Sequence[int] = (), least: 
     found = list(_Cutter(end[end > 0].tolist(), size, slot_of).chunks())
     count = max(least, power_of_two(len(found)))
     members = np.full((count, size), capacity, np.int32)
-    exits, sources, targets = np.zeros((3, count), np.int32) + np.int32([[0], [START], [_UNUSED]])
+    exits, sources, targets = (np.full(count, x, np.int32) for x in (0, START, _UNUSED))
     for i, (nodes, exit_node, source, target) in enumerate(found):
         members[i, : len(nodes)] = sorted(nodes)
         exits[i], sources[i], targets[i] = np.searchsorted(members[i], exit_node), source, target

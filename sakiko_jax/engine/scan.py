@@ -3,6 +3,7 @@
 Axis letters: C a tree's capacity, T nodes in a chunk, M the mixer's output width.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -95,7 +96,9 @@ def backward(
     def step(done: Array, carry: tuple) -> tuple:
         (d_state, d_slots), i = carry, chunks.used - 1 - done
         index, chunk, target = chunks.members[i], _chunk(end, chunks, i), chunks.target[i]
-        _, vjp = jax.vjp(lambda *x: layer.advance(*x, chunk), _at(starts, i), _of(state, index))
+        _, vjp = jax.vjp(
+            functools.partial(layer.advance, chunk=chunk), _at(starts, i), _of(state, index)
+        )
         d_after = jax.lax.optimization_barrier(_at(d_slots, target))
         d_before, d_own = vjp((take(d_recalled, index), d_after))
         # What the slot held before this chunk wrote it has no part in what followed.

@@ -120,7 +120,7 @@ class _ActiveJob:
 
     def __init__(self, job: Job, packed: PackedTree, row: int) -> None:
         self.job, self.step = job, 0
-        self.ends = np.int32([*np.append(-1, packed.prompt_nodes(row))[:-3:-1], row])
+        self.ends = np.array([*np.append(-1, packed.prompt_nodes(row))[:-3:-1], row], np.int32)
         self.tokens = np.full(len(job.arms), packed.rows[row].prompt[-1], np.int32)
         self.history = np.zeros(len(job.arms), np.int32)
         self.replies = [Reply([], [], []) for _ in job.arms]

@@ -65,7 +65,7 @@ def dequantise(
       >>> dequantise(np.ones((2, 3)), np.array([[2.0, 3.0]]), [2, 2]).tolist()
       [[2.0, 2.0, 3.0], [2.0, 2.0, 3.0]]
     """
-    factors = scales.astype(np.float32)
+    factors: np.ndarray = scales.astype(np.float32)
     if scales.dtype == np.uint8:
         factors = np.exp2(factors - 127)
     factors = factors.reshape(factors.shape + (1,) * (weight.ndim - factors.ndim))

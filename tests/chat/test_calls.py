@@ -25,6 +25,10 @@ SYNTAXES = {
     "deepseek": "<\uff5ctool▁call▁begin\uff5c>function<\uff5ctool▁sep\uff5c>a.f"
     "\n```json\n{json}\n```",
     "python_tags": "Sure.<|python_start|>[a.f(x={value!r})]<|python_end|>",
+    "lfm2": "Sure.<|tool_call_start|>[a.f(x={value!r})]<|tool_call_end|><|im_end|>",
+    "olmo3": "<function_calls>a.f(x={value!r})</function_calls><|im_end|>",
+    "nemotron": '<TOOLCALL>[{{"name": "a.f", "arguments": {json}}}]</TOOLCALL>',
+    "ministral": "[THINK]b(y=1) or [TOOL_CALLS]b[ARGS]{{}}?[/THINK][TOOL_CALLS]a.f[ARGS]{json}",
     "python": "[a.f(x={value!r})]<|eot_id|>",
 }
 
@@ -52,6 +56,10 @@ def test_parallel_calls_and_none_from_thinking():
         "[f(a=b())]",
         "[f(a=1",
         "<think>So I",
+        "[THINK]So I",
+        "<|tool_call_start|>[f(a=",
+        "<function_calls>f(a=1)\nimport os</function_calls>",
+        "<TOOLCALL>[{",
         "<|tool_call>call:f{a:",
         "<tool_call>\n<function=f",
         "<tool_call>\n<function=f>\n<parameter=a>\n1\n</parameter>",
@@ -76,6 +84,14 @@ def test_a_malformed_call_is_not_a_plain_reply(reply):
 )
 def test_plain_replies_have_no_calls(reply):
     assert sj.parse_calls(reply) == []
+
+
+def test_olmos_calls_are_one_a_line_with_values_in_json():
+    reply = '<function_calls>f(a=true, b={"c": [null]})\ng(word="true")</function_calls>'
+    assert sj.parse_calls(reply) == [
+        {"name": "f", "arguments": {"a": True, "b": {"c": [None]}}},
+        {"name": "g", "arguments": {"word": "true"}},
+    ]
 
 
 def test_gemma_4s_calls_and_gpt_oss_reasoning():

@@ -45,6 +45,17 @@ def test_ids_equal_the_templates_own(granite):
     assert chat.call_text("f", {"a": 1}) == expected
 
 
+def test_lfm2_calls_in_python_even_if_its_template_shows_no_calls(smol):
+    tokenizer = with_template(smol, "{{ tools }}{% for m in messages %}{{ m.content }}{% endfor %}")
+    assert call_opener(ChatTemplate(tokenizer).call_text) == "<tool_call>"
+    tokenizer.add_tokens(["<|tool_call_start|>", "<|tool_call_end|>"])
+    chat, call = ChatTemplate(tokenizer), {"name": "f", "arguments": {"a": "x", "b": [True]}}
+    text = '<|tool_call_start|>[f(a="x", b=[true])]<|tool_call_end|>'
+    history = [*ASK, {"role": "assistant", "content": "", "tool_calls": [{"function": call}]}, *ASK]
+    assert chat.call_text(**call) == text and text in chat.decode(chat.encode(history, [TOOL]))
+    assert parse_calls(text) == [call] and call_opener(chat.call_text) == "<|tool_call_start|>"
+
+
 def test_there_is_one_bos_token(smol):
     tokenizer = with_template(smol, "{{ bos_token }}{{ messages[0].content }}")
     tokenizer.add_bos_token = True
