@@ -99,7 +99,7 @@ FAULTY = {
             + _refusing("not m.content and not m.tool_calls")
             + _BODY
         ),
-        "empty turns, a space in empty replies",
+        "empty turns, a space in empty turns",
     ),
     "the system prompt needs a short history": (
         template(turns="messages if m.role != 'system' or messages | length < 3"),

@@ -78,6 +78,7 @@ _GEMMA4 = {
     "num_global_key_value_heads": 1,
     "final_logit_softcapping": 4.0,
 }
+STEP_LIMITS = 0.05, 2.0
 _GRANITE_H = _GRANITE | {
     "model_type": "granitemoehybrid",
     "layer_types": ["mamba", "mamba", "attention", "mamba"],
@@ -168,7 +169,7 @@ TINY = {
         "moe_intermediate_size": 24,
         "moe_shared_expert_intermediate_size": 20,
     },
-    "granite with mamba": _GRANITE_H | {"mamba_proj_bias": True, "time_step_limit": (0.05, 2.0)},
+    "granite with mamba": _GRANITE_H | {"mamba_proj_bias": True, "time_step_limit": STEP_LIMITS},
     "granite with mamba and experts": _GRANITE_H | _EXPERTS | {"mamba_n_groups": 2},
     "mixtral": _EXPERTS | {"sliding_window": 11},
     "qwen3_moe": _EXPERTS | {"moe_intermediate_size": 24, "mlp_only_layers": [1]},

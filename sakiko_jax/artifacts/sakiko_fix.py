@@ -196,6 +196,7 @@ class AttachedFix:
         if ids is None:
             raise ValueError("A fix needs a prompt: pass input_ids to `generate`.")
         _check_call(given, cache, ids, mask)
+        _check_recurrence(self._model, given, mask)
         length = (ids if mask is None else mask).shape[1]
         if length > ids.shape[1] and (self.settings["line"] or hasattr(cache, "edited_from")):
             raise ValueError("With this fix and a cache, pass the whole conversation's input_ids.")
@@ -351,6 +352,24 @@ def _check_call(given: dict, cache: Any, ids: Tensor, mask: Tensor | None) -> No
     last, padding = (ids[:, -1], given.get("pad_token_id")) if mask is None else (mask[:, -1], 0)
     if padding in last.tolist():
         raise ValueError("A prompt ends in padding. Set tokenizer.padding_side = 'left'.")
+
+
+def _check_recurrence(model: Any, given: dict, mask: Tensor | None) -> None:
+    """Refuses a call in which transformers runs a recurrent layer unlike its own plain pass."""
+    # Padding is zeroed before the projection, whose bias then gets through.
+    if mask is not None and not mask.all():
+        names = (name for name, _ in model.get_decoder().named_parameters())
+        if any(name.endswith(".in_proj.bias") for name in names):
+            raise ValueError(
+                "In transformers, padding changes what this model writes, since its recurrent "
+                "layers have biases. Pass one prompt at a time, or prompts of one length."
+            )
+    limits = tuple(getattr(model.config, "time_step_limit", None) or (0, torch.inf))
+    if limits != (0, torch.inf) and given.get("use_cache", True):
+        raise ValueError(
+            f"This model has the time_step_limit {limits}, which transformers ignores when it "
+            "decodes from a cache. Pass use_cache=False."
+        )
 
 
 def _forget_edits(cache: Any) -> None:

@@ -55,7 +55,7 @@ ADAPTATIONS = (
     SYSTEM := "system prompt in the first user turn",
     JOINED := "turns joined",
     EMPTY_TURNS := "empty turns",
-    SPACES := "a space in empty replies",
+    SPACES := "a space in empty turns",
     RESULTS := "results as text",
     CALLS := "calls as text",
     TOOLS := "tools as text",
@@ -180,6 +180,8 @@ class Template:
         if any(message.get("tool_calls") for message in messages):
             if not self._shows_calls:
                 always.append(CALLS)
+                if self.taught_opener == _LFM2_OPENER:  # The plan's `calls` stands for JSON alone.
+                    self.used.add(CALLS)
             elif not self._takes_objects:
                 always.append(JSON_ARGUMENTS)
                 self.used.add(JSON_ARGUMENTS)
@@ -572,7 +574,7 @@ def _with_empty_turns(messages: list[Message]) -> list[Message]:
 def _with_space_if_empty(message: Message) -> Message:
     """Ministral 3 wants a reply after results, and refuses one that is empty."""
     is_empty = not message["content"] and not message.get("tool_calls")
-    return message | {"content": " "} if is_empty and message["role"] == "assistant" else message
+    return message | {"content": " "} if is_empty and message["role"] != "tool" else message
 
 
 def _with_results_as_text(messages: list[Message]) -> list[Message]:

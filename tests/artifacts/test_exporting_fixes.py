@@ -22,6 +22,7 @@ from sakiko_jax.chat.system import with_system
 from sakiko_jax.chat.templates import ChatTemplate
 from sakiko_jax.cli import main
 from sakiko_jax.interventions import SITES
+from sakiko_jax.models.mixers.interface import Recurrence
 from sakiko_jax.runs import formats
 from tests import faulty_templates, oracle, planted, planted_agent
 from tests.artifacts.test_applying_fixes import PROMPTS, SHORT, SMALL, random_fix
@@ -53,7 +54,8 @@ def llama(tiny):
 def left_padded(prompts):
     longest = max(map(len, prompts))
     ids = torch.tensor([[0] * (longest - len(prompt)) + prompt for prompt in prompts])
-    return {"input_ids": ids, "attention_mask": (ids != 0).long()}
+    mask = torch.tensor([[0] * (longest - len(prompt)) + [1] * len(prompt) for prompt in prompts])
+    return {"input_ids": ids, "attention_mask": mask}
 
 
 def replies(reference, prompts=PROMPTS, **options):
@@ -64,10 +66,38 @@ def replies(reference, prompts=PROMPTS, **options):
 
 
 def assert_same_as_on_jax(attach, model, reference, fix, **options):
+    biased = any(getattr(block.mixer, "bias", False) for block in recurrent_blocks(model))
+    batches = [[prompt] for prompt in PROMPTS] if biased else [PROMPTS]
+    if getattr(reference.config, "time_step_limit", None) == oracle.STEP_LIMITS:
+        options["use_cache"] = False
+    written, fired = [], []
     with attach(reference, fix) as attached:
-        written = replies(reference, **options)
-    assert written == fix.generate(model, PROMPTS, **SHORT) != replies(reference)
-    assert attached.fired == fix.fires(model, PROMPTS, **SMALL).tolist()
+        for batch in batches:
+            written += replies(reference, batch, **options)
+            fired += attached.fired
+    plain = [reply for batch in batches for reply in replies(reference, batch)]
+    assert written == fix.generate(model, PROMPTS, **SHORT) != plain
+    assert fired == fix.fires(model, PROMPTS, **SMALL).tolist()
+
+
+def recurrent_blocks(model):
+    return [block for block in model.spec.blocks if isinstance(block.mixer, Recurrence)]
+
+
+@pytest.mark.parametrize("family", ["lfm2", "nemotron_h", "granite with mamba"])
+def test_padding_is_refused_where_a_bias_lets_it_change_the_reply(tiny, attach, family):
+    model, reference = tiny(family)
+    alone = reference(torch.tensor([[5]]), use_cache=False).logits[0, -1]
+    padded = reference(**left_padded([[5], [5] * 9]), use_cache=False).logits[0, -1]
+    assert (alone - padded).abs().max() > 1e-3
+    with attach(reference, random_fix(model)), pytest.raises(ValueError, match="one length"):
+        replies(reference)
+
+
+def test_a_cache_is_refused_where_it_would_drop_the_limits_on_a_time_step(tiny, attach):
+    model, reference = tiny("granite with mamba")
+    with attach(reference, random_fix(model)), pytest.raises(ValueError, match="use_cache=False"):
+        replies(reference, PROMPTS[:1])
 
 
 @pytest.mark.parametrize("family", oracle.TINY)

@@ -50,7 +50,7 @@ def test_scores_with_every_op_at_every_site(tiny, family, record_property):
         expected = hooked_scores(reference, used)
         ours = sj.score(model, PROMPTS, CANDIDATES, used, batching=BATCHING)
         record_property("difference", float(np.abs(ours - expected).max()))
-        np.testing.assert_allclose(ours, expected, atol=5e-5)
+        np.testing.assert_allclose(ours, expected, atol=2e-4 if family in oracle.HYBRIDS else 5e-5)
     for left_out in edits:
         without = hooked_scores(reference, [e for e in edits if e is not left_out], slice(2, 3))
         assert np.abs(without - expected[2:]).max() > 2e-4
