@@ -134,10 +134,11 @@ def main() -> None:
     parser.add_argument("model")
     parser.add_argument("--jobs", nargs="+", default=[*AXES], choices=[*AXES])
     parser.add_argument("--extremes", action="store_true")
+    parser.add_argument("--rows", type=int, nargs="+", help="other extremes: 16 arms on so many")
     parser.add_argument("--out", type=Path, help="keeps finished cases, which a rerun skips")
     args = parser.parse_args()
     if args.extremes:
-        for case in EXTREMES:
+        for case in [Case("scoring", 16, rows, 200, 2) for rows in args.rows or ()] or EXTREMES:
             result(args, case)
         return
     table = [

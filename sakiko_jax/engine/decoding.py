@@ -9,6 +9,7 @@ chunk, V vocabulary.
 """
 
 import math
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -47,14 +48,12 @@ class LanePrompts(NamedTuple):
     Attributes:
       last: The node of the last prompt token.
       before_last: Its parent, or -1.
-      row: Its row in the tree.
       ancestors: For each block, the nodes that its lanes read, in chunks.
       chunks: How many of each block's chunks hold anything.
     """
 
     last: Int[Any, " U"]
     before_last: Int[Any, " U"]
-    row: Int[Any, " U"]
     ancestors: Int[Any, "blocks chunks S"]
     chunks: Int[Any, " blocks"]
 
@@ -136,7 +135,8 @@ def forward(
       params: Its weights.
       stream: Its input, `[arms, U, stream]`.
       prompt_state: Its state over the tree, as in `tree_layer.Result`. Arms may share it.
-      cache: Its state over the replies. The buffers are donated.
+      cache: Its state over the replies, after `start_replies` if it is recurrent. The buffers are
+        donated.
       nodes: The tree.
       prompts: Where each lane's prompt lies in it, with one arm for all.
       lanes: With one arm for all. At step 0, a lane reads its last prompt token.
@@ -163,13 +163,15 @@ def forward(
 
         def mix(query: Any) -> Array:
             if isinstance(spec.mixer, Recurrence):
-                return spec.mixer.read(query, recalled)
+                return spec.mixer.read(query, recalled[lanes.slot])
             return spec.mixer.mix_reply(query, prompt_state, written, views, lanes, options)
 
         hook = row_hook(edits, tuple(mask[:, None] for mask in masks))
         state = layer.state(stream, positions, hook)
         if isinstance(spec.mixer, Recurrence):
-            recalled, written = _advance(layer, state, prompt_state, cache, prompts.row, lanes)
+            # By slot and not by lane, so that the memories are changed where they lie.
+            by_slot = tuple(array[lanes.of_slot] for array in state)
+            recalled, written = _advance(layer, cache, by_slot, len(lanes.of_slot), options)
         else:
             written = jax.tree.map(write, cache, state)
         return layer(stream, positions, hook, mix), written
@@ -177,18 +179,47 @@ def forward(
     return over_arms(one_arm, stream, prompt_state, cache, edits)
 
 
+@mesh_program(by_arm="prompt_state rows", static="", donated="cache")
+def start_replies(prompt_state: Memory, cache: ReplyCache, rows: Int[Array, "1 R"]) -> ReplyCache:
+    """Gives the slots whose replies begin at this step their rows' memories.
+
+    Args:
+      prompt_state: A recurrent layer's, `[arms or 1, rows, ...]`.
+      cache: Its memories, `[arms, R, ...]`. The buffers are donated.
+      rows: Each slot's, or -1 if its reply has begun.
+    """
+
+    def started(of_rows: Array, of_slots: Array) -> Array:
+        begins = (rows >= 0).reshape(rows.shape + (1,) * (of_slots.ndim - 2))
+        return jnp.where(begins, of_rows[:, rows[0]], of_slots)
+
+    return jax.tree.map(started, prompt_state, cache)
+
+
 def _advance(
-    layer: Block, state: State, of_rows: Memory, of_slots: Memory, row: Array, lanes: Lanes
-) -> tuple[Float[Array, "U M"], Memory]:
-    """What each lane recalls, and each slot's memory after its lane's token."""
+    layer: Block, memories: Memory, states: State, slots: int, options: TreeOptions
+) -> tuple[Float[Array, "R M"], Memory]:
+    """What each slot's token recalls, and the slot's memory after it."""
 
-    def one_lane(state: State, row: Array, slot: Array, step: Array) -> tuple[Array, Memory]:
-        pairs = zip(of_rows, of_slots, strict=True)
-        before = tuple(jnp.where(step == 0, first[row], later[slot]) for first, later in pairs)
-        return layer.advance(before, tuple(array[None] for array in state), Chunk.in_line(1))
+    def one_slot(memory: Memory, state: State) -> tuple[Array, Memory]:
+        recalled, after = layer.advance(memory, tuple(x[None] for x in state), Chunk.in_line(1))
+        return recalled[0], after
 
-    recalled, after = jax.vmap(one_lane)(state, row, lanes.slot, lanes.steps)
-    return recalled[:, 0], tuple(array[lanes.of_slot] for array in after)
+    if options.without_loops:
+        return jax.vmap(one_slot, axis_size=slots)(memories, states)
+
+    # One slot's memory stays in a CPU's cache, and all of them together do not. As in `scan`, the
+    # next is read only after this one is written.
+    def in_place(carry: tuple[Memory, Memory], slot: Array) -> tuple[tuple, Array]:
+        memories, own = carry
+        recalled, after = one_slot(own, tuple(x[slot] for x in states))
+        write = functools.partial(jax.lax.dynamic_update_index_in_dim, index=slot, axis=0)
+        memories = jax.tree.map(write, memories, after)
+        return (memories, tuple(x[(slot + 1) % slots] for x in memories)), recalled
+
+    first = memories, tuple(x[0] for x in memories)
+    (memories, _), recalled = jax.lax.scan(in_place, first, jnp.arange(slots))
+    return recalled, memories
 
 
 @mesh_program(by_arm="stream", static="spec temperature")

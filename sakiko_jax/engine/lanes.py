@@ -62,7 +62,6 @@ def locate(
     trees: Sequence[PackedTree],
     last: Int[np.ndarray, "trees devices U"],
     before_last: Int[np.ndarray, "trees devices U"],
-    row: Int[np.ndarray, "trees devices U"],
 ) -> LanePrompts:
     """Lists the nodes that each block of lanes reads.
 
@@ -70,7 +69,6 @@ def locate(
       trees: Spare devices repeat the last.
       last: The node of each lane's last prompt token.
       before_last: Its parent, or -1.
-      row: Its row in the tree.
 
     Returns:
       Arrays `[trees, devices, ...]`.
@@ -84,4 +82,4 @@ def locate(
         np.reshape(column, blocks.shape[:3] + column[0].shape)
         for column in zip(*by_block, strict=True)
     )
-    return LanePrompts(last, before_last, row, ancestors, chunks)
+    return LanePrompts(last, before_last, ancestors, chunks)

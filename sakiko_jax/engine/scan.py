@@ -52,25 +52,23 @@ def forward(
     """
 
     def step(i: Array, carry: tuple) -> tuple:
-        recalled, slots, starts = carry
-        index = chunks.members[i]
-        # Without the barrier, XLA reads this slot while it writes another, and so copies them all.
-        before = jax.lax.optimization_barrier(_at(slots, chunks.source[i]))
-        fresh, after = layer.advance(before, _of(state, index), _chunk(end, chunks, i))
-        starts = _put(starts, i, before) if keep_starts else ()
-        return (
-            recalled.at[index].set(fresh, mode="drop"),
-            _put(slots, chunks.target[i], after),
-            starts,
-        )
+        (recalled, slots, starts, (before, chunk)), index = carry, chunks.members[i]
+        fresh, after = layer.advance(before, _of(state, index), chunk)
+        slots, starts = _put(slots, chunks.target[i], after), starts and _put(starts, i, before)
+        # If a turn of the loop read one slot before it wrote another, XLA would copy them all.
+        # And it would work a chunk's ancestry out again for each head.
+        following = _at(slots, take(chunks.source, i + 1)), _chunk(end, chunks, i + 1)
+        return recalled.at[index].set(fresh, mode="drop"), slots, starts, following
 
     slots = _zeros(layer, chunking.slots(len(end), len(chunks.kept)))
+    slots = slots if start is None else _put(slots, chunking.START, start)
     first = (
         jnp.zeros((len(end), layer.spec.mixer.output_width)),
-        slots if start is None else _put(slots, chunking.START, start),
+        slots,
         _zeros(layer, len(chunks.members)) if keep_starts else (),
+        (_at(slots, chunking.START), _chunk(end, chunks, jnp.int32(0))),
     )
-    recalled, slots, starts = jax.lax.fori_loop(0, chunks.used, step, first)
+    recalled, slots, starts, _ = jax.lax.fori_loop(0, chunks.used, step, first)
     return Scanned(recalled, _at(slots, chunks.kept), starts)
 
 
@@ -94,20 +92,23 @@ def backward(
     """
 
     def step(done: Array, carry: tuple) -> tuple:
-        (d_state, d_slots), i = carry, chunks.used - 1 - done
-        index, chunk, target = chunks.members[i], _chunk(end, chunks, i), chunks.target[i]
-        _, vjp = jax.vjp(
-            functools.partial(layer.advance, chunk=chunk), _at(starts, i), _of(state, index)
+        (d_state, d_slots, d_after), i = carry, chunks.used - 1 - done
+        index, advance = (
+            chunks.members[i],
+            functools.partial(layer.advance, chunk=_chunk(end, chunks, i)),
         )
-        d_after = jax.lax.optimization_barrier(_at(d_slots, target))
+        _, vjp = jax.vjp(advance, _at(starts, i), _of(state, index))
         d_before, d_own = vjp((take(d_recalled, index), d_after))
         # What the slot held before this chunk wrote it has no part in what followed.
-        pairs = zip(d_slots, d_before, strict=True)
-        d_slots = tuple(old.at[target].set(0).at[chunks.source[i]].add(new) for old, new in pairs)
-        return _put(d_state, index, d_own), d_slots
+        d_slots = tuple(
+            old.at[chunks.target[i]].set(0).at[chunks.source[i]].add(new)
+            for old, new in zip(d_slots, d_before, strict=True)
+        )
+        return _put(d_state, index, d_own), d_slots, _at(d_slots, chunks.target[i - 1])
 
     d_slots = _zeros(layer, chunking.slots(len(end), len(chunks.kept)))
-    return jax.lax.fori_loop(0, chunks.used, step, (tuple(map(jnp.zeros_like, state)), d_slots))[0]
+    first = tuple(map(jnp.zeros_like, state)), d_slots, _at(d_slots, chunking.START)
+    return jax.lax.fori_loop(0, chunks.used, step, first)[0]
 
 
 def ancestry(index: Int[Array, " T"], end: Int[Array, " T"]) -> Any:

@@ -180,6 +180,7 @@ class _Batch:
         """What `decoding.choose` gives for the next tokens, each `[trees, arms, slots]`."""
         model, layout = self._wave.model, self._wave.layout
         steps, ends = self._table(lambda a: np.int32(a.step)), self._table(lambda a: a.ends)
+        ends[:, 2:] = np.where(self._table(lambda a: a.step == 0), ends[:, 2:], -1)
         self._fit_room(int(steps.max()) + 1)
         own = self._lanes._replace(steps=lanes.by_lane(steps, self._lanes.slot))
         edited = self._table(lambda a: np.asarray(a.job.edited, bool)[:, min(a.step, 1)])

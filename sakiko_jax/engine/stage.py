@@ -40,6 +40,8 @@ class Stage:
             layer: decoding.empty_cache(wave.layout, wave.model.spec.blocks[layer], state, shape)
             for layer, state in prompt_states.items()
         }
+        mixers = {layer: wave.model.spec.blocks[layer].mixer for layer in prompt_states}
+        self._recurrent = {i for i, mixer in mixers.items() if isinstance(mixer, Recurrence)}
         self._located: tuple[bytes, Any] = b"", None
 
     def forward(
@@ -54,18 +56,23 @@ class Stage:
         Args:
           stream: The first layer's input, `[trees, arms, U, stream]`.
           assigned: From `lanes.assign`.
-          ends: The node of each slot's last prompt token, its parent, and its row.
+          ends: The node of each slot's last prompt token, its parent, and the slot's row if its
+            reply begins at this step, or else -1.
           edits_at: By default nothing is edited.
 
         Returns:
           The last layer's output.
         """
         wave, layout = self._wave, self._wave.layout
-        last, *others = (lanes.by_lane(nodes, assigned.slot) for nodes in ends)
+        last, before_last = (lanes.by_lane(nodes, assigned.slot) for nodes in ends[:2])
         if (key := last.tobytes()) != self._located[0]:
-            prompts = lanes.locate(wave.trees, last, *others)
+            prompts = lanes.locate(wave.trees, last, before_last)
             self._located = key, layout.put(prompts, layout.by_arm)
         where = wave.nodes, self._located[1], layout.put(assigned, layout.by_arm)
+        if self._recurrent and (ends[2] >= 0).any():
+            self._start_replies(
+                np.broadcast_to(ends[2], (layout.trees, layout.arms, ends.shape[3]))
+            )
 
         def run_layer(layer: int, stream: Streams) -> tuple[Streams, None]:
             states = self._prompt_states[layer], self._caches[layer]
@@ -77,15 +84,20 @@ class Stage:
 
     def set_room(self, room: int) -> None:
         """Makes each slot hold `room` tokens."""
-        blocks = self._wave.model.spec.blocks
-        growing = [i for i in self._caches if not isinstance(blocks[i].mixer, Recurrence)]
-        self._change_caches(growing, decoding.with_room, room)
+        self._change_caches(sorted(self._caches.keys() - self._recurrent), decoding.with_room, room)
 
     def keep_slots(self, slots: Int[np.ndarray, "trees fewer"]) -> None:
         """Drops all but these `slots`."""
         layout = self._wave.layout
         kept = layout.put(slots.astype(np.int32), layout.by_tree)
         self._change_caches(self._caches, decoding.keep_slots, kept)
+
+    def _start_replies(self, rows: Int[np.ndarray, "trees devices S"]) -> None:
+        layout = self._wave.layout
+        on_devices = layout.put(rows, layout.by_arm)
+        for layer in sorted(self._recurrent):
+            states = self._prompt_states[layer], self._caches[layer]
+            self._caches[layer] = decoding.start_replies(layout, *states, on_devices)
 
     def _change_caches(self, layers: Iterable[int], change: MeshProgram, argument: Any) -> None:
         """A layer at a time, so that the old caches and the new never all exist together."""

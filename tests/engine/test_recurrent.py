@@ -77,6 +77,13 @@ def test_cached_decoding_equals_one_plain_pass(tiny, family, monkeypatch):
                 assert reply == logits[len(prompt) - 1 : -1].argmax(-1).tolist()
 
 
+def test_an_accelerators_route_writes_the_same(tiny, monkeypatch):
+    model, edit = tiny("nemotron_h")[0], sj.Edit("add", "resid_post", 0, DIRECTION, [0.0, 1.0])
+    expected = sj.generate(model, PROMPTS, edit, max_tokens=5, stop=(), **SMALL)
+    monkeypatch.setattr(batching, "is_cpu", lambda _: False)
+    assert sj.generate(model, PROMPTS, edit, max_tokens=5, stop=(), **SMALL) == expected
+
+
 @MIXERS
 @pytest.mark.parametrize("positions", ["all", "reply"])
 def test_a_step_of_training_follows_autograd(tiny, family, positions, monkeypatch):

@@ -32,14 +32,16 @@ def convolve(
       The outputs `[T, F]`, and the inputs of the tokens up to the chunk's exit, like `earlier`.
     """
     inputs, tokens, kept = jnp.concatenate([earlier, x]), jnp.arange(len(x)), len(earlier)
+    taps, bias = kernel["weight"].astype(jnp.float32).T, kernel.get("bias", 0)
+    if len(x) == 1:  # A step of decoding, which gathers would slow down.
+        return (taps * inputs).sum(axis=0, keepdims=True) + bias, inputs[1:]
     in_chunk = jnp.where(jnp.tril(chunk.ancestry, -1), tokens, -1).max(axis=1)
     parent = jnp.concatenate([jnp.arange(kept) - 1, kept + in_chunk])
     window = [kept + tokens]
     for _ in range(kept):
         window.insert(0, parent[window[0]])
-    taps = kernel["weight"].astype(jnp.float32).T
     outputs = sum(tap * inputs[index] for tap, index in zip(taps, window, strict=True))
-    return outputs + kernel.get("bias", 0), inputs[jnp.stack(window)[1:, chunk.exit]]
+    return outputs + bias, inputs[jnp.stack(window)[1:, chunk.exit]]
 
 
 @dataclasses.dataclass(frozen=True)

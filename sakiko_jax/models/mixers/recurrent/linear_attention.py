@@ -53,12 +53,15 @@ def advance(
       Each token's output `[T, G, J, V]`, and the matrices after the chunk's exit.
     """
     queries, keys, values, log_decay, rate = inputs
-    total = matmul("ts,sgj->gjt", chunk.ancestry.astype(jnp.float32), log_decay)
+    total = matmul("gjs,ts->gjt", jnp.moveaxis(log_decay, 0, 2), chunk.ancestry.astype(jnp.float32))
     gaps = total[..., :, None] - total[..., None, :]
     between, since_start = jnp.exp(jnp.where(chunk.ancestry, gaps, -jnp.inf)), jnp.exp(total)
 
     def from_before(readers: Float[Array, "T G K"]) -> Float[Array, "G J T V"]:
-        return since_start[..., None] * matmul("tgk,gkjv->gjtv", readers, matrix)
+        read = matmul("tgk,gkx->gtx", readers, matrix.reshape(*matrix.shape[:2], -1))
+        return since_start[..., None] * read.reshape(*read.shape[:2], *values.shape[2:]).swapaxes(
+            1, 2
+        )
 
     def overlaps(readers: Float[Array, "T G K"]) -> Float[Array, "G J T S"]:
         return between * matmul("tgk,sgk->gts", readers, keys)[:, None]
@@ -68,9 +71,12 @@ def advance(
         rate = jnp.moveaxis(rate, 0, 2)[..., None]
         written = _solve(rate * overlaps(keys), rate * (written - from_before(keys)))
     outputs = from_before(queries) + matmul("gjts,gjsv->gjtv", overlaps(queries), written)
-    kept = since_start[:, None, :, chunk.exit, None] * matrix
-    added = matmul("sgk,gjsv->gkjv", keys, between[:, :, chunk.exit, :, None] * written)
-    return jnp.moveaxis(outputs, 2, 0), kept + added
+    fading, lasting = since_start[:, :, chunk.exit], between[:, :, chunk.exit, :, None] * written
+    if len(keys) == 1:  # Unlike a matmul, this fuses with the sum, and needs no second matrix.
+        added = keys[0, :, :, None, None] * lasting[:, None, :, 0]
+    else:
+        added = matmul("sgk,gjsv->gkjv", keys, lasting)
+    return jnp.moveaxis(outputs, 2, 0), fading[:, None, :, None] * matrix + added
 
 
 def _solve(lower: Float[Array, "... T T"], b: Float[Array, "... T V"]) -> Float[Array, "... T V"]:
