@@ -8,8 +8,8 @@ Axis letters: R slots, U lanes, L room for a reply's tokens, C a tree's capacity
 chunk, V vocabulary.
 """
 
-import math
 import functools
+import math
 from typing import Any, NamedTuple
 
 import jax

@@ -70,7 +70,7 @@ def dequantise(
         factors = np.exp2(factors - 127)
     factors = factors.reshape(factors.shape + (1,) * (weight.ndim - factors.ndim))
     for axis in (-2, -1):
-        length, count = weight.shape[axis], factors.shape[axis]
+        length, count = weight.shape[axis], int(factors.shape[axis])
         if block and -(-length // block[axis]) == count:
             size = block[axis]
         elif length % count == 0:
