@@ -93,10 +93,8 @@ def backward(
 
     def step(done: Array, carry: tuple) -> tuple:
         (d_state, d_slots, d_after), i = carry, chunks.used - 1 - done
-        index, advance = (
-            chunks.members[i],
-            functools.partial(layer.advance, chunk=_chunk(end, chunks, i)),
-        )
+        index, chunk = chunks.members[i], _chunk(end, chunks, i)
+        advance = functools.partial(layer.advance, chunk=chunk)
         _, vjp = jax.vjp(advance, _at(starts, i), _of(state, index))
         d_before, d_own = vjp((take(d_recalled, index), d_after))
         # What the slot held before this chunk wrote it has no part in what followed.
