@@ -20,7 +20,7 @@ from sakiko_jax.engine.suffix_batch import CutRow, Shape, SuffixBatch
 from sakiko_jax.engine.suffixes import CachedWave
 from sakiko_jax.engine.tree import Ids
 from sakiko_jax.engine.wave import waves
-from sakiko_jax.models.mixers.interface import Recurrence, State
+from sakiko_jax.models.mixers.interface import State
 from sakiko_jax.models.model import Model
 
 
@@ -57,8 +57,7 @@ class PrefixCache:
         self._model, self.layout = model, Layout(model.mesh, has_arms=False)
         self.sizes = Sizes(batching, model.spec, model.dtype, model.mesh)
         by_index: dict[int, CachedRow] = {}
-        nodes, blocks = 0, enumerate(model.spec.blocks)
-        self._recurrent = {layer for layer, block in blocks if isinstance(block.mixer, Recurrence)}
+        nodes, self._recurrent = 0, model.spec.recurrent_layers
         by_layer: dict[int, list[State]] = {layer: [] for layer in range(lowest, model.layers)}
         for wave in waves(model, rows, batching, resume=Row.before_edits):
             cached = CachedWave(wave, [lowest])

@@ -17,7 +17,7 @@ from sakiko_jax.engine.walk import Streams, walk
 from sakiko_jax.engine.wave import Wave
 from sakiko_jax.interventions import Edit
 from sakiko_jax.models.mixers.contexts import Lanes
-from sakiko_jax.models.mixers.interface import Recurrence, State
+from sakiko_jax.models.mixers.interface import State
 
 EditsAt = Callable[[int], tuple[tuple[Edit, ...], tuple[Any, ...]]]
 """From a layer, its edits and their masks, by lane and on the devices."""
@@ -40,8 +40,7 @@ class Stage:
             layer: decoding.empty_cache(wave.layout, wave.model.spec.blocks[layer], state, shape)
             for layer, state in prompt_states.items()
         }
-        mixers = {layer: wave.model.spec.blocks[layer].mixer for layer in prompt_states}
-        self._recurrent = {i for i, mixer in mixers.items() if isinstance(mixer, Recurrence)}
+        self._recurrent = prompt_states.keys() & wave.model.spec.recurrent_layers
         self._located: tuple[bytes, Any] = b"", None
 
     def forward(

@@ -22,7 +22,7 @@ from sakiko_jax.engine.walk import Streams, Trace, walk
 from sakiko_jax.engine.wave import check_overflow
 from sakiko_jax.interventions import Edit
 from sakiko_jax.models.mixers.contexts import Span, Spans
-from sakiko_jax.models.mixers.interface import Recurrence, State
+from sakiko_jax.models.mixers.interface import State
 from sakiko_jax.models.model import Model
 
 _HEAD_BLOCK = 128  # Targets whose logits exist at one time while going backwards.
@@ -217,13 +217,13 @@ class SuffixBatch:
             self._spans(),
             np.tile(chosen[:, None], (self.layout.trees, 1, self.shape.rows)),
         )
+        recurrent = self.model.spec.recurrent_layers
 
         def run_layer(layer: int, stream: Streams) -> tuple[Streams, tuple[list[int], tuple]]:
             which, edits = arms.at(layer, by_row)
             masks = tuple(self._flags(lambda row, i=i: row.edited[i]) for i in which)
             edits = self.layout.put(edits, self.layout.by_arm)
-            is_recurrent = isinstance(self.model.spec.blocks[layer].mixer, Recurrence)
-            work = suffix_layer.Work(spans, masks, self._chunks if is_recurrent else None)
+            work = suffix_layer.Work(spans, masks, self._chunks if layer in recurrent else None)
             arguments = self.prefix_states[layer], edits, work
             output = suffix_layer.forward(self.layout, *self.model.block(layer), stream, *arguments)
             return output, (which, arguments)

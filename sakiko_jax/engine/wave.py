@@ -21,7 +21,7 @@ from sakiko_jax.engine.walk import Streams, walk
 from sakiko_jax.errors import InputError
 from sakiko_jax.interventions import Edit
 from sakiko_jax.models.mixers.contexts import TreeOptions
-from sakiko_jax.models.mixers.interface import Recurrence, State
+from sakiko_jax.models.mixers.interface import State
 from sakiko_jax.models.model import Model
 
 SelectNodes = Callable[[PackedTree], Sequence[Ids]]
@@ -101,7 +101,8 @@ class Wave:
             reach: self._node_blocks(lambda packed: packed.tree.paths, arms, reach)
             for reach in dict.fromkeys(reaches)
         }
-        chunks = [self._chunks if isinstance(b.mixer, Recurrence) else None for b in blocks]
+        recurrent = self.model.spec.recurrent_layers
+        chunks = [self._chunks if layer in recurrent else None for layer in range(len(blocks))]
         *below, last = (
             Work(self.nodes, every[reach], every[reach], its_chunks)
             for reach, its_chunks in zip(reaches, chunks, strict=True)

@@ -119,9 +119,9 @@ class Spec:
         return min(block.mixer.short_length or self.max_length for block in self.blocks)
 
     @property
-    def is_recurrent(self) -> bool:
-        """Whether any of its mixers is a `Recurrence`."""
-        return any(isinstance(block.mixer, Recurrence) for block in self.blocks)
+    def recurrent_layers(self) -> set[int]:
+        """The layers whose mixer is a `Recurrence`."""
+        return {i for i, block in enumerate(self.blocks) if isinstance(block.mixer, Recurrence)}
 
     @property
     def stream_width(self) -> int:

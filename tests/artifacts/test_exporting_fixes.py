@@ -22,7 +22,6 @@ from sakiko_jax.chat.system import with_system
 from sakiko_jax.chat.templates import ChatTemplate
 from sakiko_jax.cli import main
 from sakiko_jax.interventions import SITES
-from sakiko_jax.models.mixers.interface import Recurrence
 from sakiko_jax.runs import formats
 from tests import faulty_templates, oracle, planted, planted_agent
 from tests.artifacts.test_applying_fixes import PROMPTS, SHORT, SMALL, random_fix
@@ -66,7 +65,8 @@ def replies(reference, prompts=PROMPTS, **options):
 
 
 def assert_same_as_on_jax(attach, model, reference, fix, **options):
-    biased = any(getattr(block.mixer, "bias", False) for block in recurrent_blocks(model))
+    mixers = (model.spec.blocks[layer].mixer for layer in model.spec.recurrent_layers)
+    biased = any(getattr(mixer, "bias", False) for mixer in mixers)
     batches = [[prompt] for prompt in PROMPTS] if biased else [PROMPTS]
     if getattr(reference.config, "time_step_limit", None) == oracle.STEP_LIMITS:
         options["use_cache"] = False
@@ -78,10 +78,6 @@ def assert_same_as_on_jax(attach, model, reference, fix, **options):
     plain = [reply for batch in batches for reply in replies(reference, batch)]
     assert written == fix.generate(model, PROMPTS, **SHORT) != plain
     assert fired == fix.fires(model, PROMPTS, **SMALL).tolist()
-
-
-def recurrent_blocks(model):
-    return [block for block in model.spec.blocks if isinstance(block.mixer, Recurrence)]
 
 
 @pytest.mark.parametrize("family", ["lfm2", "nemotron_h", "granite with mamba"])

@@ -56,7 +56,7 @@ def describe(values: dict[str, Any]) -> tuple[Spec, Family]:
         quantisation.check(settings, family.quantisations)
     spec = family.spec(config)
     config.refuse_unread()
-    if spec.is_recurrent and spec.short_length < spec.max_length:
+    if spec.recurrent_layers and spec.short_length < spec.max_length:
         raise InputError("LongRoPE is not supported beside recurrent layers")
     return spec, family
 

@@ -30,7 +30,6 @@ def _ministral3(config: HFConfig) -> Spec:
 
 def _phi3(config: HFConfig) -> Spec:
     config.defaults(rms_norm_eps=1e-5, original_max_position_embeddings=4096)
-    config.ignore("embd_pdrop", "resid_pdrop")
     for key in ("attention_bias", "mlp_bias", "lm_head_bias"):
         config.expect(key, False)
     config.expect("full_attn_mod", 1)

@@ -23,7 +23,6 @@ _GPT_OSS_ROPE = {
 
 
 def _experts(config: HFConfig, renormalise: bool = True) -> Experts:
-    config.ignore("router_jitter_noise")  # Used only in training.
     count = config.get("num_experts", None) or config.get("num_local_experts")
     return Experts(count, config.get("num_experts_per_tok"), renormalise)
 
