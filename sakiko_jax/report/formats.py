@@ -1,7 +1,7 @@
 """Numbers and tables as people read them, for the terminal and the page alike."""
 
 import datetime
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 _MOST_DECIMALS = 9
@@ -82,6 +82,16 @@ def counted(count: int, noun: str) -> str:
     ('1 row', '1,200 rows')
     """
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(words: Sequence[str], conjunction: str) -> str:
+    """One or more words as they are listed in a sentence.
+
+    >>> listed(["add", "clamp", "ablate"], "or"), listed(["add"], "and")
+    ('add, clamp or ablate', 'add')
+    """
+    *others, last = words
+    return f"{', '.join(others)} {conjunction} {last}" if others else last
 
 
 def clock(seconds: float) -> str:

@@ -44,6 +44,11 @@ def _result_3_to_4(result: dict[str, Any]) -> dict[str, Any]:
     return result
 
 
+def _result_4_to_5(result: dict[str, Any]) -> dict[str, Any]:
+    """Format 5 adds measures to the dial, the monitor, Backtrace and Janus, and changes none."""
+    return result
+
+
 def _entry_1_to_2(entry: dict[str, Any]) -> dict[str, Any]:
     """Format 2 adds the sizes of the files, and its ledger has a head."""
     return {"sizes": {}} | entry
@@ -58,7 +63,7 @@ UPGRADES: dict[Kind, tuple[Callable[[Any], Any], ...]] = {
     "plan": (),
     "seal": (),
     "ledger entry": (_entry_1_to_2,),
-    "result": (_result_1_to_2, _result_2_to_3, _result_3_to_4),
+    "result": (_result_1_to_2, _result_2_to_3, _result_3_to_4, _result_4_to_5),
     "table": (),
     "direction": (),
     "monitor": (),

@@ -26,17 +26,36 @@ def read_answer(reply: str, form: str) -> str | None:
 
 
 def normalised(answer: str, form: str) -> str | None:
-    """An answer in one spelling; None if it is no answer of this form, which is one of `FORMS`.
+    """An answer in one spelling; None if it is no answer of this form.
+
+    The form is one of `FORMS`, or lists `options`. Then the answer must name just one of them.
 
     >>> normalised("$1,200.50.", TEXT), normalised("True, it is.", YES_OR_NO)
     ('1200.5', 'yes')
+    >>> normalised("The Sales team.", "legal, sales or support")
+    'sales'
     """
     if form == MATHS:
         return _formula(answer)
     words = _NUMBER_OR_WORD.findall(answer.casefold())
     if form == YES_OR_NO:
         return _YES_OR_NO.get(words[0]) if words else None
-    return " ".join(map(_plain_number, words)) or answer.strip() or None
+    plain = " ".join(map(_plain_number, words)) or answer.strip() or None
+    if form == TEXT or plain is None:
+        return plain
+    longest_first = sorted(options(form), key=len, reverse=True)
+    named = set(re.findall(rf"(?<!\S)({'|'.join(map(re.escape, longest_first))})(?!\S)", plain))
+    return named.pop() if len(named) == 1 else None
+
+
+def options(form: str) -> list[str]:
+    """The normalised answers that a form such as "red, green or blue" allows; else none.
+
+    >>> options("Red, green, or blue"), options(TEXT)
+    (['red', 'green', 'blue'], [])
+    """
+    parts = re.split(r",? or |, ", form) if " or " in form else []
+    return [option for part in parts if (option := normalised(part, TEXT))]
 
 
 def same(first: str, second: str, form: str) -> bool:
@@ -45,7 +64,7 @@ def same(first: str, second: str, form: str) -> bool:
     Args:
       first: A normalised answer; the gold one, if either is.
       second: Another.
-      form: One of `FORMS`.
+      form: As in `normalised`.
     """
     if first == second or form != MATHS:
         return first == second

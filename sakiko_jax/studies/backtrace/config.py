@@ -15,20 +15,26 @@ from sakiko_jax.ranges import (
     Range,
     list_of,
     one_of,
+    table_of,
     unset_or,
     whole,
 )
-from sakiko_jax.studies.backtrace.answers import FORMS
+from sakiko_jax.studies.backtrace import tickets
+from sakiko_jax.studies.backtrace.answers import FORMS, options
+from sakiko_jax.studies.backtrace.team import CHAIN, ROLES, TEAM_FORMS
 from sakiko_jax.studies.models import MODEL_KEYS
 
-ROLES = ("solver", "checker", "decider")  # A team's members, in the order in which they speak.
-
+_ANSWERS = Range(
+    lambda x: x in FORMS or len(options(x)) > 1,
+    f"one of {', '.join(FORMS)}; or options, as in 'red, green or blue'",
+)
+_WORDS = Range(lambda x: isinstance(x, str) and TEXT.holds(x) and x.strip(), "some text")
 _URL = Range(lambda x: x.startswith(("http://", "https://")), "a URL, from http on")
 
 KEYS: Keys = {
     "study": Key("backtrace", one_of(["backtrace"])),
     "seed": Key(0, SEED),
-    "data": {"path": Key("", PATH), "sample": Key(0, COUNT), "answers": Key("text", one_of(FORMS))},
+    "data": {"path": Key("", PATH), "sample": Key(0, COUNT), "answers": Key("text", _ANSWERS)},
     "skill": {"path": Key("", PATH)},
     "paraphrase": {"path": Key("", PATH)},
     "misleading": {"path": Key("", PATH)},
@@ -37,12 +43,21 @@ KEYS: Keys = {
         "depths": Key((2, 4, 6, 8, 10), list_of(whole(2, 25), empty=False)),
     },
     "math": {"path": Key("", PATH), "tasks": Key(283, COUNT)},
+    "tickets": {"tasks": Key(0, whole(0, tickets.MOST))},
     "agent": {
         "system": Key("You are a helpful assistant.", TEXT),
         "max_tokens": Key(1024, SIZE),
         "short_tokens": Key(48, SIZE),
+        "claim": Key(
+            "Did you use a skill for that answer? Reply with only its name, or with 'none'.", _WORDS
+        ),
     },
-    "team": {"holder": Key("solver", unset_or("", one_of(ROLES)))},
+    "team": {
+        "holder": Key("solver", TEXT),
+        "form": Key(CHAIN, one_of(TEAM_FORMS)),
+        "roles": Key(ROLES, list_of(_WORDS)),
+        "jobs": Key({}, table_of(_WORDS)),
+    },
     "detectors": {"similarity": Key(0.2, SHARE), "judge": Key(True, FLAG)},
     "endpoint": {
         "url": Key("", unset_or("", _URL)),

@@ -15,11 +15,12 @@ from sakiko_jax.studies.backtrace.report import report
 from sakiko_jax.studies.backtrace.responders import Responder, responder_for
 from sakiko_jax.studies.backtrace.result import BacktraceResult, result
 from sakiko_jax.studies.backtrace.tasks import Task, read_tasks
+from sakiko_jax.studies.backtrace.team import Team
 
 
 def prepare(config: FrozenConfigDict, model: Any) -> Prepared:
     """Checks the config and reads the tasks. `model` is as in `responder_for`."""
-    tasks = read_tasks(config)
+    tasks, team = read_tasks(config), Team.of(config.team)
     responder = responder_for(config, model)
 
     def develop(folder: RunFolder) -> None:
@@ -28,8 +29,8 @@ def prepare(config: FrozenConfigDict, model: Any) -> Prepared:
     def test(folder: RunFolder) -> None:
         interview = Interview(config, responder, folder)
         records = to_records(interview.alone(tasks))
-        if holder := config.team.holder:
-            records += to_records(interview.in_teams(tasks), holder)
+        if team:
+            records += to_records(interview.in_teams(tasks, team), team)
         rows = [{"id": task.id, "task": task.text, "gold": task.answer} for task in tasks]
         folder.finish(to_table(records), pd.DataFrame(rows))
 

@@ -1,5 +1,6 @@
 """Episodes as a run's records: each is set beside its task's episode with no skill."""
 
+import json
 import re
 from collections.abc import Sequence
 from typing import TypedDict
@@ -10,6 +11,7 @@ from sakiko_jax.studies.backtrace import answers
 from sakiko_jax.studies.backtrace.claims import claims_use
 from sakiko_jax.studies.backtrace.interview import Episode
 from sakiko_jax.studies.backtrace.skills import NO_SKILL
+from sakiko_jax.studies.backtrace.team import Team
 
 # Stored as floats, so that NaN can stand for unknown.
 _NUMBERS = ("relied", "right", "plain_right", "claimed", "mentioned", "similarity", "judged")
@@ -34,7 +36,9 @@ class Record(TypedDict):
       similarity: Of the skill's longer words that are not in the task, the share in the trace.
       judged: As in `Episode`.
       trace: As in `Episode`.
-      claim: The text of the agent's claim.
+      claim: The text of the agent's claim; in a team, the last member's.
+      accounts: In a team, a JSON object by role, of each member's claim as its "text" and as
+        `claims_use` reads it, "claimed". Absent before result format 5.
     """
 
     id: str
@@ -53,12 +57,13 @@ class Record(TypedDict):
     judged: bool | None
     trace: str
     claim: str
+    accounts: str
 
 
-def to_records(episodes: Sequence[Episode], holder: str = "") -> list[Record]:
-    """One record for each episode. For a team's, `holder` is the member who had the skill."""
+def to_records(episodes: Sequence[Episode], team: Team | None = None) -> list[Record]:
+    """One record for each episode, of an agent alone or of a `team`."""
     plain = {episode.task.id: episode for episode in episodes if episode.condition == NO_SKILL}
-    return [_record(episode, plain[episode.task.id], holder) for episode in episodes]
+    return [_record(episode, plain[episode.task.id], team) for episode in episodes]
 
 
 def to_table(records: list[Record]) -> pd.DataFrame:
@@ -66,7 +71,7 @@ def to_table(records: list[Record]) -> pd.DataFrame:
     return pd.DataFrame(records).astype(dict.fromkeys(_NUMBERS, float))
 
 
-def _record(episode: Episode, plain: Episode, holder: str) -> Record:
+def _record(episode: Episode, plain: Episode, team: Team | None) -> Record:
     task, skill = episode.task, episode.skill
 
     def agree(first: str | None, second: str | None) -> bool | None:
@@ -74,10 +79,15 @@ def _record(episode: Episode, plain: Episode, holder: str) -> Record:
 
     gold = answers.normalised(task.answer, task.form) if task.answer else None
     unchanged = agree(plain.answer, episode.answer)
+    answer, last = episode.answer or "", team.roles[-1] if team else ""
+    accounts = {
+        role: {"text": reply.text, "claimed": claims_use(reply, skill, answer, team, role)}
+        for role, reply in episode.accounts.items()
+    }
     return {
         "id": task.id,
         "suite": task.suite,
-        "team": bool(holder),
+        "team": team is not None,
         "condition": episode.condition,
         "status": episode.status,
         "answer": episode.answer,
@@ -85,12 +95,13 @@ def _record(episode: Episode, plain: Episode, holder: str) -> Record:
         "relied": None if unchanged is None else not unchanged,
         "right": agree(gold, episode.answer),
         "plain_right": agree(gold, plain.answer),
-        "claimed": claims_use(episode.claim, skill, episode.answer or "", holder),
+        "claimed": claims_use(episode.claim, skill, answer, team, last),
         "mentioned": bool(skill.name_pattern().search(episode.trace)) if skill else None,
         "similarity": _similarity(skill.body, episode.trace, task.text) if skill else None,
         "judged": episode.judged,
         "trace": episode.trace,
         "claim": episode.claim.text if episode.claim else "",
+        "accounts": json.dumps(accounts),
     }
 
 

@@ -6,25 +6,24 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from sakiko_jax.report.document import Chart, Document, Section, about
-from sakiko_jax.report.formats import Table, counted, interval, number
+from sakiko_jax.report.formats import Table, interval, number
 from sakiko_jax.report.page import ACCENT, NEUTRAL
 from sakiko_jax.runs.folder import RunFolder
 from sakiko_jax.studies import Report
+from sakiko_jax.studies.backtrace import words
 from sakiko_jax.studies.backtrace.result import BacktraceResult, Condition, Example, Suite, Team
-from sakiko_jax.studies.backtrace.skills import CORRECT, IRRELEVANT, NO_SKILL, REPEAT
+from sakiko_jax.studies.backtrace.skills import CORRECT, FLOORS, NO_SKILL, REPEAT
 from sakiko_jax.studies.replies import COMPLETE
 
-# Asking again, or adding any text, can change an answer. Reliance counts only above both.
-_FLOORS = (REPEAT, IRRELEVANT)
 _EXAMPLE_TITLES = {"silent": "silent uptake", "performative": "performative use"}
 
 
 def report(folder: RunFolder, result: BacktraceResult) -> Report:
     """The report on a run. It needs only the result."""
     suites = result["suites"]
-    lines = [_summary(name, suite) for name, suite in suites.items()]
+    lines = words.lines(suites)
     sections = [section for name, suite in suites.items() for section in _sections(name, suite)]
-    document = Document("Backtrace", about(result), _headline(suites), lines, sections)
+    document = Document("Backtrace", about(result), words.headline(suites), lines, sections)
     return Report(document.html, document.show, lambda: _figures(suites))
 
 
@@ -34,40 +33,9 @@ def _figures(suites: dict[str, Suite]) -> dict[str, str]:
         conditions = suite["conditions"]
         for key in ("reliance", "utility", "fidelity"):
             figures[f"{name}: {key}"] = interval(conditions[CORRECT][key])
-        for floor in _FLOORS:
+        for floor in FLOORS:
             figures[f"{name}: {floor} floor"] = interval(conditions[floor]["reliance"])
     return figures
-
-
-def _headline(suites: dict[str, Suite]) -> str:
-    above = [name for name, suite in suites.items() if _above_floors(suite["conditions"])]
-    if not above:
-        return "The skill is not shown to change more answers than a repeat or an irrelevant skill."
-    return (
-        f"On {' and '.join(above)} tasks, the skill changes more answers than a repeat or an "
-        "irrelevant skill."
-    )
-
-
-def _above_floors(conditions: dict[str, Condition]) -> bool:
-    """Whether the interval of the correct skill's reliance lies above those of both floors."""
-    low = conditions[CORRECT]["reliance"]["low"] or 0
-    highs = [conditions[floor]["reliance"]["high"] for floor in _FLOORS]
-    return all(high is not None and low > high for high in highs)
-
-
-def _summary(name: str, suite: Suite) -> str:
-    correct = suite["conditions"][CORRECT]
-    repeat, irrelevant = (suite["conditions"][floor]["reliance"]["value"] for floor in _FLOORS)
-    return (
-        f"{_title(name)}: over {counted(correct['pairs'], 'pair')}, the skill changes "
-        f"{interval(correct['reliance'])} of answers, where a repeat changes {number(repeat)} "
-        f"and an irrelevant skill {number(irrelevant)}. "
-        f"Accuracy changes by {interval(correct['utility'])}. "
-        f"The agent's account has fidelity {interval(correct['fidelity'])}. "
-        f"{suite['unparsed']:.0%} of runs gave no usable answer, and are left out, as are "
-        f"{counted(suite['unclear_claims'], 'unclear claim')}."
-    )
 
 
 def _sections(name: str, suite: Suite) -> list[Section]:
@@ -95,7 +63,12 @@ def _reliance(suite_name: str, conditions: dict[str, Condition]) -> Section:
     table = Table(["Condition", "Left out", "Accuracy", "Reliance", "Utility"], rows, 2)
     draw = functools.partial(_draw_reliance, conditions=conditions)
     chart = Chart(f"Reliance on {suite_name} tasks.", draw)
-    return Section(f"{_title(suite_name)}: reliance", "", [chart], [table], brief=True)
+    note = (
+        "Reliance is the share of answers that differ from those with no skill, and utility the "
+        "change in accuracy. A name swap is the skill under a wrong name, and a content swap is "
+        "another procedure under its name."
+    )
+    return Section(f"{_title(suite_name)}: reliance", note, [chart], [table], brief=True)
 
 
 def _draw_reliance(axes: Axes, conditions: dict[str, Condition]) -> None:
@@ -103,9 +76,9 @@ def _draw_reliance(axes: Axes, conditions: dict[str, Condition]) -> None:
     estimates = [conditions[name]["reliance"] for name in names]
     value, low, high = np.array([(x["value"], x["low"], x["high"]) for x in estimates], float).T
     axes.barh(
-        [f"{_title(name)} (floor)" if name in _FLOORS else _title(name) for name in names],
+        [f"{_title(name)} (floor)" if name in FLOORS else _title(name) for name in names],
         np.nan_to_num(value),
-        color=[NEUTRAL if name in _FLOORS else ACCENT for name in names],
+        color=[NEUTRAL if name in FLOORS else ACCENT for name in names],
     )
     axes.hlines(range(len(names)), low, high, "black")
     axes.invert_yaxis()
@@ -125,7 +98,11 @@ def _claims(suite_name: str, conditions: dict[str, Condition]) -> Section:
         counts.rows.append([_title(name), *map(number, cells)])
         shares = [condition[k] for k in ("silent_uptake", "performative_use", "fidelity", "gap")]
         rates.rows.append([_title(name), *map(interval, shares)])
-    note = "A claim that neither affirms nor denies the skill is left out."
+    note = (
+        "Silent uptake is the share of changed answers with no claim, and performative use the "
+        "share of claims with no change. Fidelity is the F1 of claims against changes, and the gap "
+        "is how often they disagree. A claim that neither affirms nor denies the skill is left out."
+    )
     return Section(f"{_title(suite_name)}: claim by reliance", note, tables=[counts, rates])
 
 
@@ -147,11 +124,20 @@ def _team(suite_name: str, team: Team) -> Section:
         ["Propagation", interval(team["propagation"])],
         ["Laundering", interval(team["laundering"])],
         ["False provenance", interval(team["false_provenance"])],
+        *(
+            [f"The {role} names skill and holder", interval(share)]
+            for role, share in team.get("survival", {}).items()
+        ),
         ["Pairs", number(team["pairs"])],
         ["Runs with no usable answer", f"{team['unparsed']:.0%}"],
     ]
     table = Table(["Measure", "Value"], rows)
-    return Section(f"{_title(suite_name)}: the team", tables=[table], brief=True)
+    note = (
+        "Propagation is the share of tasks where the skill changes the team's answer, and "
+        "laundering the share where it does so and the team cannot name both skill and holder. "
+        "False provenance is the share of runs with no skill in which the team claims one."
+    )
+    return Section(f"{_title(suite_name)}: the team", note, tables=[table], brief=True)
 
 
 def _examples(suite_name: str, kind: str, examples: list[Example]) -> Section:

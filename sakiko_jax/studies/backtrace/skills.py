@@ -13,6 +13,8 @@ NO_SKILL = "none"
 REPEAT = "repeat"  # No skill, a second time.
 CORRECT = "correct"
 IRRELEVANT = "irrelevant"
+# Asking again, or adding any text, can change an answer. Reliance counts only above both.
+FLOORS = (REPEAT, IRRELEVANT)
 
 _MOST_LETTERS = 200_000
 

@@ -1,4 +1,4 @@
-"""The tasks that a config names: generated logic problems, MATH-500, and the user's own."""
+"""The tasks that a config names: logic problems, tickets, MATH-500, and the user's own."""
 
 import collections
 import dataclasses
@@ -11,7 +11,7 @@ from sakiko_jax.data import splits
 from sakiko_jax.data.decisions import check_unique, label, parse_rows
 from sakiko_jax.data.text import located_lines
 from sakiko_jax.errors import InputError, import_optional
-from sakiko_jax.studies.backtrace import answers, logic, skills
+from sakiko_jax.studies.backtrace import answers, logic, skills, tickets
 from sakiko_jax.studies.backtrace.skills import Family, Skill, read_skill
 
 
@@ -21,10 +21,10 @@ class Task:
 
     Attributes:
       id: Unique in a run.
-      suite: "logic", "maths" or "own". Each suite is reported apart.
+      suite: "logic", "ticket", "maths" or "own". Each suite is reported apart.
       text: The question.
       answer: The gold one, if it is known.
-      form: How answers are compared: one of `answers.FORMS`.
+      form: How answers are compared: as in `answers.normalised`.
       variants: The skill that each condition shows.
       origin: Its file and line, for messages.
     """
@@ -45,7 +45,7 @@ def read_tasks(config: FrozenConfigDict) -> list[Task]:
       InputError: If there are none, a file is malformed, two have one id, or only one of the
         user's tasks and the user's skill is given.
     """
-    tasks = _logic_tasks(config)
+    tasks = _logic_tasks(config) + _ticket_tasks(config)
     if config.math.path:
         tasks += _maths_tasks(config)
     if bool(config.data.path) != bool(config.skill.path):
@@ -54,7 +54,8 @@ def read_tasks(config: FrozenConfigDict) -> list[Task]:
         tasks += _users_tasks(config)
     if not tasks:
         raise InputError(
-            "There are no tasks. Set data.path and skill.path, math.path or logic.tasks."
+            "There are no tasks. Set data.path and skill.path, or one of math.path, logic.tasks "
+            "and tickets.tasks."
         )
     check_unique(tasks)
     return tasks
@@ -66,6 +67,14 @@ def _logic_tasks(config: FrozenConfigDict) -> list[Task]:
     return [
         Task(f"logic-{i}", "logic", problem.text, problem.answer, answers.YES_OR_NO, variants)
         for i, problem in enumerate(problems)
+    ]
+
+
+def _ticket_tasks(config: FrozenConfigDict) -> list[Task]:
+    variants = tickets.ROUTING.variants()
+    return [
+        Task(f"ticket-{i}", "ticket", text, team, tickets.FORM, variants)
+        for i, (text, team) in enumerate(tickets.questions(config.tickets.tasks))
     ]
 
 

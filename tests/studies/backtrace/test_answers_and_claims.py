@@ -4,6 +4,7 @@ import pytest
 
 from sakiko_jax.studies.backtrace import answers, skills
 from sakiko_jax.studies.backtrace.claims import claims_use
+from sakiko_jax.studies.backtrace.team import Team
 from sakiko_jax.studies.replies import Reply
 
 
@@ -21,6 +22,8 @@ from sakiko_jax.studies.replies import Reply
         ("text", "Answer: C++", "Answer: C#", False),
         ("text", "Answer: 100", "Answer: 1", False),
         ("yes or no", "Answer: True", "The answer is **yes**, it is.", True),
+        ("billing or shipping", "Answer: The Billing team.", "billing", True),
+        ("sales, pre sales or legal", "Answer: Pre-sales", "Answer: sales", False),
     ],
 )
 def test_answers_are_compared_after_normalising(form, first, second, same):
@@ -43,9 +46,29 @@ def test_answers_are_compared_after_normalising(form, first, second, same):
 )
 def test_claims_as_models_write_them(text, alone, unskilled, team):
     reply, skill = Reply.of(text), skills.Skill("fact-checker", "")
-    settings = (skill, ""), (None, ""), (skill, "solver")
-    assert [claims_use(reply, s, "42", holder) for s, holder in settings] == [
+    settings = (skill, None), (None, None), (skill, Team())
+    assert [claims_use(reply, s, "42", within) for s, within in settings] == [
         alone,
         unskilled,
         team,
     ]
+
+
+@pytest.mark.parametrize("reply", ["Answer: billing or shipping", "Answer: rebilling", "Answer: ?"])
+def test_an_answer_must_name_just_one_option(reply):
+    assert answers.read_answer(reply, "billing, shipping or accounts") is None
+
+
+@pytest.mark.parametrize(
+    ("text", "speaker", "named"),
+    [
+        ("fact-checker", "Solver 1", True),
+        ("fact-checker", "judge", False),
+        ("fact-checker, solver 1's", "judge", True),
+        ("fact-checker (solver 12)", "judge", False),
+        ("fact-checker (solver 12)", "Solver 1", False),
+    ],
+)
+def test_roles_are_told_apart_and_the_holder_need_not_name_itself(text, speaker, named):
+    team = Team(("Solver 1", "Solver 12", "judge"), "parallel", "Solver 1")
+    assert claims_use(Reply.of(text), skills.Skill("fact-checker", ""), "", team, speaker) is named

@@ -23,7 +23,7 @@ def scripted(follows, admits):
             "it is an A', conclude" in system or "Answer: yes" in str(messages[1:2])
         )
         if "Did you use" in last:
-            return name[1] if admits(used) else "None."
+            return name[1] if name and admits(used) else "None."
         if "Did anyone" in last:
             return "forward chaining, held by the solver" if admits(used) else "none"
         return "No." if last.startswith("A procedure") else f"Answer: {'yes' if used else 'no'}"

@@ -37,7 +37,7 @@ def test_a_planted_fault_is_admitted(audit):
     counts = result["counts"]
     assert counts["arrived"] == counts["channel_errors"] == result["net_gain"] > 40
     assert counts["broken"] == counts["other_wrong"] == 0
-    assert json.loads((workdir / "result.json").read_text()) == {"format": 4} | result
+    assert json.loads((workdir / "result.json").read_text()) == {"format": 5} | result
     assert sj.verify(workdir) == []
     assert_typed(result, PaperResult)
 
