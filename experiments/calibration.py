@@ -8,17 +8,20 @@ setting. docs/results.md has the results.
 
 import json
 import sys
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-import sakiko_jax as sj
 from experiments import certified_calibration as simulation
 from experiments.certified_calibration import Layout, Truth
+from sakiko_jax.runs import formats
 from sakiko_jax.stats import Counts, Rules, certified, gaffke, intervals
 from sakiko_jax.stats.gaffke import Shares
 from sakiko_jax.stats.licence import LICENCES
 from sakiko_jax.stats.licence.evidence import Evidence
+from sakiko_jax.studies.slices import screen_table
+from sakiko_jax.studies.slices.findings import LEVEL
 
 RULES = Rules()
 TAIL = (1 - RULES.confidence) / 2
@@ -120,6 +123,15 @@ def licence_rates(truth: Truth, layout: Layout, rows: int, tests: int) -> dict[s
     return pd.DataFrame(outcomes).mean().to_dict()
 
 
+def _screen(table: pd.DataFrame, error: str, **options: Any) -> dict:
+    """`sj.slices` without the other splits, which take most of its time."""
+    return screen_table(table, formats.current("result"), error, other_splits=0, **options)
+
+
+def _significant(result: dict) -> list[str]:
+    return [finding["name"] for finding in result["confirmed"] if finding["holdout_p"] <= LEVEL]
+
+
 def janus_rates(tables: int, scale: str, lift: float, rare: int = 0, rows: int = 2000) -> dict:
     """How often Janus reports a finding in simulated tables of ten common descriptors.
 
@@ -139,14 +151,16 @@ def janus_rates(tables: int, scale: str, lift: float, rare: int = 0, rows: int =
         prevalence = np.array([0.3] * 10 + [0.012] * rare)
         table = pd.DataFrame(rng.random((rows, len(prevalence))) < prevalence).add_prefix("d")
         table = table.assign(error=rng.random(rows) < 0.3 + lift * table["d0"])
-        result = sj.slices(table, "error", lift=scale, seed=seed, pairs=not rare)
+        result = _screen(table, "error", lift=scale, seed=seed, pairs=not rare)
         confirmed = [finding["name"] for finding in result["confirmed"]]
         outcomes.append(
             {
                 "any_over_fixed_threshold": result["fixed_threshold"] > 0,
                 "any_survivor": bool(result["survivors"]),
                 "any_confirmed": bool(confirmed),
+                "any_significant": bool(_significant(result)),
                 "planted_confirmed": "d0" in confirmed,
+                "planted_significant": "d0" in _significant(result),
             }
         )
     return pd.DataFrame(outcomes).mean().to_dict()
@@ -159,11 +173,12 @@ def clustered_rates(tables: int) -> dict:
         flags = np.random.default_rng(seed).random((40, 31)) < 0.5
         table = pd.DataFrame(flags.repeat(25, axis=0)).add_prefix("d")
         grouped = table.assign(group=np.arange(1000) // 25)
-        naive = sj.slices(table, "d0", seed=seed, pairs=False)
-        result = sj.slices(grouped, "d0", group="group", seed=seed, pairs=False)
+        naive = _screen(table, "d0", seed=seed, pairs=False)
+        result = _screen(grouped, "d0", group="group", seed=seed, pairs=False)
         outcomes.append(
             {
                 "any_confirmed": bool(result["confirmed"]),
+                "any_significant": bool(_significant(result)),
                 "any_confirmed_ignoring_groups": bool(naive["confirmed"]),
             }
         )

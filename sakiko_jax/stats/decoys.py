@@ -81,6 +81,39 @@ def _lift_interval(slices: Slices) -> Float[Array, "2 L"]:
     return rate[0] - rate[1] + jnp.stack([-jnp.hypot(down[0], up[1]), jnp.hypot(up[0], down[1])])
 
 
+def holdout_p_values(
+    slices: Slices, signs: Float[np.ndarray, " L"], inflation: Float[np.ndarray, " L"]
+) -> Float[np.ndarray, " L"]:
+    """Tests on unseen rows whether each lift has the sign that was predicted for it.
+
+    Each gets Fisher's exact test on that side, doubled so that 0.05 matches a 95% interval. Holm's
+    method then corrects for there being L of them: if all are luck, the chance that any value is
+    under a level is at most that level, however the slices overlap.
+
+    Args:
+      slices: The counts on those rows.
+      signs: Positive where the slice should fail more often than the other rows, [L].
+      inflation: The factor by which groups widen each lift's noise, [L]. Where it is over 1, the
+        p-value's normal score is divided by it, which is approximate.
+
+    Returns:
+      The corrected p-values, [L].
+
+    >>> slices = Slices(np.array([10, 10]), np.array([9, 6]), total_rows=40, total_errors=16)
+    >>> holdout_p_values(slices, np.ones(2), np.ones(2)).round(3).tolist()
+    [0.001, 0.264]
+    """
+    import scipy.stats  # Late, since it is slow to import.
+
+    sizes, errors, rows, total = slices
+    by_chance = scipy.stats.hypergeom(rows, total, sizes)
+    one_sided = np.where(signs > 0, by_chance.sf(errors - 1), by_chance.cdf(errors))
+    p = 2 * scipy.stats.norm.sf(scipy.stats.norm.isf(one_sided) / inflation)
+    order, corrected = np.argsort(p, kind="stable"), np.empty(len(p))
+    corrected[order] = np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1))
+    return np.minimum(corrected, 1)
+
+
 def draw_decoys(slices: Slices, count: int, seed: int = 0) -> Slices:
     """Draws decoys of each descriptor. A decoy's errors are hypergeometric, so no row is moved.
 

@@ -13,8 +13,9 @@ from collections.abc import Mapping
 from typing import Any, cast
 
 from sakiko_jax.studies.slices.janus import SliceReport, screen_table, slices
+from sakiko_jax.studies.slices.summary import summarise
 
-__all__ = ["SliceReport", "html_section", "screen_table", "slices"]
+__all__ = ["SliceReport", "html_section", "screen_table", "slices", "summarise"]
 
 
 def html_section(result: Mapping[str, Any]) -> str:

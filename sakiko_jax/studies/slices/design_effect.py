@@ -33,7 +33,7 @@ def noise_inflation(
     def excess_variance(mask: Mask) -> float:
         """How far groups raise the variance of the mask's mean, as a share of it: r * g."""
         centred = mask[half] - mask[half].mean()
-        return float(np.sum(np.bincount(groups, centred) ** 2) / np.sum(centred**2)) - 1
+        return float(np.sum(np.bincount(groups, centred) ** 2) / (np.sum(centred**2) or 1)) - 1
 
     sizes = np.bincount(groups)
     other_rows = np.sum(sizes * (sizes - 1)) / len(groups)

@@ -1,15 +1,26 @@
 """The two tests of a descriptor: the decoy floor on discovery, then confirmation on holdout."""
 
-from typing import NamedTuple, TypedDict
+from typing import NamedTuple, NotRequired, TypedDict
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float, Int
 
-from sakiko_jax.stats.decoys import Slices, decoy_floor, draw_decoys, lift, lift_interval
-from sakiko_jax.studies.slices.descriptors import Descriptor
+from sakiko_jax.stats.decoys import (
+    Slices,
+    decoy_floor,
+    draw_decoys,
+    holdout_p_values,
+    lift,
+    lift_interval,
+)
+from sakiko_jax.studies.slices.descriptors import Descriptor, count_errors
+from sakiko_jax.studies.slices.design_effect import noise_inflation
+from sakiko_jax.studies.slices.features import Mask
+from sakiko_jax.studies.slices.inputs import Inputs
 from sakiko_jax.studies.slices.redundancy import grouped_under
 from sakiko_jax.studies.slices.settings import Settings
 
+LEVEL = 0.05  # Of the corrected holdout test.
 _BINS = 40
 _MOST_POINTS = 2000
 
@@ -25,6 +36,17 @@ class Half(NamedTuple):
     counts: Slices
     inflation: Float[np.ndarray, " L"]
 
+    @classmethod
+    def of(cls, descriptors: list[Descriptor], inputs: Inputs, rows: Mask) -> "Half":
+        """Counts the `descriptors` on those `rows` of a table's `inputs`."""
+        counts = count_errors(descriptors, inputs.failed, rows)
+        return cls(counts, noise_inflation(descriptors, inputs, rows))
+
+    @property
+    def has_one_outcome(self) -> bool:
+        """Whether all of its rows are errors, or none is."""
+        return self.counts.total_errors in (0, self.counts.total_rows)
+
 
 class Survivor(TypedDict):
     """A descriptor that clears the decoy floor. Its lifts are plain ones, not standardised.
@@ -37,6 +59,7 @@ class Survivor(TypedDict):
       holdout_high: The upper end.
       holdout_rows: In its slice.
       holdout_errors: Among those rows.
+      holdout_p: From `holdout_p_values`, corrected for all survivors. Absent before format 5.
     """
 
     name: str
@@ -46,6 +69,7 @@ class Survivor(TypedDict):
     holdout_high: float
     holdout_rows: int
     holdout_errors: int
+    holdout_p: NotRequired[float]
 
 
 class Confirmed(Survivor):
@@ -93,6 +117,57 @@ class Findings(TypedDict):
     plot: Plot | None
 
 
+class Judged(NamedTuple):
+    """How L descriptors fare on one split.
+
+    Attributes:
+      strength: Each one's |lift| on discovery, on the floor's scale, `[L]`.
+      decoy_strength: The same for their decoys, `[copies, L]`.
+      floor: As in `Findings`.
+      survivors: The indices of those at or above it, the strongest first.
+      confirmed: Of the survivors that hold up on holdout, in the same order.
+      holdout_p: Each survivor's corrected p-value, and 1 for the others, `[L]`.
+    """
+
+    strength: Float[np.ndarray, " L"]
+    decoy_strength: Float[np.ndarray, "copies L"]
+    floor: float | None
+    survivors: Int[np.ndarray, " survivors"]
+    confirmed: Int[np.ndarray, " confirmed"]
+    holdout_p: Float[np.ndarray, " L"]
+
+
+def judge(
+    discovery: Half, holdout: Half, settings: Settings, tested: Bool[np.ndarray, " L"]
+) -> Judged:
+    """Sets the decoy floor on one half, and tries its survivors on the other.
+
+    Args:
+      discovery: The half on which the floor is set. It has both outcomes.
+      holdout: The half on which survivors are confirmed.
+      settings: The decoys and the thresholds.
+      tested: The descriptors with enough rows in both halves, `[L]`. The others have no say. They
+        are masked and not dropped, so that every split of a table runs one compiled program.
+    """
+    standardised = settings.lift == "standardised"
+    strength = np.where(tested, np.abs(lift(discovery.counts, standardised)), 0)
+    strength = strength / discovery.inflation
+    drawable = discovery.counts._replace(sizes=np.where(tested, discovery.counts.sizes, 1))
+    decoys = draw_decoys(drawable, settings.decoys, settings.seed)
+    decoy_strength = np.abs(lift(decoys, standardised)) * tested
+    floor = decoy_floor(strength, decoy_strength, settings.fdp)
+    ranked = np.argsort(-strength, kind="stable")
+    survivors = ranked[(tested & (strength >= (np.inf if floor is None else floor)))[ranked]]
+
+    before, after = lift(discovery.counts)[survivors], lift(holdout.counts)[survivors]
+    confirmed = survivors[(before * after > 0) & (np.abs(after) >= settings.min_lift)]
+    holdout_p, (sizes, errors, rows, total) = np.ones(len(tested)), holdout.counts
+    if len(survivors):
+        counts = Slices(sizes[survivors], errors[survivors], rows, total)
+        holdout_p[survivors] = holdout_p_values(counts, before, holdout.inflation[survivors])
+    return Judged(strength, decoy_strength, floor, survivors, confirmed, holdout_p)
+
+
 def screen(
     descriptors: list[Descriptor], discovery: Half, holdout: Half, settings: Settings
 ) -> Findings:
@@ -104,20 +179,13 @@ def screen(
       holdout: The half on which survivors are confirmed.
       settings: The decoys and the thresholds.
     """
-    if not descriptors or discovery.counts.total_errors in (0, discovery.counts.total_rows):
+    if not descriptors or discovery.has_one_outcome:
         return {"floor": None, "survivors": [], "confirmed": [], "fixed_threshold": 0, "plot": None}
 
-    standardised = settings.lift == "standardised"
-    strength = np.abs(lift(discovery.counts, standardised)) / discovery.inflation
-    decoys = draw_decoys(discovery.counts, settings.decoys, settings.seed)
-    decoy_strength = np.abs(lift(decoys, standardised))
-    floor = decoy_floor(strength, decoy_strength, settings.fdp)
-    ranked = np.argsort(-strength, kind="stable")
-    survivors = [i for i in ranked if floor is not None and strength[i] >= floor]
-
+    strength, decoy_strength, floor, survivors, confirmed, holdout_p = judge(
+        discovery, holdout, settings, np.ones(len(descriptors), bool)
+    )
     discovery_lift, holdout_lift = lift(discovery.counts), lift(holdout.counts)
-    holds = (discovery_lift * holdout_lift > 0) & (np.abs(holdout_lift) >= settings.min_lift)
-    confirmed = [i for i in survivors if holds[i]]
     rows = discovery.counts.total_rows + holdout.counts.total_rows
     leaders = grouped_under(
         [descriptors[i] for i in confirmed], holdout_lift[confirmed], rows, settings.min_lift
@@ -134,9 +202,10 @@ def screen(
             "holdout_high": float(high[i]),
             "holdout_rows": int(holdout.counts.sizes[i]),
             "holdout_errors": int(holdout.counts.errors[i]),
+            "holdout_p": float(holdout_p[i]),
         }
 
-    under_floor = ranked[len(survivors) :][:_MOST_POINTS]
+    under_floor = np.argsort(-strength, kind="stable")[len(survivors) :][:_MOST_POINTS]
     lifts = np.column_stack([discovery_lift, holdout_lift])
     return {
         "floor": floor,

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Sequence
-from typing import Any, TypedDict, cast
+from typing import Any, NotRequired, TypedDict, cast
 
 import pandas as pd
 
@@ -12,13 +12,12 @@ from sakiko_jax.data.tables import Source, read_table
 from sakiko_jax.errors import InputError
 from sakiko_jax.report.delivery import with_page
 from sakiko_jax.runs import formats
-from sakiko_jax.studies.slices.descriptors import count_errors, make_descriptors
-from sakiko_jax.studies.slices.design_effect import noise_inflation
-from sakiko_jax.studies.slices.features import Mask
+from sakiko_jax.studies.slices.descriptors import make_descriptors
 from sakiko_jax.studies.slices.findings import Findings, Half, screen
 from sakiko_jax.studies.slices.halves import discovery_half
 from sakiko_jax.studies.slices.inputs import check_table
 from sakiko_jax.studies.slices.settings import Settings, StoredSettings
+from sakiko_jax.studies.slices.stability import SPLITS, Stability, measure
 
 
 class HalfSizes(TypedDict):
@@ -41,6 +40,7 @@ class SliceReport(Findings):
         is no number.
       grouped_by: The column of groups, if one was named.
       settings: With the defaults filled in.
+      stability: On other splits; None if it was not measured. Absent before format 5.
     """
 
     rows: HalfSizes
@@ -51,6 +51,7 @@ class SliceReport(Findings):
     not_numbers: dict[str, str]
     grouped_by: str | None
     settings: StoredSettings
+    stability: NotRequired[Stability | None]
 
 
 def slices(
@@ -74,7 +75,9 @@ def slices(
     `fdp`. A descriptor that reaches the floor is *confirmed* if its lift on the holdout half has
     the same sign and a size of at least `min_lift`.
 
-    It is an empirical screen, with no finite-sample guarantee on the false discovery rate.
+    It is an empirical screen, with no finite-sample guarantee on the false discovery rate. So
+    each finding also has `holdout_p`, from a test on holdout that is corrected for the number of
+    survivors, and `stability` says how often it recurs when the rows are split in 20 other ways.
 
     >>> import pandas as pd
     >>> import sakiko_jax as sj
@@ -127,30 +130,32 @@ def screen_table(
     correct: str | None = None,
     group: str | None = None,
     ignore: Sequence[str] = (),
+    *,
+    as_edited: bool = True,
+    other_splits: int = SPLITS,
     **settings: Any,
 ) -> SliceReport:
     """As `slices`, on a table's columns as they are, and by the rules of a stored result's format.
 
     Args:
       table: The rows.
-      result_format: Before 4, letter case counts, and any change draws the halves anew.
+      result_format: Before 4, letter case counts, and any change draws the halves anew. Before 5,
+        there is no `holdout_p` or `stability`.
       error: As for `slices`.
       correct: Likewise.
       group: Likewise.
       ignore: Likewise.
+      as_edited: False for a table that no person has edited, which is read as before format 4.
+      other_splits: On which `stability` is measured.
       **settings: Likewise.
     """
     chosen = _settings(settings)
-    inputs = check_table(read_table(table), error, correct, group, ignore, result_format)
+    reading = result_format if as_edited else min(result_format, 3)
+    inputs = check_table(read_table(table), error, correct, group, ignore, reading)
     in_discovery = discovery_half(inputs, chosen.seed)
     descriptors, pairs_skipped = make_descriptors(inputs.features, in_discovery, chosen)
-
-    def measure(half: Mask) -> Half:
-        counts = count_errors(descriptors, inputs.failed, half)
-        return Half(counts, noise_inflation(descriptors, inputs, half))
-
-    discovery, holdout = measure(in_discovery), measure(~in_discovery)
-    return {
+    discovery, holdout = (Half.of(descriptors, inputs, x) for x in (in_discovery, ~in_discovery))
+    result: SliceReport = {
         "rows": {"discovery": discovery.counts.total_rows, "holdout": holdout.counts.total_rows},
         "error_rate": float(inputs.failed.mean()),
         "descriptors": len(descriptors),
@@ -161,6 +166,13 @@ def screen_table(
         "grouped_by": group or None,
         "settings": cast(StoredSettings, dataclasses.asdict(chosen)),
     }
+    if result_format >= 5:
+        reported = {finding["name"] for finding in result["confirmed"]}
+        result["stability"] = measure(descriptors, inputs, chosen, reported, other_splits)
+    else:
+        for finding in [*result["survivors"], *result["confirmed"]]:
+            del finding["holdout_p"]
+    return result
 
 
 def _settings(given: dict[str, Any]) -> Settings:

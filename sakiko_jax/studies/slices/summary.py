@@ -5,12 +5,15 @@ from typing import NamedTuple
 
 from sakiko_jax.report.formats import Table, bounds, counted, marked_if_reused, number
 from sakiko_jax.report.terminal import say, tabulate
-from sakiko_jax.studies.slices.findings import Confirmed
+from sakiko_jax.studies.slices.findings import LEVEL, Confirmed
 from sakiko_jax.studies.slices.janus import SliceReport
+from sakiko_jax.studies.slices.stability import MOST_WORK
 
 _CAVEAT = (
-    "This is an empirical screen, with no finite-sample guarantee on the false discovery rate."
+    "The paper's rule is an empirical screen, with no finite-sample guarantee on the false "
+    "discovery rate."
 )
+_MOST_NAMES = 3  # In the headline.
 
 
 class Summary(NamedTuple):
@@ -45,12 +48,8 @@ def summarise(result: SliceReport, uses: int = 1) -> Summary:
     if uses > 1:
         lines.append(f"By your ledger, {uses} plans have opened these rows.")
     lines.append(_CAVEAT)
-    if not result["confirmed"]:
-        return Summary(marked_if_reused("No slice is confirmed.", uses), lines)
-    slices = counted(len(result["confirmed"]), "slice")
-    groups = counted(len(leaders(result)), "group")
-    headline = marked_if_reused(f"Confirmed: {slices}, in {groups}.", uses)
-    return Summary(headline, lines, _table(result))
+    table = _table(result) if result["confirmed"] else None
+    return Summary(marked_if_reused(_headline(result), uses), lines, table)
 
 
 def show(result: SliceReport) -> None:
@@ -63,16 +62,62 @@ def leaders(result: SliceReport) -> list[Confirmed]:
     return [finding for finding in result["confirmed"] if not finding["grouped_under"]]
 
 
+def _headline(result: SliceReport) -> str:
+    if not result["confirmed"]:
+        return "No slice is confirmed: no kind of row is shown to fail more or less than the rest."
+    slices = counted(len(result["confirmed"]), "slice")
+    if "stability" not in result:  # An earlier result, which has no corrected test either.
+        return f"The paper's rule confirms {slices}, in {counted(len(leaders(result)), 'group')}."
+    if not (passing := [x for x in result["confirmed"] if x["holdout_p"] <= LEVEL]):
+        return (
+            f"No slice passes a corrected test on held-out rows. The paper's looser rule confirms "
+            f"{slices}, which may be luck."
+        )
+    names = {finding["name"] for finding in passing}
+    simplest = [finding for finding in passing if finding["grouped_under"] not in names]
+    said = [
+        f"{'more' if x['holdout_lift'] > 0 else 'less'} often where {x['name']}"
+        for x in simplest[:_MOST_NAMES]
+    ]
+    return (
+        f"Rows fail {'; '.join(said)}. Of {slices} that the paper's rule confirms, "
+        f"{len(passing):,} also {'passes' if len(passing) == 1 else 'pass'} a corrected test on "
+        "held-out rows."
+    )
+
+
+def _stability(result: SliceReport) -> list[str]:
+    if not (stability := result.get("stability")):
+        is_large = "stability" in result and result["descriptors"]
+        why = f"Other splits are not tried, since rows times descriptors is over {MOST_WORK:,}."
+        return [why] if is_large else []
+    line = (
+        f"Of {stability['splits']} other ways to split the rows, {stability['any_confirmed']} "
+        f"confirm some slice, and in {stability['any_significant']} one passes the corrected test."
+    )
+    reported = {finding["name"] for finding in result["confirmed"]}
+    if missed := [x for x in stability["slices"] if x["name"] not in reported]:
+        line += (
+            f" The commonest that this split does not confirm is {missed[0]['name']}, in "
+            f"{missed[0]['confirmed']}."
+        )
+    return [line]
+
+
 def _lines(result: SliceReport) -> list[str]:
     rows, settings = result["rows"], result["settings"]
     grouped = f", split by {result['grouped_by']}" if result["grouped_by"] else ""
     lines = [
+        "A slice is the rows that fit a descriptor, such as one value of a column. Its lift is its "
+        "error rate less that of the other rows. It must beat shuffled copies of itself (decoys) "
+        "on one half of the rows, and then hold on the other.",
         f"{rows['discovery']:,} discovery and {rows['holdout']:,} holdout rows{grouped}, with an "
         f"error rate of {result['error_rate']:.1%}.",
         f"Of {counted(result['descriptors'], 'descriptor')} with enough rows, a fixed threshold "
         f"(|lift| >= {settings['min_lift']:g}) would report {result['fixed_threshold']:,}, decoys "
         f"alone {len(result['survivors']):,}, "
         f"and decoys with holdout {len(result['confirmed']):,}.",
+        *_stability(result),
     ]
     if not result["grouped_by"]:
         lines.append(
@@ -89,17 +134,30 @@ def _lines(result: SliceReport) -> list[str]:
 
 
 def _table(result: SliceReport) -> Table:
-    grouped_under = [finding["grouped_under"] for finding in result["confirmed"]]
+    """The leaders, and any slice that passes the corrected test where its leader does not."""
+    confirmed, stability = result["confirmed"], result.get("stability")
+    grouped_under = [finding["grouped_under"] for finding in confirmed]
+    passing = {x["name"] for x in confirmed if x.get("holdout_p", 1) <= LEVEL}
+    recurs = {x["name"]: x["confirmed"] for x in stability["slices"]} if stability else {}
 
-    def row(leader: Confirmed) -> list[str]:
-        interval = bounds(leader["holdout_low"], leader["holdout_high"], 2, signed=True)
-        return [
-            leader["name"],
-            f"{leader['holdout_errors']:,} / {leader['holdout_rows']:,}",
-            number(leader["discovery_lift"], signed=True),
-            f"{leader['holdout_lift']:+.3f} {interval}",
-            number(grouped_under.count(leader["name"])),
-        ]
+    def cells(x: Confirmed) -> dict[str, str]:
+        interval = bounds(x["holdout_low"], x["holdout_high"], 2, signed=True)
+        by_title = {
+            "Slice": x["name"],
+            "Holdout errors": f"{x['holdout_errors']:,} / {x['holdout_rows']:,}",
+            "Discovery lift": number(x["discovery_lift"], signed=True),
+            "Holdout lift": f"{x['holdout_lift']:+.3f} {interval}",
+        }
+        if "holdout_p" in x:
+            verdict = "passes" if x["name"] in passing else "fails"
+            by_title["Corrected test"] = f"{verdict}, p = {x['holdout_p']:.2g}"
+        if stability:
+            by_title["Other splits"] = f"{recurs[x['name']]} of {stability['splits']}"
+        return by_title | {"Like it": number(grouped_under.count(x["name"]))}
 
-    header = ["Slice", "Holdout errors", "Discovery lift", "Holdout lift", "Like it"]
-    return Table(header, [row(leader) for leader in leaders(result)])
+    rows = [
+        cells(x)
+        for x in confirmed
+        if not x["grouped_under"] or (x["name"] in passing and x["grouped_under"] not in passing)
+    ]
+    return Table(list(rows[0]), [list(row.values()) for row in rows])

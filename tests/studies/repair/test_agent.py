@@ -65,6 +65,9 @@ def test_both_faults_are_repaired_under_one_verdict(repaired):
     assert result["calls"]["added"]["gold_tool"] == {"passed": added, "of": added}
     assert result["zero_arm"]["passed"] is True
     assert "no unseen tools" in said(result)
+    screens = result["failure_slices"]
+    assert (screens["remaining"]["error_rate"], screens["broken"]["error_rate"]) == (0, 0)
+    assert "Where do errors remain?" in (workdir / "report.html").read_text()
     assert sj.verify(workdir) == []
     assert_typed(result, AgentResult)
 

@@ -11,8 +11,8 @@ from sklearn.metrics import roc_auc_score
 import sakiko_jax as sj
 from sakiko_jax.runs.folder import RunFolder
 from sakiko_jax.studies import configs
-from sakiko_jax.studies.repair import gates
-from sakiko_jax.studies.repair.paper import dose, failures, preflight_summary, routing
+from sakiko_jax.studies.repair import failures, gates
+from sakiko_jax.studies.repair.paper import dose, preflight_summary, routing
 from sakiko_jax.studies.repair.paper.baseline import Baseline
 from sakiko_jax.studies.repair.paper.result import PaperResult
 from sakiko_jax.studies.repair.sites import sites_for

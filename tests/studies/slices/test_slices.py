@@ -217,7 +217,7 @@ def test_frozen_settings_give_the_commands_result(tmp_path, capsys):
     direct = json.loads(capsys.readouterr().out)
     keys = f"--config.data.path={path}", "--config.columns.error=wrong", "--config.seed=3"
     assert main(["run", "own_table", "--workdir", str(tmp_path / "run"), *keys]) == 0
-    assert "in 1 group" in capsys.readouterr().out
+    assert "Rows fail more often where long." in capsys.readouterr().out
     stored = json.loads((tmp_path / "run" / "result.json").read_text())
     assert {key: stored[key] for key in direct} == direct
     assert sj.verify(tmp_path / "run") == []

@@ -32,6 +32,7 @@ from sakiko_jax.studies.repair.agent.result import (
     UntestedFix,
     ZeroArm,
 )
+from sakiko_jax.studies.repair.failures import failure_slices
 from sakiko_jax.studies.repair.result import repair_heading, untested
 from sakiko_jax.studies.repair.rows import units
 from sakiko_jax.studies.repair.verdicts.assessment import assess
@@ -42,6 +43,17 @@ from sakiko_jax.studies.repair.verdicts.terms import Terms, rules_of
 
 def result(folder: RunFolder) -> AgentResult:
     """Computes a sealed folder's result."""
+    judged, records = _judged(folder), folder.records()
+    if records is not None and folder.result_format() >= 5 and not judged["integrity_problems"]:
+        contested = judged["contest"]
+        entrant = (contested and contested["recommended"]) or EDIT
+        log = records[records["arm"] == chains.arm_of(entrant).name]
+        seed = folder.plan()["config"]["seed"]
+        judged["failure_slices"] = failure_slices(folder.rows(), log, seed, folder.result_format())
+    return judged
+
+
+def _judged(folder: RunFolder) -> AgentResult:
     plan, records = folder.plan(), folder.records()
     config = plan["config"]
     heading: FixHeading = {

@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.axes import Axes
 
+from sakiko_jax.artifacts.fix import EDIT
 from sakiko_jax.report import charts
 from sakiko_jax.report.document import Chart, Document, Section, about
 from sakiko_jax.report.formats import Table, counted, number
@@ -18,7 +19,9 @@ from sakiko_jax.studies.repair.agent import chains, contest_report, words
 from sakiko_jax.studies.repair.agent.choices import SettingCounts
 from sakiko_jax.studies.repair.agent.inputs import RowCounts
 from sakiko_jax.studies.repair.agent.result import AgentResult, Calls, TestedFix
+from sakiko_jax.studies.repair.failures import TITLES
 from sakiko_jax.studies.repair.verdicts import certified_words
+from sakiko_jax.studies.slices import summarise
 
 _FIRST_FIXED, _MOST_ROWS, _MOST_LETTERS = 4, 100, 700
 _CALL_CHECKS = {
@@ -84,7 +87,8 @@ def _document(
     first, rest = ([], []) if replies is None else _replies(replies)
     summary = [contest_report.summary(contest)] if (contest := result.get("contest")) else []
     of_edit = [*first, *_evidence(result)] if result["stopped_at"] is None else []
-    sections = [*summary, *of_edit, *contest_details, *_development(result), *rest]
+    failures = _failure_slices(result)
+    sections = [*summary, *of_edit, *failures, *contest_details, *_development(result), *rest]
     headline, tone = words.headline(result), result["verdict"] or "plain"
     lines = words.lines(result, folder.plan()["config"]["contest"]["line"])
     return Document("Agent repair", about(result), headline, lines, sections, tone)
@@ -154,6 +158,24 @@ def _evidence(result: TestedFix) -> list[Section]:
     ):
         note = "Of the calls attempted on test rows that need one. "
         sections.insert(1, Section("The calls", note, (), [_calls(result["calls"])], True))
+    return sections
+
+
+def _failure_slices(result: AgentResult) -> list[Section]:
+    contest, sections = result.get("contest"), []
+    entrant = (contest and contest["recommended"]) or EDIT
+    for name, screen in result.get("failure_slices", {}).items():
+        if name == "baseline":
+            continue
+        rows = screen["rows"]["discovery"] + screen["rows"]["holdout"]
+        failing, summary = round(screen["error_rate"] * rows), summarise(screen)
+        of = "that were right are now wrong" if name == "broken" else "are wrong before and after"
+        note = f"Under `{entrant}`, {failing:,} of {counted(rows, 'test row')} {of}."
+        if failing:
+            note = " ".join([note, summary.headline, *summary.lines])
+        sections.append(
+            Section(TITLES[name], note, tables=[summary.table] if summary.table else [])
+        )
     return sections
 
 

@@ -1,6 +1,6 @@
 """The fields of the result of `sakiko repair`. `judging.py` computes it."""
 
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from sakiko_jax.stats.certified import CertificateFields
 from sakiko_jax.studies.repair.agent.choices import Choices, SettingCounts
@@ -15,6 +15,7 @@ from sakiko_jax.studies.repair.verdicts.result import (
     RulingFields,
     TransitionsFields,
 )
+from sakiko_jax.studies.slices import SliceReport
 
 
 class Data(RowCounts):
@@ -167,12 +168,15 @@ class FixHeading(RepairHeading, ContestFields):
       data: What the log held.
       needs: What development asked of each remedy.
       development: What was chosen, and on what evidence.
+      failure_slices: From `failures.failure_slices`, for the recommended entrant or else the edit.
+        Absent with no sound test, and before format 5.
     """
 
     licence: str
     data: Data
     needs: Needs
     development: Choices
+    failure_slices: NotRequired[dict[str, SliceReport]]
 
 
 class TestedFix(FixHeading, RulingFields, RatesFields):

@@ -8,9 +8,9 @@ import pandas as pd
 
 from sakiko_jax.runs.folder import RunFolder
 from sakiko_jax.studies.arms import REAL, ZERO, Arm
+from sakiko_jax.studies.repair.failures import failure_slices
 from sakiko_jax.studies.repair.paper.arms import UNGATED, sealed_arms
 from sakiko_jax.studies.repair.paper.choices import ChannelChoices, Choices
-from sakiko_jax.studies.repair.paper.failures import failure_slices
 from sakiko_jax.studies.repair.result import RepairHeading, Untested, repair_heading, untested
 from sakiko_jax.studies.repair.verdicts.assessment import assess
 from sakiko_jax.studies.repair.verdicts.binding import is_second_look

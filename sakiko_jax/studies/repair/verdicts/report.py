@@ -10,6 +10,7 @@ from sakiko_jax.report import charts, page
 from sakiko_jax.report.formats import Table
 from sakiko_jax.report.page import ACCENT, BAD, GOOD, NEUTRAL, SIDEWAYS
 from sakiko_jax.stats.licence import LICENCES
+from sakiko_jax.studies.repair.failures import TITLES
 from sakiko_jax.studies.repair.verdicts import certified_words, words
 from sakiko_jax.studies.repair.verdicts import tables as repair_tables
 from sakiko_jax.studies.repair.verdicts.result import AnyResult
@@ -50,7 +51,7 @@ def render(result: AnyResult, real: pd.DataFrame | None = None) -> str:
         certified=certified_words,
         tables=repair_tables,
         figures=figures,
-        screens={name: html_section(screen) for name, screen in screens.items()},
+        screens={TITLES[name]: html_section(screen) for name, screen in screens.items()},
         changed={} if real is None else _changed_rows(real),
     )
 

@@ -1,4 +1,4 @@
-"""Janus on an audit: where does the baseline fail, and where does the edit break things?"""
+"""Janus on a repair: where the baseline fails, where errors remain, and where rows break."""
 
 import json
 
@@ -10,6 +10,12 @@ from sakiko_jax.errors import InputError
 from sakiko_jax.studies.repair.rows import units
 from sakiko_jax.studies.slices import SliceReport, screen_table
 
+TITLES = {
+    "baseline": "Where does the baseline fail?",
+    "remaining": "Where do errors remain?",
+    "broken": "Where do correct decisions break?",
+}
+
 
 def failure_slices(
     rows: pd.DataFrame, real: pd.DataFrame | None, seed: int, result_format: int
@@ -18,12 +24,14 @@ def failure_slices(
 
     Args:
       rows: All that the run has read, as `rows.table` gives them.
-      real: The real arm's log; None if the test was not run.
+      real: The log of the arm that is judged, on every test row; None if the test was not run.
       seed: Of the search.
-      result_format: Before format 4, the metadata `missing` was searched too.
+      result_format: Before format 4, the metadata `missing` was searched too. Before format 5,
+        errors that remain were not.
 
     Returns:
-      What was found among "baseline" errors and, if any row could break, among "broken" rows.
+      What was found for "baseline" errors among all rows; for "remaining" ones, wrong both before
+      and after, among test rows; and for "broken" ones among the test rows that were right.
     """
     table = pd.DataFrame(
         {
@@ -42,15 +50,25 @@ def failure_slices(
     table.index = pd.Index(rows["id"].array)
     # Only rows that should ask have `missing`, so it would find the gold action and no more.
     labels = {"missing": "part of the label"} if "missing" in table and result_format >= 4 else {}
-    reports = {"baseline": _screen(table, seed, labels)}
-    if real is not None and (correct := real[real["baseline"] == real["gold"]]).size:
-        broken = (correct["prediction"] != correct["gold"]).to_numpy()
-        at_risk = table.loc[correct["id"].array].assign(error=broken)
-        reports["broken"] = _screen(at_risk, seed, labels)
+    reports = {"baseline": _screen(table, seed, labels, result_format)}
+    if real is None:
+        return reports
+    was_right, is_right = (
+        (real[column] == real["gold"]).to_numpy(bool) for column in ("baseline", "prediction")
+    )
+    tested = table.loc[real["id"].array]
+    if result_format >= 5:
+        remaining = tested.assign(error=~was_right & ~is_right)
+        reports["remaining"] = _screen(remaining, seed, labels, result_format)
+    if was_right.any():
+        at_risk = tested.assign(error=~is_right)[was_right]
+        reports["broken"] = _screen(at_risk, seed, labels, result_format)
     return reports
 
 
-def _screen(table: pd.DataFrame, seed: int, labels: dict[str, str]) -> SliceReport:
+def _screen(
+    table: pd.DataFrame, seed: int, labels: dict[str, str], result_format: int
+) -> SliceReport:
     """The model's work is done by now, so unclear metadata is left out and not refused."""
     unused = dict(labels)
     for name in table.columns:
@@ -58,7 +76,14 @@ def _screen(table: pd.DataFrame, seed: int, labels: dict[str, str]) -> SliceRepo
             Column.of(table[name]).numbers()
         except InputError:
             unused[name] = "its commas could mark thousands or decimals"
-    # Format 4's rules are for tables that people edit, which a run's rows are not.
-    report = screen_table(table, 3, "error", group="group", ignore=list(unused), seed=seed)
+    report = screen_table(
+        table,
+        result_format,
+        "error",
+        group="group",
+        ignore=list(unused),
+        as_edited=False,
+        seed=seed,
+    )
     report["left_out"] |= unused
     return report
