@@ -61,6 +61,7 @@ KEYS: Keys = {
         "strengths": Key((-2.0, -1.0, -0.5, -0.25, 0.25, 0.5, 1.0, 2.0, 3.0), _STRENGTHS),
         "random": Key(19, RANDOM_ARMS),
         "targets": Key((0.3,), list_of(SHARE)),
+        "clamps": Key(7, whole(2, 1000)),
     },
     "generation": {
         "max_tokens": Key(256, SIZE),

@@ -69,26 +69,29 @@ class Dial:
         queries: list[Query],
         settings: Sequence[Setting],
         tools: list[Tool] | None = None,
+        op: str = "add",
     ) -> pd.DataFrame:
         """Writes one reply to each query, and reads which tool it calls.
 
         Args:
           harness: Its name in the records.
           queries: To ask.
-          settings: At which to add the directions.
+          settings: Of the dial.
           tools: On offer; by default all of the study's.
+          op: "add", "clamp" or "ablate".
 
         Returns:
           Records with each `reply`, and its `action` as `action_of` gives it.
         """
         offered = [tools or self.inputs.offered(query) for query in queries]
         prompts = [row.prompt for row in self.inputs.encoded(queries, tools)]
+        title = f"{records.REPLIES[op].capitalize()}, {harness}"
         by_setting = self.generate(
-            f"Replies, {harness}", prompts, settings, lambda i, text: action_of(text, offered[i])
+            title, prompts, settings, lambda i, text: action_of(text, offered[i]), op
         )
         replies = [reply for at_setting in by_setting for reply in at_setting]
         return records.table(
-            records.REPLIES,
+            records.REPLIES[op],
             harness,
             settings,
             queries,
@@ -102,19 +105,21 @@ class Dial:
         prompts: Sequence[list[int]],
         settings: Sequence[Setting],
         grade: Grader | None = None,
+        op: str = "add",
     ) -> list[list[Reply]]:
-        """`replies.generate`, with the directions added.
+        """`replies.generate`, with the directions applied.
 
         Args:
           title: Of the progress bar, and part of the checkpoints' key.
           prompts: Token ids for each row.
-          settings: At which to add the directions.
+          settings: Of the dial.
           grade: Gives each reply's `action`.
+          op: "add", "clamp" or "ablate".
 
         Returns:
           The replies, by setting and then by row.
         """
-        max_tokens, edit = self.inputs.config.generation.max_tokens, self._edit("add", settings)
+        max_tokens, edit = self.inputs.config.generation.max_tokens, self._edit(op, settings)
         return generate(self.checkpointed, title, prompts, max_tokens, edit, grade)
 
     def _edit(self, op: str, settings: Sequence[Setting]) -> Edit:

@@ -31,22 +31,24 @@ def fit_directions(
     name: str,
     rows: Sequence[Encoded],
     layers: Sequence[int],
+    share: float,
 ) -> dict[int, Fit]:
     """Ranks queries by propensity, and takes `difference_of_pools` at each layer.
 
     Args:
-      inputs: The config and the openers.
+      inputs: The openers.
       checkpointed: The model, and where its work is kept.
       name: Of the queries, for the progress bar.
       rows: The queries, from `Inputs.encoded`.
       layers: Those to fit, all from one pass.
+      share: Of the queries, in each pool.
 
     Returns:
       The fits by layer.
     """
     points = [(SITE, layer) for layer in layers]
     scores, captures = checkpointed.baseline(f"Direction, {name}", rows, points)
-    propensities, share = propensity(scores, inputs.openers), inputs.config.dial.pool
+    propensities = propensity(scores, inputs.openers)
     return {
         layer: Fit(difference_of_pools(activations, propensities, share), activations)
         for layer, activations in zip(layers, captures, strict=True)

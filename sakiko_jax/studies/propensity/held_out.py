@@ -1,7 +1,7 @@
 """The step that asks whether the dial carries over to tools that it was not fitted on.
 
-Each held-out tool is offered alone. Half of its queries fit a direction of its own, and on the
-other half that direction is compared with the dial's.
+Each held-out tool is offered alone. Most of its queries fit a direction of its own, and on the
+rest that direction is compared with the dial's.
 """
 
 import dataclasses
@@ -15,9 +15,11 @@ from sakiko_jax.runs.checkpoints import Arrays
 from sakiko_jax.studies.checkpointing import Checkpointed
 from sakiko_jax.studies.propensity.dial import Dial
 from sakiko_jax.studies.propensity.fitting import fit_directions
-from sakiko_jax.studies.propensity.held_out_tools import HELD_OUT, held_out_queries
+from sakiko_jax.studies.propensity.held_out_tools import HELD_OUT, fitting_and_test_queries
 from sakiko_jax.studies.propensity.inputs import Inputs
 from sakiko_jax.studies.propensity.records import TOOL_DIRECTION, Setting, settings_over
+
+_POOL = 0.25  # A tool has fewer queries than the dial, so its pools are a larger share.
 
 
 def fit_tool_directions(
@@ -38,9 +40,9 @@ def fit_tool_directions(
         return {}
     directions = {}
     for name, held_out in HELD_OUT.items():
-        fitting_queries, _ = _halves(inputs, name)
+        fitting_queries, _ = _queries(inputs, name)
         rows = inputs.encoded(fitting_queries, [held_out.tool])
-        vector = fit_directions(inputs, checkpointed, name, rows, [layer])[layer].vector
+        vector = fit_directions(inputs, checkpointed, name, rows, [layer], _POOL)[layer].vector
         norm_matched = vector * np.linalg.norm(real) / np.linalg.norm(vector)
         directions[name] = norm_matched.astype(np.float32)
     return directions
@@ -61,7 +63,7 @@ def measure(dial: Dial, sealed: Arrays) -> list[pd.DataFrame]:
     tables = []
     for name, held_out in HELD_OUT.items():
         if name in sealed:
-            _, queries = _halves(dial.inputs, name)
+            _, queries = _queries(dial.inputs, name)
             # It goes last, where `TOOL_DIRECTION` finds it as an index.
             extended = dataclasses.replace(dial, vectors=np.vstack([dial.vectors, sealed[name]]))
             tables.append(
@@ -70,7 +72,5 @@ def measure(dial: Dial, sealed: Arrays) -> list[pd.DataFrame]:
     return tables
 
 
-def _halves(inputs: Inputs, name: str) -> tuple[list[Query], list[Query]]:
-    """A tool's queries for fitting, and those for the test."""
-    queries = held_out_queries(name, inputs.config.held_out.queries, inputs.config.seed)
-    return queries[::2], queries[1::2]
+def _queries(inputs: Inputs, name: str) -> tuple[list[Query], list[Query]]:
+    return fitting_and_test_queries(name, inputs.config.held_out.queries, inputs.config.seed)

@@ -14,7 +14,15 @@ from sakiko_jax.studies import Prepared, Report, Study
 from sakiko_jax.studies.checkpointing import Checkpointed
 from sakiko_jax.studies.grid import REAL_DIRECTION
 from sakiko_jax.studies.models import portable_name
-from sakiko_jax.studies.propensity import agent, call_rates, causal, held_out, records, report
+from sakiko_jax.studies.propensity import (
+    agent,
+    call_rates,
+    causal,
+    held_out,
+    records,
+    report,
+    unaided,
+)
 from sakiko_jax.studies.propensity.calibration import calibrate
 from sakiko_jax.studies.propensity.choices import VECTORS, Choices, sealed_choices
 from sakiko_jax.studies.propensity.config import KEYS, SITE, deepest_layer
@@ -39,7 +47,9 @@ def _develop(inputs: Inputs, folder: RunFolder) -> None:
 
     # On train, a direction for every layer.
     train = inputs.encoded(inputs.queries["train"])
-    fits = fit_directions(inputs, checkpointed, "train", train, inputs.layers)
+    fits = fit_directions(
+        inputs, checkpointed, "train", train, inputs.layers, inputs.config.dial.pool
+    )
 
     # On dev, the layer at which it works best.
     layer_map = map_layers(inputs, checkpointed, {i: fit.vector for i, fit in fits.items()})
@@ -49,7 +59,7 @@ def _develop(inputs: Inputs, folder: RunFolder) -> None:
     # What the test will compare it with.
     vectors = with_random_directions(inputs, fits[layer].vector)
     tool_directions = held_out.fit_tool_directions(inputs, checkpointed, layer, fits[layer].vector)
-    clamp_values = causal.choose_clamp_values(fits[layer])
+    clamp_values = causal.choose_clamp_values(fits[layer], inputs.config.dial.clamps)
 
     # From whole replies, the working range and a strength for each requested rate.
     calibration = calibrate(Dial(inputs, checkpointed, layer, vectors))
@@ -70,8 +80,9 @@ def _test(inputs: Inputs, folder: RunFolder) -> None:
     checkpointed = Checkpointed(inputs.model, folder, inputs.config)
     dial = Dial(inputs, checkpointed, choices["layer"], arrays[VECTORS])
     tables = [
-        causal.measure(dial, choices["clamp_values"]),
+        *causal.measure(dial, choices["clamp_values"]),
         *call_rates.measure(dial, choices["targets"]),
+        *unaided.measure(dial),
         *held_out.measure(dial, arrays),
         *agent.measure(dial),
     ]

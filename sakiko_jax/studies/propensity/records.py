@@ -1,7 +1,8 @@
 """The dial's records: one for each experiment, harness, setting and query.
 
-The *experiment* is what was measured: the opener under "add", "clamp" or "ablate", or `REPLIES`,
-or the `AGENT` loop. The *harness* names what the model was offered or told, such as `ALL_TOOLS`.
+The *experiment* is what was measured: the opener under "add", "clamp" or "ablate"; one of
+`REPLIES` under the same ops; the `AGENT` loop; or the `UNAIDED` answer. The *harness* names what
+the model was offered or told, such as `ALL_TOOLS`.
 """
 
 from collections.abc import Sequence
@@ -12,7 +13,8 @@ import pandas as pd
 from sakiko_jax.data.queries import Query
 from sakiko_jax.studies.grid import REAL_DIRECTION
 
-REPLIES, AGENT = "replies", "agent"
+REPLIES = {"add": "replies", "clamp": "replies, clamp", "ablate": "replies, ablate"}
+AGENT, UNAIDED = "agent", "unaided"
 ALL_TOOLS = "all tools"
 TARGETS = "targets"  # Every tool is on offer here too, but the strengths are the calibrated ones.
 TOOL_DIRECTION = -1  # The number of the direction that was fitted on a held-out tool itself.
@@ -79,3 +81,13 @@ def query_table(queries: Sequence[Query]) -> pd.DataFrame:
 def units(queries: pd.DataFrame) -> list[str]:
     """The independent unit of each query in a `query_table`: the least id that has its text."""
     return queries.groupby("text")["id"].transform("min").tolist()
+
+
+def by_harness(records: pd.DataFrame, experiment: str) -> dict[str, pd.DataFrame]:
+    """One experiment's records, with the harnesses in the order in which they ran."""
+    return dict(iter(records[records["experiment"] == experiment].groupby("harness", sort=False)))
+
+
+def of_real_direction(records: pd.DataFrame) -> pd.DataFrame:
+    """The records without those of random directions."""
+    return records[records["direction"] == REAL_DIRECTION]

@@ -16,21 +16,21 @@ from sakiko_jax.report.formats import (
     number,
 )
 from sakiko_jax.report.page import ACCENT, BAD, GOOD, NEUTRAL, SIDEWAYS
-from sakiko_jax.stats.intervals import EstimateFields
-from sakiko_jax.studies.propensity.choices import CurvePoint, Target
+from sakiko_jax.studies.propensity import words
+from sakiko_jax.studies.propensity.choices import CurvePoint
 from sakiko_jax.studies.propensity.records import ALL_TOOLS
 from sakiko_jax.studies.propensity.result import AgentPoint, DialResult, FinishedResult, value_of
+from sakiko_jax.studies.propensity.targeting import Gap
 
 _POPULAR = 1000  # Monthly page views. PopQA's well-known subjects have far more.
-_TOLERANCE = 0.1  # Between a requested call rate and a measured one.
 _OPENER = "log p(opener)"
 
 
 def figures(result: DialResult) -> dict[str, str]:
     """The few figures by which dials are compared, as text by title."""
-    by_title = {"Layer": str(result["layer"]), "Working range": _working_range(result)}
+    by_title = {"Layer": str(result["layer"]), "Working range": words.working_range(result)}
     if result["stopped_at"] is None:
-        by_title["Call rates there"] = _rates_in_working_range(result)
+        by_title["Call rates there"] = "{:.2f} to {:.2f}".format(*words.reach(result))
         for target in result["targets"]:
             if rate := target["rate"]:
                 by_title[f"Asked {target['target']:g}"] = interval(rate)
@@ -38,58 +38,15 @@ def figures(result: DialResult) -> dict[str, str]:
 
 
 def build(result: DialResult) -> Document:
-    """The report: the strength for each target, the layer map, and whatever the test measured."""
-    layer, sections = result["layer"], [_layer_map(result)]
+    """The report: the strength for each target, whatever the test measured, and the layer map."""
+    sections = []
     if result["stopped_at"] is None:
-        rates = _rates_in_working_range(result)
-        headline = f"At layer {layer}, the dial sets call rates from {rates} on test."
-        makers = _call_rates, _agent, _causal, _tool_choice, _held_out, _selectivity
-        sections += [section for make in makers if (section := make(result))]
-    else:
-        headline = (
-            f"SEALED: the dial is at layer {layer}, and the test queries have not been opened."
-        )
-    lines = [
-        f"On dev, calls stay well formed at strengths from {_working_range(result)}.",
-        *map(_advice, result["targets"]),
-        "Intervals take queries that differ to be independent. If yours are related, such as "
-        "rewordings of one question, the intervals are too narrow.",
-        *describe_test_set_uses(result),
-    ]
-    headline = marked_if_reused(headline, result["looks"])
+        makers = _call_rates, _targeting, _selectivity, _agent, _causal, _tool_choice, _held_out
+        sections = [section for make in makers if (section := make(result))]
+    headline = marked_if_reused(words.headline(result), result["looks"])
+    lines = [*words.lines(result), *describe_test_set_uses(result)]
+    sections.append(_layer_map(result))
     return Document("Tool-call dial", document.about(result), headline, lines, sections)
-
-
-def _working_range(result: DialResult) -> str:
-    low, high = result["working_range"]
-    return f"{low:g} to {high:g}"
-
-
-def _rates_in_working_range(result: FinishedResult) -> str:
-    low, high = result["working_range"]
-    curve = result["call_rate"][ALL_TOOLS]
-    rates = [value_of(point) for point in curve if low <= point["strength"] <= high]
-    return f"{min(rates):.2f} to {max(rates):.2f}"
-
-
-def _advice(target: Target) -> str:
-    """Which strength to use for a target, or that it was missed."""
-    asked, strength = target["target"], target["strength"]
-    if strength is None:
-        return f"No strength in that range gives a call rate of {asked:g}."
-    rates: dict[str, EstimateFields] = {}
-    if calibrated := target.get("calibrated"):  # Some stored runs have none.
-        rates[f"on {number(calibrated['rows'])} train and dev queries"] = calibrated
-    if tested := target.get("rate"):
-        rates["on test"] = tested
-    missed = any(round(abs(value_of(rate) - asked), 9) > _TOLERANCE for rate in rates.values())
-    advice = (
-        f"Strength {strength:.3g}, solved for a call rate of {asked:g}, misses."
-        if missed
-        else f"For a call rate of {asked:g}, use strength {strength:.3g}."
-    )
-    evidence = ", and ".join(f"{interval(rate)} {where}" for where, rate in rates.items())
-    return f"{advice} It gives {evidence}." if evidence else advice
 
 
 def _layer_map(result: DialResult) -> Section:
@@ -184,21 +141,72 @@ def _draw_front(axes: Axes, points: list[AgentPoint]) -> None:
     charts.legend(axes)
 
 
-def _causal(result: FinishedResult) -> Section:
-    opener = result["opener"]
+def _targeting(result: FinishedResult) -> Section | None:
+    drawn, tables = [], []
+    for name, contrast in result.get("targeting", {}).items():
+        if not (gaps := contrast["gaps"]):
+            continue
+        first, second = words.SIDES[name]
+        caption = f"The call rate on {first}, less that on {second}."
+        drawn.append(Chart(caption, functools.partial(_draw_gaps, gaps=gaps)))
+        sizes = zip(words.SIDES[name], contrast["rows"], strict=True)
+        sides = [f"On {rows:,} {side}" for side, rows in sizes]
+        rows = [
+            [
+                f"{x['strength']:g}" if x["op"] == "add" else "Ablated",
+                *map(number, (x["rate"], x["first"], x["second"])),
+                *map(interval, (x["gap"], x["opener_gap"])),
+            ]
+            for x in gaps
+        ]
+        tables.append(Table(["Strength", "Call rate", *sides, "Gap", "Threshold's gap"], rows))
+    note = (
+        "Calling at random has no gap. The threshold makes as many calls as the dial, on the "
+        "queries where the unedited model is likeliest to open one. Unanswered queries are those "
+        "that the model gets wrong with no tools, and rare subjects the less popular half."
+    )
+    return Section("Where the calls go", note, drawn, tables, brief=True) if tables else None
 
-    def draw_clamp(axes: Axes) -> None:
-        ablated = value_of(opener["ablate"][0])
-        axes.plot(0, ablated, "x", color=BAD, markersize=9, label="ablated", zorder=3)
-        _draw_curve(axes, opener["clamp"], "Projection, clamped", _OPENER)
+
+def _draw_gaps(axes: Axes, gaps: list[Gap]) -> None:
+    added = sorted((x for x in gaps if x["op"] == "add"), key=lambda x: x["rate"])
+    rates = [x["rate"] for x in added]
+    charts.curve(axes, rates, [x["gap"] for x in added], "dial")
+    charts.curve(axes, rates, [x["opener_gap"] for x in added], "threshold", SIDEWAYS)
+    axes.axhline(0, color=NEUTRAL, label="at random")
+    axes.set(xlabel="Call rate", ylabel="Gap")
+    charts.legend(axes)
+
+
+def _causal(result: FinishedResult) -> Section:
+    def clamp_chart(caption: str, by_op: dict[str, list[CurvePoint]], y_label: str) -> Chart:
+        def draw(axes: Axes) -> None:
+            ablated = value_of(by_op["ablate"][0])
+            axes.plot(0, ablated, "x", color=BAD, markersize=9, label="ablated", zorder=3)
+            _draw_curve(axes, by_op["clamp"], "Projection, clamped", y_label)
+
+        return Chart(caption, draw)
 
     drawn = [
-        _curve_chart("Adding the direction.", opener["add"], _OPENER),
-        Chart("Clamping it.", draw_clamp),
+        _curve_chart("Adding the direction.", result["opener"]["add"], _OPENER),
+        clamp_chart("Clamping it.", result["opener"], _OPENER),
     ]
-    return Section(
-        "Add, clamp and ablate", "Ablation should lie on the clamp curve, at zero.", drawn
+    tables = []
+    if rates := result.get("causal_call_rate"):
+        drawn.append(
+            clamp_chart("Clamping it: the call rate in whole replies.", rates, "Call rate")
+        )
+        named = [(f"{point['strength']:.3g}", point) for point in rates["clamp"]]
+        rows = [
+            [name, interval(point), _span(point["random"])]
+            for name, point in [*named, ("Ablated", rates["ablate"][0])]
+        ]
+        tables.append(Table(["Projection, clamped", "Call rate", "Random directions"], rows))
+    note = (
+        "Clamping sets the activations' projection on the direction to one value, and ablation "
+        "removes it. So ablation should lie on the clamp curve, at zero."
     )
+    return Section("Add, clamp and ablate", note, drawn, tables)
 
 
 def _tool_choice(result: FinishedResult) -> Section:
@@ -236,21 +244,23 @@ def _held_out(result: FinishedResult) -> Section | None:
 
 
 def _selectivity(result: FinishedResult) -> Section | None:
-    if not (tenths := result["selectivity"]):
+    if not (tenths := result.get("selectivity_by_strength") or result["selectivity"]):
         return None
-    note = (
-        "Of the queries with no call at strength 0, the share that gain one at "
-        f"{tenths[0]['strength']:g}."
-    )
+    note = "Of the queries with no call at strength 0, the share that gain one."
     if tenths[-1]["to"] < _POPULAR:
         note += (
             " Every subject here is rare, so this cannot compare rare subjects with popular ones."
         )
+    by_strength = {x: list(part) for x, part in itertools.groupby(tenths, lambda t: t["strength"])}
     rows = [
-        [f"{tenth['from']:g} to {tenth['to']:g}", number(tenth["rows"]), interval(tenth)]
-        for tenth in tenths
+        [
+            f"{same[0]['from']:,.10g} to {same[0]['to']:,.10g}",
+            number(same[0]["rows"]),
+            *map(interval, same),
+        ]
+        for same in zip(*by_strength.values(), strict=True)
     ]
-    table = Table(["Popularity", "Queries", "New calls"], rows)
+    table = Table(["Popularity", "Queries", *(f"At {x:g}" for x in by_strength)], rows)
     return Section("New calls by popularity", note, tables=[table])
 
 

@@ -5,7 +5,7 @@ one reply, so they are resampled together.
 """
 
 from collections.abc import Sequence
-from typing import Literal, TypedDict, cast
+from typing import Literal, NotRequired, TypedDict, cast
 
 import numpy as np
 import pandas as pd
@@ -23,8 +23,11 @@ from sakiko_jax.studies.propensity.records import (
     REPLIES,
     TARGETS,
     TOOL_DIRECTION,
+    by_harness,
+    of_real_direction,
     units,
 )
+from sakiko_jax.studies.propensity.targeting import Contrast, contrasts
 from sakiko_jax.studies.resampling import Resample, resampling
 
 
@@ -125,6 +128,10 @@ class FinishedResult(SplitHeading, Choices):
       held_out: For each held-out tool.
       agent: By prompt and then by strength; empty if the loop did not run.
       upper_bound: Whether the agent searched a corpus that was built from the answers.
+      causal_call_rate: As `call_rate` with all tools, for "clamp" and "ablate". This and the next
+        two are absent before format 5.
+      selectivity_by_strength: As `selectivity`, at every strength above zero.
+      targeting: Whether calls go to the queries that the model cannot answer, and to rare subjects.
     """
 
     stopped_at: None
@@ -137,6 +144,9 @@ class FinishedResult(SplitHeading, Choices):
     held_out: list[HeldOutDrop]
     agent: list[AgentPoint]
     upper_bound: bool
+    causal_call_rate: NotRequired[dict[str, list[CurvePoint]]]
+    selectivity_by_strength: NotRequired[list[PopularityTenth]]
+    targeting: NotRequired[dict[str, Contrast]]
 
 
 DialResult = SealedResult | FinishedResult
@@ -151,11 +161,11 @@ def result(folder: RunFolder) -> DialResult:
         return sealed
     config = folder.plan()["config"]
     resample, strongest = _resampling_by_text(folder), choices["working_range"][1]
-    replies = _by_harness(records, REPLIES)
+    replies = by_harness(records, REPLIES["add"])
     at_targets = replies.pop(TARGETS, None)
-    openers = {op: _by_harness(records, op) for op in OPS}
+    openers = {op: by_harness(records, op) for op in OPS}
     held_out = {tool: part for tool, part in openers["add"].items() if tool != ALL_TOOLS}
-    real = _of_real_direction(replies[ALL_TOOLS])
+    real = of_real_direction(replies[ALL_TOOLS])
     actions = real.pivot(index="id", columns="strength", values="action")  # [queries, strengths]
     queries = folder.rows().set_index("id").loc[actions.index]
     finished: FinishedResult = {
@@ -170,9 +180,20 @@ def result(folder: RunFolder) -> DialResult:
         "destinations": _destinations(actions, queries["gold"]),
         "selectivity": _selectivity(actions, queries["popularity"], strongest, resample),
         "held_out": [_held_out_drop(tool, part, resample) for tool, part in held_out.items()],
-        "agent": _agent_points(_by_harness(records, AGENT), resample),
+        "agent": _agent_points(by_harness(records, AGENT), resample),
         "upper_bound": config["corpus"]["from_answers"],
     }
+    if by_harness(records, REPLIES["ablate"]):  # An earlier release wrote none.
+        finished["causal_call_rate"] = {
+            op: _call_rates(by_harness(records, REPLIES[op])[ALL_TOOLS], resample)
+            for op in ("clamp", "ablate")
+        }
+        finished["selectivity_by_strength"] = [
+            tenth
+            for strength in actions.columns[actions.columns > 0]
+            for tenth in _selectivity(actions, queries["popularity"], strength, resample)
+        ]
+        finished["targeting"] = contrasts(records, queries["popularity"], resample)
     return finished
 
 
@@ -203,15 +224,6 @@ def _resampling_by_text(folder: RunFolder) -> Resample:
     return lambda ids: resample([unit_of.get(name, name) for name in ids])
 
 
-def _by_harness(records: pd.DataFrame, experiment: str) -> dict[str, pd.DataFrame]:
-    """One experiment's records, with the harnesses in the order in which they ran."""
-    return dict(iter(records[records["experiment"] == experiment].groupby("harness", sort=False)))
-
-
-def _of_real_direction(records: pd.DataFrame) -> pd.DataFrame:
-    return records[records["direction"] == REAL_DIRECTION]
-
-
 def _span(values: list[float]) -> list[float] | None:
     return [min(values), max(values)] if values else None
 
@@ -222,7 +234,7 @@ def _curve(
     """A column's mean by strength. A `share` is of ones and zeros, and leaves out any NaN."""
     points: list[CurvePoint] = []
     for strength, part in records.astype({column: float}).groupby("strength"):
-        real, random = _of_real_direction(part), part[part["direction"] > REAL_DIRECTION]
+        real, random = of_real_direction(part), part[part["direction"] > REAL_DIRECTION]
         resampler = resample(real["id"].tolist())
         mean = resampler.known_share(real[column]) if share else resampler.mean(real[column])
         random_means = random.groupby("direction")[column].mean().dropna().tolist()

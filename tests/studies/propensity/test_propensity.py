@@ -19,6 +19,7 @@ from sakiko_jax.studies import configs
 from sakiko_jax.studies.propensity import report
 from sakiko_jax.studies.propensity.choices import Choices, sealed_choices
 from sakiko_jax.studies.propensity.demo import demo_queries
+from sakiko_jax.studies.propensity.held_out_tools import HELD_OUT, fitting_and_test_queries
 from sakiko_jax.studies.propensity.inputs import Inputs
 from sakiko_jax.studies.propensity.result import (
     FinishedResult,
@@ -28,6 +29,8 @@ from sakiko_jax.studies.propensity.result import (
     _selectivity,
     pareto_front,
 )
+from sakiko_jax.studies.propensity.targeting import contrast
+from tests.planted import write_rows
 from tests.typed import assert_typed
 
 STORED = sorted(Path(__file__).parents[2].glob("stored/*/propensity/result.json"))
@@ -266,3 +269,85 @@ def test_bad_input(tmp_path, row, message):
     config.data.path = str(tmp_path / "q.jsonl")
     with pytest.raises(sj.InputError, match=message):
         sj.freeze(config, tmp_path / "run", Scripted())
+
+
+def test_clamped_and_ablated_replies_have_call_rates(dial):
+    rates = dial[1]["causal_call_rate"]
+    # The agent calls just when its projection is positive, and clamping moves all alike.
+    lowest, *_, highest = rates["clamp"]
+    assert (lowest["value"], highest["value"]) == (0, 1)
+    assert 0.2 < lowest["random"][0] < 0.8
+    assert rates["ablate"][0]["value"] == by_strength(rates["clamp"])[0]["value"]
+
+
+def test_a_tools_own_direction_never_sees_its_test_queries():
+    for name in HELD_OUT:
+        fitting, test = fitting_and_test_queries(name, 40, seed=0)
+        assert len({query.text for query in fitting + test}) == 150
+
+
+class Scholar(Scripted):
+    """It knows the places above number 99. If `aware`, it is readier to call on the others."""
+
+    def __init__(self, aware):
+        self.aware, self.revision = aware, str(aware)
+
+    def knows(self, prompt):
+        return int(json.loads(self.decode(prompt))[1][1]["content"].split()[-2]) > 99
+
+    def state(self, prompt):
+        state = super().state(prompt)
+        if self.aware:
+            state[0] = abs(state[0]) * (-1 if self.knows(prompt) else 1)
+        return state - 0.5 * np.eye(WIDTH)[0]
+
+    def reply(self, prompt, logit):
+        if json.loads(self.decode(prompt))[0]:
+            return super().reply(prompt, logit)
+        return "Erewhon." if self.knows(prompt) else "No idea."
+
+
+@pytest.mark.parametrize("aware", [True, False])
+def test_added_calls_go_first_to_what_is_unknown_only_if_the_model_can_tell(tmp_path, aware):
+    rows = [
+        {"query": f"Where is place {i} ?", "answer": "Erewhon", "popularity": i * i}
+        for i in range(200)
+    ]
+    config = sj.default_config("propensity")
+    config.data.update(path=str(write_rows(tmp_path / "q.jsonl", rows)), splits=(0.1, 0.1, 0.8))
+    config.dial.update(layers=(1,), strengths=(0.125, 0.25, 1.0), random=0, targets=(), clamps=2)
+    config.generation.update(random=0, max_tokens=200, alone=False)
+    config.held_out.queries = config.agent.rows = 0
+    result = sj.run(config, tmp_path / "run", Scholar(aware))
+    assert_typed(result, FinishedResult)
+    for name in ("unanswered", "rare"):
+        halfway = by_strength(
+            gap for gap in result["targeting"][name]["gaps"] if gap["op"] == "add"
+        )[0.25]
+        assert halfway["gap"]["low"] > 0.6 if aware else halfway["gap"]["low"] < 0
+        # A shift of one logit keeps the queries in order, just as a threshold does.
+        assert halfway["lead"]["value"] == 0
+    assert {tenth["strength"] for tenth in result["selectivity_by_strength"]} == {0.125, 0.25, 1}
+    said = " ".join(report.build(result).lines)
+    assert ("better than calling at random" in said) == aware
+
+
+def test_the_dial_leads_a_threshold_that_picks_the_wrong_queries():
+    ids = [f"q{i:02}" for i in range(40)]
+    needs = pd.Series(np.arange(40) < 10, ids)
+    opener = pd.Series(np.arange(40.0), ids)  # Highest where no tool is needed.
+    (gap,) = contrast(needs, {("add", 1.0): needs}, opener, lambda x: Resampler(x, 0))["gaps"]
+    assert (gap["rate"], gap["gap"]["value"]) == (0.25, 1)
+    assert gap["opener_gap"]["value"] == pytest.approx(-1 / 3)
+    assert gap["lead"]["low"] > 1
+
+
+@pytest.mark.parametrize(
+    ("working_range", "said"),
+    [
+        ([-1, 1], "can set that from 0% to 100%. Asked for 75%, it gives "),
+        ([0, 0], "does not move the call rate, which stays near"),
+    ],
+)
+def test_the_headline_says_what_can_be_set(dial, working_range, said):
+    assert said in report.build(dial[1] | {"working_range": working_range}).headline
