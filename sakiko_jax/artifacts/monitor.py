@@ -31,6 +31,8 @@ from sakiko_jax.sae import Autoencoder
 NAME = "monitor.safetensors"  # In a run folder.
 SITE = "resid_post"
 TIERS = ("low", "medium", "high")  # Of risk.
+MISSED_CALL, UNNECESSARY_CALL = "missed_call", "unnecessary_call"
+ALERTS = {MISSED_CALL: False, UNNECESSARY_CALL: True}  # Whether each follows a call.
 _CLASS_COUNTS = {"need": 2, "risk": len(TIERS)}  # By head.
 _METADATA_KEY = "sakiko_monitor"
 _ROWS_AT_ONCE = 512
@@ -77,7 +79,8 @@ class Reading(NamedTuple):
     Attributes:
       p_tool: The probability that it needs a tool.
       risk: The likeliest of `TIERS` for that tool; None if the monitor was trained on one tier.
-      flags: Any of "high_risk" and "uncertain", as from `flags`.
+      flags: Any of "high_risk" and "uncertain", as from `flags`; and "missed_call" or
+        "unnecessary_call" if the monitor was told what the agent did, and disagrees enough.
     """
 
     p_tool: float
@@ -133,6 +136,20 @@ def flags(p_tool: float, risk: str | None, band: float) -> tuple[str, ...]:
     return tuple(name for name, is_raised in raised.items() if is_raised)
 
 
+def alert_fires(alert: str, p_tool: Any, threshold: float) -> Any:
+    """Whether a probability is alarming, on a turn where the alert can fire.
+
+    Args:
+      alert: One of `ALERTS`.
+      p_tool: That a tool is needed: a number, or an array of them.
+      threshold: The alert's.
+
+    >>> alert_fires("missed_call", 0.9, 0.8), alert_fires("unnecessary_call", 0.9, 0.2)
+    (True, False)
+    """
+    return p_tool > threshold if alert == MISSED_CALL else p_tool < threshold
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Monitor:
     """Probes on a model's activations. Call it with the messages so far, before the agent acts.
@@ -143,6 +160,7 @@ class Monitor:
       last: How many of the prompt's final tokens are averaged.
       band: As in `flags`.
       model: From `load`, or an `Auditable`. Only a call needs it.
+      thresholds: Of `p_tool`, for each of `ALERTS` that the run had enough dev turns to set.
     """
 
     autoencoders: dict[int, Autoencoder]
@@ -150,22 +168,33 @@ class Monitor:
     last: int
     band: float
     model: Any = None
+    thresholds: Mapping[str, float] = dataclasses.field(default_factory=dict)
 
-    def __call__(self, messages: Sequence[Message], tools: Sequence[Tool] = ()) -> Reading:
+    def __call__(
+        self, messages: Sequence[Message], tools: Sequence[Tool] = (), called: bool | None = None
+    ) -> Reading:
         """Reads one decision, from one pass over its prompt.
 
         Args:
           messages: The conversation so far, in OpenAI's chat format.
           tools: The JSON schemas of the tools on offer.
+          called: Whether the agent's reply to these messages makes a call, if it has been written.
+            The flags then include any alert.
 
         Returns:
           The probability that a tool is needed, its tier of risk, and any flags.
 
         Raises:
-          InputError: If the monitor has no model, or a message or tool is malformed.
+          InputError: If the monitor has no model, a message or tool is malformed, or `called` is
+            given and the monitor has no alerts.
         """
         if not self.model:
             raise InputError("This monitor has no model. Load it with `load_monitor`.")
+        if called is not None and not self.thresholds:
+            raise InputError(
+                "This monitor has no alerts, since its run set no thresholds on dev turns. Train "
+                "it again, with enough of them replayed."
+            )
         points = [(SITE, layer) for layer in self.autoencoders]
         model = as_language_model(self.model)
         prompt = model.encode(*as_logged(messages, tools))
@@ -174,7 +203,12 @@ class Monitor:
         chances = self.chances(activations)
         p_tool = float(chances["need"][0, 1])
         risk = TIERS[chances["risk"][0].argmax()] if "risk" in chances else None
-        return Reading(p_tool, risk, flags(p_tool, risk, self.band))
+        alerts = tuple(
+            alert
+            for alert, threshold in self.thresholds.items()
+            if ALERTS[alert] == called and alert_fires(alert, p_tool, threshold)
+        )
+        return Reading(p_tool, risk, flags(p_tool, risk, self.band) + alerts)
 
     def chances(self, seen: Activations) -> dict[str, Float[np.ndarray, "rows classes"]]:
         """Each head's probabilities, from the `[rows, D]` activations `seen` at each layer.
@@ -198,6 +232,7 @@ class Monitor:
             f"sae-{layer}": vars(autoencoder) for layer, autoencoder in self.autoencoders.items()
         }
         parts |= {name: head_arrays(head) for name, head in self.heads.items()}
+        parts["threshold"] = dict(self.thresholds)
         return {
             f"{part}-{field}": np.ascontiguousarray(array)
             for part, fields in parts.items()
@@ -221,7 +256,9 @@ class Monitor:
         heads = {
             name: head_from(arrays, name) for name in _CLASS_COUNTS if f"{name}-bias" in arrays
         }
-        return cls(autoencoders, heads, last, band)
+        stored = {alert: arrays.get(f"threshold-{alert}") for alert in ALERTS}
+        thresholds = {alert: x.item() for alert, x in stored.items() if x is not None}
+        return cls(autoencoders, heads, last, band, thresholds=thresholds)
 
     def to_bytes(self, model: dict[str, Any]) -> bytes:
         """The content of the safetensors file that `load_monitor` reads.

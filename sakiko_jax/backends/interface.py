@@ -13,7 +13,7 @@ from sakiko_jax.engine import generation
 from sakiko_jax.engine.request import Candidates, Prompts
 from sakiko_jax.engine.scoring import Captures, Point, Progress
 from sakiko_jax.errors import InputError
-from sakiko_jax.interventions import Edit, Edits
+from sakiko_jax.interventions import Edits
 
 
 @dataclasses.dataclass(frozen=True)
@@ -179,13 +179,14 @@ class LanguageModel(abc.ABC):
 
     @abc.abstractmethod
     def generate(
-        self, prompts: Prompts, edit: Edit | None, max_tokens: int, progress: Progress
+        self, prompts: Prompts, edit: Edits, max_tokens: int, progress: Progress
     ) -> list[list[list[int]]]:
         """Writes greedy replies.
 
         Args:
           prompts: One for each row.
-          edit: With an arm axis. None stands for one unedited arm.
+          edit: With an arm axis. None stands for one unedited arm. Only a `PortedModel` takes
+            several, which it applies together.
           max_tokens: Where a reply is cut off.
           progress: As in the class.
 

@@ -223,7 +223,7 @@ class OwnModel(LanguageModel):
 
     @override
     def generate(
-        self, prompts: Prompts, edit: Edit | None, max_tokens: int, progress: Progress
+        self, prompts: Prompts, edit: Edits, max_tokens: int, progress: Progress
     ) -> list[list[list[int]]]:
         replies = self._method("generate")(prompts, edit, max_tokens)
         progress(1)

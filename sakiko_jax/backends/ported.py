@@ -180,7 +180,7 @@ class PortedModel(LanguageModel):
 
     @override
     def generate(
-        self, prompts: Prompts, edit: Edit | None, max_tokens: int, progress: Progress
+        self, prompts: Prompts, edit: Edits, max_tokens: int, progress: Progress
     ) -> list[list[list[int]]]:
         options = {"max_tokens": max_tokens, "progress": progress}
         replies = self._run(generation.generate, prompts, edit, **options)

@@ -15,7 +15,7 @@ from typing import Any
 from sakiko_jax.chat import sizes
 from sakiko_jax.chat.conversations import Conversation, read_record
 from sakiko_jax.chat.messages import Message, Tool, as_function_tool, chat_message
-from sakiko_jax.data.decisions import check_unique, label, parse_rows, records
+from sakiko_jax.data.decisions import Decision, check_unique, label, parse_rows, records
 from sakiko_jax.data.splits import group_name
 from sakiko_jax.data.text import json_lines
 from sakiko_jax.errors import InputError
@@ -123,6 +123,26 @@ def parse_trajectories(
     return trajectories
 
 
+def from_decisions(decisions: Iterable[Decision]) -> list[Trajectory]:
+    """A benchmark's decisions as trajectories, one for each group. Each needs its `gold_reply`."""
+    by_unit: dict[str, list[Decision]] = {}
+    for decision in decisions:
+        by_unit.setdefault(decision.group or decision.id, []).append(decision)
+    return [
+        Trajectory(
+            name,
+            name,
+            [Turn(row.messages, row.tools, _called(row.gold_reply or {})) for row in rows],
+            rows[0].origin or name,
+        )
+        for name, rows in by_unit.items()
+    ]
+
+
+def _called(message: Message) -> tuple[str, ...]:
+    return tuple(call["function"]["name"] for call in message.get("tool_calls", ()))
+
+
 def _turns(conversation: Conversation, tools: Sequence[Tool]) -> list[Turn]:
     messages = conversation.messages
     offered = conversation.tools or [*map(as_function_tool, tools)]
@@ -131,8 +151,7 @@ def _turns(conversation: Conversation, tools: Sequence[Tool]) -> list[Turn]:
         if i and message["role"] == "assistant" and i not in conversation.history:
             if (actual := conversation.actual.get(i)) not in (None, True, False):
                 raise InputError(f"`actual` must be true or false, not {actual!r}")
-            calls = tuple(call["function"]["name"] for call in message.get("tool_calls", ()))
-            turns.append(Turn(messages[:i], offered, calls, actual))
+            turns.append(Turn(messages[:i], offered, _called(message), actual))
     return turns
 
 

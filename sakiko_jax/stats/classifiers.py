@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, TypedDict
 
 import numpy as np
 
-from sakiko_jax.stats.bootstrap import SHARE, EstimateFields
+from sakiko_jax.stats.bootstrap import DIFFERENCE_OF_SHARES, SHARE, EstimateFields
 from sakiko_jax.stats.means import Resampler
 from sakiko_jax.stats.ranking import weighted_auc
 
@@ -65,6 +65,30 @@ def assess(
         "accuracy": draws.share(predicted == labels).to_json(),
         "calibration_error": draws.estimate(calibration_error, SHARE, labels).to_json(),
     }
+
+
+def auroc_lead(
+    positive: Bool[np.ndarray, " rows"],
+    first: Float[np.ndarray, " rows"],
+    second: Float[np.ndarray, " rows"],
+    draws: Resampler,
+) -> EstimateFields:
+    """How much better one score ranks the positive rows than another does.
+
+    Args:
+      positive: Each row's label, [rows].
+      first: A score that should be higher on positive rows, [rows].
+      second: Another, [rows].
+      draws: A resampler of the same rows.
+
+    Returns:
+      The first score's area under the ROC curve less the second's, with a paired interval.
+    """
+
+    def difference(weights: Weights) -> Float[np.ndarray, " draws"]:
+        return weighted_auc(weights, positive, first) - weighted_auc(weights, positive, second)
+
+    return draws.estimate(difference, DIFFERENCE_OF_SHARES, positive.astype(int)).to_json()
 
 
 def _f1(

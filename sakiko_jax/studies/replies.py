@@ -12,7 +12,7 @@ from jaxtyping import Int
 
 from sakiko_jax.backends.interface import LanguageModel
 from sakiko_jax.engine.scoring import Progress
-from sakiko_jax.interventions import Edit
+from sakiko_jax.interventions import Edit, Edits, as_edits
 from sakiko_jax.runs.checkpoints import Arrays
 from sakiko_jax.studies.checkpointing import Checkpointed, Encoded, fingerprint
 
@@ -57,7 +57,7 @@ def generate(
     title: str,
     prompts: Sequence[list[int]],
     max_tokens: int,
-    edit: Edit | None = None,
+    edit: Edits = None,
     grade: Grader | None = None,
 ) -> list[list[Reply]]:
     """Writes greedy replies in resumable pieces, and grades them.
@@ -67,13 +67,14 @@ def generate(
       title: Of the progress bar. The same prompts under another title are written again.
       prompts: Token ids for each row.
       max_tokens: Where a reply is cut off.
-      edit: With an arm axis. None stands for one unedited arm.
+      edit: As for `LanguageModel.generate`.
       grade: Gives each reply's `action`.
 
     Returns:
       The replies, by arm and then by row.
     """
-    model, arms = checkpointed.model, len(edit.strength) if edit else 1
+    model, edits = checkpointed.model, as_edits(edit)
+    arms = len(edits[0].strength) if edits else 1
 
     def compute(part: list[Encoded], progress: Progress) -> Arrays:
         written = model.generate([row.prompt for row in part], edit, max_tokens, progress)
@@ -81,7 +82,8 @@ def generate(
         return {"tokens": np.array(kept).swapaxes(0, 1)}
 
     rows = [Encoded(prompt, []) for prompt in prompts]
-    key = [title, edit and fingerprint(edit), max_tokens]
+    hashed = fingerprint(edit) if isinstance(edit, Edit) else [*map(fingerprint, edits)] or None
+    key = [title, hashed, max_tokens]
     tokens = checkpointed.by_rows(title, rows, key, compute, extra=max_tokens * arms)["tokens"]
 
     def graded(row: int, arm: int) -> Reply:

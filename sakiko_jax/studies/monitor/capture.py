@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from sakiko_jax.artifacts.monitor import SITE, Activations
 from sakiko_jax.chat.openers import propensity
@@ -18,10 +18,12 @@ class Captured(NamedTuple):
     Attributes:
       opener: The log-probability that its reply opens a tool call, `[rows]`.
       activations: By layer, `resid_post` averaged over the prompt's last tokens, `[rows, D]`.
+      earlier_turns: How many the assistant has taken, `[rows]`.
     """
 
     opener: Float[np.ndarray, " rows"]
     activations: Activations
+    earlier_turns: Int[np.ndarray, " rows"]
 
     def activations_of(self, rows: Bool[np.ndarray, " rows"]) -> Activations:
         """The activations of the rows that a mask selects."""
@@ -40,4 +42,5 @@ def capture(title: str, rows: pd.DataFrame, inputs: Inputs, checkpointed: Checkp
     encoded, points = inputs.encoded_for(rows), [(SITE, layer) for layer in inputs.layers]
     scores, activations = checkpointed.baseline(title, encoded, points, inputs.config.features.last)
     opener = propensity(scores, encoded[0].candidates)
-    return Captured(opener, dict(zip(inputs.layers, activations, strict=True)))
+    by_layer = dict(zip(inputs.layers, activations, strict=True))
+    return Captured(opener, by_layer, rows["earlier_turns"].to_numpy())

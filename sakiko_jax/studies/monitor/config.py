@@ -6,6 +6,7 @@ from sakiko_jax.ranges import (
     AT_LEAST_ONE,
     COUNT,
     FLAG,
+    LEVEL,
     PATH,
     POSITIVE,
     RANDOM_ARMS,
@@ -15,6 +16,7 @@ from sakiko_jax.ranges import (
     TEXT,
     Key,
     Keys,
+    Range,
     list_of,
     one_of,
     shares,
@@ -25,6 +27,7 @@ from sakiko_jax.studies.models import MODEL_KEYS
 SPLITS = ("train", "dev", "test")
 TRANSFER = "transfer"  # The split of the rows of another data set, on which nothing is fitted.
 
+_FILE = Range(lambda x: isinstance(x, str) and PATH.holds(x), "a path")
 _WORDS_OF_TIER = {
     "low": "calculate cat cd check compute convert conversion diff display du estimate filter find "
     "get grep list lookup ls pwd query read retrieve search show sort tail think verify view wc",
@@ -40,13 +43,14 @@ KEYS: Keys = {
     "study": Key("monitor", one_of(["monitor"])),
     "seed": Key(0, SEED),
     "data": {
-        "source": Key("files", one_of(("files", "demo"))),
+        "source": Key("files", one_of(("files", "demo", "sgd"))),
         "path": Key("", PATH),
         "splits": Key((0.55, 0.15, 0.3), shares(*SPLITS)),
         "per_group": Key(0, COUNT),
         "sample": Key(0, COUNT),
         "max_tokens": Key(32768, AT_LEAST_ONE),
     },
+    "extra": {"path": Key((), list_of(_FILE)), "sample": Key(0, COUNT)},
     "tools": {"path": Key("", PATH)},
     "readout": openers.KEYS,
     "transfer": {"path": Key("", PATH), "sample": Key(0, COUNT)},
@@ -67,6 +71,7 @@ KEYS: Keys = {
         "l1_ratio": Key(0.0, SHARE),
         "band": Key(0.1, SHARE),
     },
+    "alerts": {"false_alarms": Key(0.05, LEVEL)},
     "risk": {
         **{tier: Key(tuple(text.split()), list_of(TEXT)) for tier, text in _WORDS_OF_TIER.items()},
         "tools": Key({}, table_of(one_of(TIERS))),

@@ -21,10 +21,11 @@ from sakiko_jax.studies.examples import check_length
 from sakiko_jax.studies.models import model_for, plan_for
 from sakiko_jax.studies.monitor import autoencoders, risk
 from sakiko_jax.studies.monitor.config import TRANSFER
-from sakiko_jax.studies.monitor.splitting import split_trajectories
+from sakiko_jax.studies.monitor.splitting import EXTRA, split_trajectories
 
 _DEPTHS = (0.25, 0.5, 0.65, 0.85)  # Those of the paper's Gemma setting.
 _CONTEXT_LETTERS = 300
+_IMPLIED = ["earlier_turns", "extra"]  # By the tokens and the ids. Stored plans do not hash them.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,7 +38,8 @@ class Inputs:
       rows: One for each assistant turn, indexed by position in `encoded`. Beside `id`, `split`,
         `trajectory`, `turn` (from 1) and `group`, the columns are `calls`, the tools that the log
         calls there; the labels `needed` (1 or 0) and `tier` (as in `risk`); `actual`, whether the
-        audited model made a call, or NaN; and `text`, the end of the context.
+        audited model made a call, or NaN; `text`, the end of the context; `earlier_turns`, the
+        assistant's in the context; and `extra`, whether it is a train row from `extra.path`.
       encoded: Each row's prompt. Its candidates are the openers of `chat.openers`.
       layers: That are read.
       given_autoencoders: The user's, by layer; empty if they are to be trained.
@@ -71,7 +73,7 @@ class Inputs:
             ],
             "unmatched_tools": sorted(unmatched),
             "data": {
-                "rows": digest(self.rows.to_json(orient="values")),
+                "rows": digest(self.rows.drop(columns=_IMPLIED).to_json(orient="values")),
                 "tokens": digest([digest(row) for row in self.encoded]),
             },
             "splits": {name: rows["id"].tolist() for name, rows in by_split},
@@ -83,7 +85,7 @@ def read_inputs(config: FrozenConfigDict, given_model: Any) -> Inputs:
 
     Raises:
       InputError: If a setting or a file is wrong, a turn is too long, the train rows lack one of
-        the two labels, or a transfer row is also a train or dev row.
+        the two labels, or one data set repeats a row of another that it must be kept apart from.
     """
     trajectories = split_trajectories(config)
     model = model_for(config, given_model)
@@ -95,9 +97,9 @@ def read_inputs(config: FrozenConfigDict, given_model: Any) -> Inputs:
         labelled += _labelled(trajectory, split, config.risk)
         encoded += _encoded(trajectory, openers, model, config)
     rows = pd.DataFrame(labelled).astype({"actual": float})
-    if rows.query("split == 'train'")["needed"].nunique() < 2:
+    if rows.query("split == 'train' and not extra")["needed"].nunique() < 2:
         raise InputError("The train split needs turns with a tool call, and turns without.")
-    _check_transfer_is_unseen(rows, encoded)
+    _check_sources_are_apart(rows, encoded)
     return Inputs(config, model, rows, encoded, layers, given_autoencoders)
 
 
@@ -115,7 +117,7 @@ def _labelled(trajectory: Trajectory, split: str, rules: FrozenConfigDict) -> li
     return [
         {
             "id": f"{name}/{number}",
-            "split": split,
+            "split": "train" if split == EXTRA else split,
             "trajectory": name,
             "turn": number,
             "group": trajectory.group,
@@ -124,6 +126,8 @@ def _labelled(trajectory: Trajectory, split: str, rules: FrozenConfigDict) -> li
             "tier": risk.tier_of_turn(turn.calls, rules),
             "actual": turn.actual,
             "text": turn.context[-1]["content"][-_CONTEXT_LETTERS:],
+            "earlier_turns": sum(message["role"] == "assistant" for message in turn.context),
+            "extra": split == EXTRA,
         }
         for number, turn in enumerate(trajectory.turns, start=1)
     ]
@@ -147,11 +151,17 @@ def _encoded(
     return rows
 
 
-def _check_transfer_is_unseen(rows: pd.DataFrame, encoded: list[Encoded]) -> None:
+def _check_sources_are_apart(rows: pd.DataFrame, encoded: list[Encoded]) -> None:
     prompts = pd.Series([hash(np.asarray(row.prompt).tobytes()) for row in encoded])
     fitted_on = prompts[rows["split"].isin(("train", "dev"))]
     repeated = rows["id"][prompts.isin(fitted_on) & (rows["split"] == TRANSFER)]
     if len(repeated):
         raise InputError(
             f"The row {repeated.iloc[0]} is also a train or dev row, so it is no transfer."
+        )
+    held_out = prompts[rows["split"].isin(("dev", "test"))]
+    if len(repeated := rows["id"][prompts.isin(held_out) & rows["extra"]]):
+        raise InputError(
+            f"The row {repeated.iloc[0]} is also a dev or test row, so it cannot be trained on. "
+            "Take it out of extra.path."
         )

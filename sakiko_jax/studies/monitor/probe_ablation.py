@@ -1,27 +1,15 @@
-"""The need probe's top features against random ones: zeroed in it, and removed in the model.
+"""The paper's ablation: the need probe's top features, and random ones, are zeroed in its input.
 
-The paper does only the first, which shows what the probe uses. The second asks whether the model
-uses them too.
+The top features are those with most weight in the probe, so they are bound to matter most to it.
+This is kept for comparison with the paper. `model_ablation` has the test that can fail.
 """
 
 import numpy as np
-import pandas as pd
 from jaxtyping import Float, Int
 from ml_collections import FrozenConfigDict
 
-from sakiko_jax.artifacts.monitor import SITE, Activations, Monitor, latents
-from sakiko_jax.chat.openers import propensity
-from sakiko_jax.engine.scoring import Progress
-from sakiko_jax.interventions import Edit
-from sakiko_jax.runs.checkpoints import Arrays
+from sakiko_jax.artifacts.monitor import Activations, Monitor, latents
 from sakiko_jax.stats.precision import frozen_stream
-from sakiko_jax.studies.checkpointing import (
-    Checkpointed,
-    Encoded,
-    fingerprint,
-    prompts_and_candidates,
-)
-from sakiko_jax.studies.monitor.inputs import Inputs
 from sakiko_jax.studies.monitor.probing import TASKS
 
 FeatureSets = Int[np.ndarray, "sets size"]
@@ -75,45 +63,3 @@ def in_probe(
     masks = [~np.isin(every_feature, ablated) for ablated in sets]
     classes = TASKS["need"].classes
     return np.column_stack([head.chances(values * kept, classes)[:, 1] for kept in masks])
-
-
-def in_model(
-    monitor: Monitor, sets: FeatureSets, inputs: Inputs, checkpointed: Checkpointed
-) -> pd.Series:
-    """Projects each set's decoder directions out of the model's residual stream.
-
-    Args:
-      monitor: The autoencoders, and the probe that lists the features.
-      sets: From `feature_sets`, `[sets, size]`.
-      inputs: Of whose test rows the first `ablation.rows` are scored.
-      checkpointed: The model, and where its work is kept.
-
-    Returns:
-      Indexed as those rows are, the log-probability of opening a call under each set, `[sets]`.
-    """
-    edits = _edits(monitor, sets)
-    rows = inputs.split("test").head(inputs.config.ablation.rows)
-
-    def compute(part: list[Encoded], progress: Progress) -> Arrays:
-        # One entry, so that the edits are applied together.
-        ((_, scores),) = inputs.model.score_each(*prompts_and_candidates(part), [edits], progress)
-        return {"opener": propensity(scores, part[0].candidates).T}
-
-    key = [fingerprint(edit) for edit in edits]
-    scored = checkpointed.by_rows(
-        "Ablation in the model", inputs.encoded_for(rows), key, compute, times=len(sets)
-    )
-    return pd.Series(list(scored["opener"]), rows.index)
-
-
-def _edits(monitor: Monitor, sets: FeatureSets) -> list[Edit]:
-    """An edit for each column of `sets`, with an arm for each set."""
-    features, edits = monitor.heads["need"].features[sets], []
-    layer_of_column, latent = features[0, :, 0], features[:, :, 1]
-    for layer in np.unique(layer_of_column).tolist():
-        directions = monitor.autoencoders[layer].w_dec[latent[:, layer_of_column == layer]]
-        # Made orthogonal, or removing one direction would bring part of another back.
-        bases = np.linalg.qr(np.swapaxes(directions, 1, 2))[0].astype(np.float32)  # [sets, D, n]
-        for direction in np.moveaxis(bases, 2, 0):
-            edits.append(Edit("ablate", SITE, layer, direction, np.zeros(len(sets))))
-    return edits

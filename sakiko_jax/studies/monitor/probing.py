@@ -18,6 +18,11 @@ from sakiko_jax.studies.monitor.autoencoders import Autoencoders
 from sakiko_jax.studies.monitor.capture import Captured
 from sakiko_jax.studies.monitor.selection import best_features
 
+RAW_MAIN = "raw_main"
+# What a turn's number says differs between data sets, so others would only weaken that baseline.
+_WITHOUT_EXTRA = (RAW_MAIN, "turn")
+_TURNS = 10  # Each of the first few has a weight of its own.
+
 
 class Task(NamedTuple):
     """What a probe predicts.
@@ -27,7 +32,8 @@ class Task(NamedTuple):
       column: Of the rows, with each one's class. A row with a negative class is left out.
       classes: How many there are.
       baselines: What the simpler probes read: "raw" is the residual stream of all the chosen
-        layers, and "opener" is the model's own log-probability of opening a call.
+        layers, "opener" is the model's own log-probability of opening a call, and "turn" is the
+        turn's number. `RAW_MAIN` is "raw" fitted without `extra.path`, if that is set.
     """
 
     name: str
@@ -37,7 +43,7 @@ class Task(NamedTuple):
 
 
 TASKS = {
-    "need": Task("need", "needed", 2, ("raw", "opener")),
+    "need": Task("need", "needed", 2, ("raw", RAW_MAIN, "opener", "turn")),
     "risk": Task("risk", "tier", len(TIERS), ("raw",)),
 }
 
@@ -50,12 +56,14 @@ class Labels(NamedTuple):
       values: Each row's class, `[rows]`.
       train: The train rows that have one, `[rows]`.
       dev: The dev rows that have one, `[rows]`.
+      extra: The rows from `extra.path`, `[rows]`.
     """
 
     task: Task
     values: Int[np.ndarray, " rows"]
     train: Bool[np.ndarray, " rows"]
     dev: Bool[np.ndarray, " rows"]
+    extra: Bool[np.ndarray, " rows"]
 
     def train_shares(self) -> list[float]:
         """Each class's share of the train rows."""
@@ -68,7 +76,8 @@ def learnable_tasks(rows: pd.DataFrame) -> list[Labels]:
     in_train, learnable = (rows["split"] == "train").to_numpy(), []
     for task in TASKS.values():
         values = rows[task.column].to_numpy()
-        labels = Labels(task, values, in_train & (values >= 0), ~in_train & (values >= 0))
+        known = values >= 0
+        labels = Labels(task, values, in_train & known, ~in_train & known, rows["extra"].to_numpy())
         if len(np.unique(values[labels.train])) > 1:
             learnable.append(labels)
     return learnable
@@ -107,9 +116,12 @@ def fit_baselines(labels: Labels, captured: Captured, settings: FrozenConfigDict
     Returns:
       Their arrays, named for the seal.
     """
-    arrays = {}
+    arrays, without_extra = {}, labels._replace(train=labels.train & ~labels.extra)
     for baseline in labels.task.baselines:
-        head = _fit(_baseline_input(baseline, captured), labels, settings)
+        if baseline == RAW_MAIN and not labels.extra.any():
+            continue
+        its_labels = without_extra if baseline in _WITHOUT_EXTRA else labels
+        head = _fit(_baseline_input(baseline, captured), its_labels, settings)
         for key, array in head_arrays(head).items():
             arrays[f"{baseline}_{labels.task.name}-{key}"] = array
     return arrays
@@ -132,14 +144,18 @@ def probabilities(
     for task in (TASKS[name] for name in monitor.heads):
         for baseline in task.baselines:
             probe = f"{baseline}_{task.name}"
-            x = _baseline_input(baseline, captured)
-            by_probe[probe] = head_from(sealed, probe).chances(x, task.classes)
+            if f"{probe}-bias" in sealed:
+                x = _baseline_input(baseline, captured)
+                by_probe[probe] = head_from(sealed, probe).chances(x, task.classes)
     return by_probe
 
 
 def _baseline_input(baseline: str, captured: Captured) -> Float[np.ndarray, "rows inputs"]:
     if baseline == "opener":
         return captured.opener[:, None]
+    if baseline == "turn":
+        turns = np.minimum(captured.earlier_turns, _TURNS)
+        return np.column_stack([turns, np.eye(_TURNS + 1)[turns]])
     return np.hstack(list(captured.activations.values()))
 
 

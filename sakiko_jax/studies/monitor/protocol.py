@@ -1,5 +1,6 @@
 """The monitor's steps in order: fit on train and dev, seal, then score test and transfer rows."""
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -13,12 +14,12 @@ from sakiko_jax.runs.folder import RunFolder
 from sakiko_jax.studies import Prepared, Study
 from sakiko_jax.studies.checkpointing import Checkpointed
 from sakiko_jax.studies.models import portable_name
-from sakiko_jax.studies.monitor import ablation, autoencoders, probing
+from sakiko_jax.studies.monitor import alerts, autoencoders, model_ablation, probe_ablation, probing
 from sakiko_jax.studies.monitor.capture import capture
 from sakiko_jax.studies.monitor.config import KEYS, TRANSFER
 from sakiko_jax.studies.monitor.explanation import explain
 from sakiko_jax.studies.monitor.inputs import Inputs, read_inputs
-from sakiko_jax.studies.monitor.replay import replay
+from sakiko_jax.studies.monitor.replay import actual_calls
 from sakiko_jax.studies.monitor.report import report
 from sakiko_jax.studies.monitor.result import (
     Choices,
@@ -37,7 +38,7 @@ def prepare(config: FrozenConfigDict, model: Any) -> Prepared:
 
 
 def _develop(inputs: Inputs, folder: RunFolder) -> None:
-    """Autoencoders, features and probes come from train rows, and each penalty from dev rows."""
+    """Autoencoders, features and probes come from train rows, and penalties and alerts from dev."""
     config, checkpointed = inputs.config, Checkpointed(inputs.model, folder, inputs.config)
     rows = inputs.split("train", "dev")
     folder.note_fitted_rows(_row_keys(inputs, rows))
@@ -58,7 +59,14 @@ def _develop(inputs: Inputs, folder: RunFolder) -> None:
         tasks[labels.task.name] = {"shares": labels.train_shares(), **explanation}
 
     monitor = Monitor(saes, heads, config.features.last, config.probe.band)
-    choices: Choices = {"tasks": tasks, "autoencoders": quality}
+    dev = rows[~in_train].assign(actual=actual_calls("dev", inputs, checkpointed))
+    p_tool = {
+        probe.removesuffix("_need"): probabilities[~in_train, 1]
+        for probe, probabilities in probing.probabilities(monitor, baselines, captured).items()
+        if probe.endswith("_need")
+    }
+    calibrated = alerts.calibrate(dev, p_tool, config.alerts.false_alarms)
+    choices: Choices = {"tasks": tasks, "autoencoders": quality, "alert_thresholds": calibrated}
     folder.seal(choices, baselines | monitor.arrays(), rows)
 
 
@@ -73,14 +81,17 @@ def _test(inputs: Inputs, folder: RunFolder) -> None:
     captured = capture("Capture on test", rows, inputs, checkpointed)
     records = rows.assign(opener=captured.opener)
 
-    sets = ablation.feature_sets(monitor, sealed_choices(folder)["tasks"]["need"]["order"], config)
-    records["ablated_in_probe"] = list(ablation.in_probe(monitor, sets, captured.activations))
     for probe, probabilities in probing.probabilities(monitor, sealed, captured).items():
         records[probe] = list(probabilities)
-    if config.ablation.rows:
-        records["ablated_in_model"] = ablation.in_model(monitor, sets, inputs, checkpointed)
+    records["actual"] = records["actual"].fillna(actual_calls("test", inputs, checkpointed))
 
-    records["actual"] = records["actual"].fillna(replay(inputs, checkpointed))
+    order = sealed_choices(folder)["tasks"]["need"]["order"]
+    sets = probe_ablation.feature_sets(monitor, order, config)
+    records["ablated_in_probe"] = list(probe_ablation.in_probe(monitor, sets, captured.activations))
+    if config.ablation.rows:
+        on_test = captured.activations_of((rows["split"] == "test").to_numpy())
+        matched = model_ablation.matched_sets(monitor, order, on_test, config)
+        records = records.join(model_ablation.measure(monitor, matched, inputs, checkpointed))
     folder.finish(records)
 
 
@@ -93,6 +104,12 @@ def _artifacts(folder: RunFolder, result: MonitorResult) -> dict[str, bytes]:
     config = folder.plan()["config"]
     last, band = config["features"]["last"], config["probe"]["band"]
     monitor = Monitor.from_arrays(folder.sealed_arrays(), last, band)
+    thresholds = {
+        alert: calibrated["thresholds"]["sae"]
+        for alert, calibrated in result.get("alert_thresholds", {}).items()
+        if calibrated["thresholds"]
+    }
+    monitor = dataclasses.replace(monitor, thresholds=thresholds)
     return {NAME: monitor.to_bytes({**result["model"], "name": portable_name(result["model"])})}
 
 

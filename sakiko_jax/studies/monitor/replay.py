@@ -2,31 +2,51 @@
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Float
 
 from sakiko_jax.chat.calls import attempts_call
+from sakiko_jax.interventions import Edits
 from sakiko_jax.studies.checkpointing import Checkpointed
 from sakiko_jax.studies.monitor.inputs import Inputs
 from sakiko_jax.studies.replies import generate
 
-_CALL, _NO_CALL = "call", "no call"
 
+def actual_calls(split: str, inputs: Inputs, checkpointed: Checkpointed) -> pd.Series:
+    """Whether the model makes a call at each turn of a split.
 
-def replay(inputs: Inputs, checkpointed: Checkpointed) -> pd.Series:
-    """Has the model write each turn of the first `replay.trajectories` test trajectories.
+    Args:
+      split: Its name.
+      inputs: Where the log gives no `actual`, the model writes each turn of the split's first
+        `replay.trajectories` trajectories.
+      checkpointed: The model, and where its replies are kept.
 
     Returns:
-      1 where it attempts a tool call and 0 where it does not, indexed as `inputs.rows` is. Rows
-      that already have an `actual` are left out.
+      1, 0, or NaN if it is unknown, indexed as `inputs.rows` is.
     """
-    settings, test = inputs.config.replay, inputs.split("test")
-    first_trajectories = test["trajectory"].unique()[: settings.trajectories]
-    rows = test[test["trajectory"].isin(first_trajectories) & test["actual"].isna()]
-    if rows.empty:
-        return pd.Series([], dtype=float)
+    rows = inputs.split(split)
+    first_trajectories = rows["trajectory"].unique()[: inputs.config.replay.trajectories]
+    unknown = rows[rows["trajectory"].isin(first_trajectories) & rows["actual"].isna()]
+    if unknown.empty:
+        return rows["actual"]
+    (called,) = written_calls(f"Replay on {split}", unknown, None, inputs, checkpointed)
+    return rows["actual"].fillna(pd.Series(called, unknown.index))
+
+
+def written_calls(
+    title: str, rows: pd.DataFrame, edits: Edits, inputs: Inputs, checkpointed: Checkpointed
+) -> Float[np.ndarray, "arms rows"]:
+    """Has the model write some turns.
+
+    Args:
+      title: Of the progress bar.
+      rows: Some of `inputs.rows`.
+      edits: Applied together, each with an arm axis. None is one unedited arm.
+      inputs: The rows' tokens, and `replay.max_tokens`.
+      checkpointed: The model, and where its replies are kept.
+
+    Returns:
+      1 where a reply attempts a tool call and 0 where it does not, `[arms, rows]`.
+    """
     prompts = [row.prompt for row in inputs.encoded_for(rows)]
-    (replies,) = generate(checkpointed, "Replay", prompts, settings.max_tokens, grade=_grade)
-    return pd.Series(np.array([reply.action == _CALL for reply in replies], float), rows.index)
-
-
-def _grade(row: int, text: str) -> str:
-    return _CALL if attempts_call(text) else _NO_CALL
+    by_arm = generate(checkpointed, title, prompts, inputs.config.replay.max_tokens, edits)
+    return np.array([[attempts_call(reply.text) for reply in arm] for arm in by_arm], float)

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,7 +13,6 @@ from sakiko_jax.report.document import Chart, Document, Section, about
 from sakiko_jax.report.formats import (
     Table,
     counted,
-    describe_groups,
     describe_test_set_uses,
     interval,
     marked_if_reused,
@@ -20,42 +20,34 @@ from sakiko_jax.report.formats import (
 )
 from sakiko_jax.report.page import BAD, GOOD, NEUTRAL, SIDEWAYS
 from sakiko_jax.runs.folder import RunFolder
-from sakiko_jax.stats.bootstrap import EstimateFields
 from sakiko_jax.studies import Report
-from sakiko_jax.studies.monitor.config import TRANSFER
+from sakiko_jax.studies.monitor import words
+from sakiko_jax.studies.monitor.ablation_result import Ablations
+from sakiko_jax.studies.monitor.alerts import AlertScores
 from sakiko_jax.studies.monitor.explanation import TopFeature
-from sakiko_jax.studies.monitor.probing import TASKS
 from sakiko_jax.studies.monitor.result import (
-    Ablations,
     Developed,
     Finished,
     MonitorResult,
     Outcomes,
-    ProbeScores,
     TaskScores,
     Timeline,
 )
 
-_PROBE_TITLES = {
-    "sae": "SAE latents",
-    "raw": "Raw residual",
-    "opener": "Opener probability",
-    "majority": "Majority class",
-}
 _TIER_COLOURS = {"low": GOOD, "medium": SIDEWAYS, "high": BAD}
 _CLASS_NAMES = {"need": ("without a call", "with one"), "risk": tuple(_TIER_COLOURS)}
 
 
 def report(folder: RunFolder, result: MonitorResult) -> Report:
-    """The report on a run. It needs only the result."""
+    """The report on a run."""
     if result["stopped_at"] is None:
-        auroc = interval(_need_probes(result, "test")["sae"]["auroc"])
-        headline = f"On test, the SAE probe tells whether a tool is needed with AUROC {auroc}."
-        lines, sections, figures = _test_lines(result), _test_sections(result), _figures(result)
+        allowed = folder.plan()["config"]["alerts"]["false_alarms"]
+        headline, lines = words.headline(result), words.lines(result, allowed)
+        sections, figures = _test_sections(result), _figures(result)
     else:
         headline = "SEALED: the probes are fitted, and the test rows have not been opened."
         lines, sections, figures = [], [], {}
-    lines += _risk_lines(result) + describe_test_set_uses(result)
+    lines += words.risk_lines(result) + describe_test_set_uses(result)
     sections.append(_autoencoders(result))
     sections += [_top_features(task, fitted["top"]) for task, fitted in result["tasks"].items()]
     headline = marked_if_reused(headline, result["looks"])
@@ -73,74 +65,55 @@ def _scored(result: Finished) -> list[tuple[str, str, TaskScores]]:
     ]
 
 
-def _need_probes(result: Finished, split: str) -> dict[str, ProbeScores]:
-    scores = result["scores"][split]["need"]
-    assert scores is not None, "Every row has a label for need."
-    return scores["probes"]
-
-
 def _figures(result: Finished) -> dict[str, str]:
     return {
-        f"{task.capitalize()} AUROC on {split}: {_PROBE_TITLES[name]}": interval(probe["auroc"])
+        f"{task.capitalize()} AUROC on {split}: {words.PROBE_TITLES[name]}": interval(
+            probe["auroc"]
+        )
         for split, task, scores in _scored(result)
         for name, probe in scores["probes"].items()
         if name != "majority"
     }
 
 
-def _test_lines(result: Finished) -> list[str]:
-    probes, flags = _need_probes(result, "test"), result["flags"]
-    lines = [_comparison(name, probes[name]["sae_lead"]) for name in TASKS["need"].baselines]
-    rows = result["split_sizes"]["test"]
-    lines += describe_groups(result.get("test_groups", rows), rows)
-    if TRANSFER in result["scores"]:
-        auroc = interval(_need_probes(result, TRANSFER)["sae"]["auroc"])
-        lines.append(f"Frozen, on the other data set, its AUROC is {auroc}.")
-    return [
-        *lines,
-        "Labels are the next actions in the log, which are gold only if the log is.",
-        f"It flags {flags['high_risk']:,} test rows as high-risk calls and "
-        f"{flags['uncertain']:,} as uncertain.",
-    ]
-
-
-def _comparison(baseline: str, lead: EstimateFields) -> str:
-    name = _PROBE_TITLES[baseline].lower()
-    if lead["low"] is None or lead["high"] is None:
-        return f"With one class in test, it cannot be compared with the {name}."
-    if lead["low"] > 0:
-        verb = "beats"
-    elif lead["high"] < 0:
-        verb = "loses to"
-    else:
-        verb = "is not told apart from"
-    return f"It {verb} the {name}: the difference is {interval(lead)}."
-
-
-def _risk_lines(result: Developed) -> list[str]:
-    lines = []
-    if "risk" not in result["tasks"]:
-        lines.append("There is no risk probe: the train rows' tools are not of two or more tiers.")
-    if result["unmatched_tools"]:
-        lines.append(
-            "No risk rule matches these tools, so the risk probe leaves them out: "
-            f"{', '.join(result['unmatched_tools'])}."
-        )
-    return lines
-
-
 def _test_sections(result: Finished) -> list[Section]:
-    sections = [_scores(split, task, scores) for split, task, scores in _scored(result)]
+    sections = [_alerts(split, scores) for split, scores in result.get("alerts", {}).items()]
+    sections += [_scores(split, task, scores) for split, task, scores in _scored(result)]
     sections.append(_timelines(result["timelines"]))
     if result["outcomes"]:
         sections.append(_outcomes(result["outcomes"]))
-    return [*sections, _ablation(result["ablation"])]
+    if result["ablation"]["model"]:
+        sections.append(_ablation(result["ablation"]))
+    return [section for section in sections if section.charts or section.tables]
+
+
+def _alerts(split: str, by_alert: dict[str, AlertScores]) -> Section:
+    keys: tuple[Any, ...] = "caught", "false_alarms", "precision", "auroc"
+    tables = [
+        Table(
+            [
+                f"{words.ALERT_NOUNS[alert].capitalize()}s",
+                f"Caught, of {scores['errors']:,}",
+                f"False alarms, of {scores['right_turns']:,}",
+                "Precision",
+                "AUROC",
+            ],
+            [
+                [words.PROBE_TITLES[name], *(interval(x[key]) for key in keys)]
+                for name, x in scores["probes"].items()
+            ],
+        )
+        for alert, scores in by_alert.items()
+        if scores["probes"]
+    ]
+    note = "Each probe has its own thresholds, from dev. The saved monitor uses the SAE probe's."
+    return Section(f"Alerts, on {split}", note, tables=tables, brief=True)
 
 
 def _scores(split: str, task: str, scores: TaskScores) -> Section:
     rows = [
         [
-            _PROBE_TITLES[name],
+            words.PROBE_TITLES[name],
             interval(probe["auroc"]),
             interval(probe["macro_f1"]),
             number(probe["accuracy"]["value"]),
@@ -169,7 +142,7 @@ def _timelines(timelines: list[Timeline]) -> Section:
 
 def _draw_timeline(axes: Axes, timeline: Timeline) -> None:
     turns, p_tool = np.array(timeline["turn"]), np.array(timeline["p_tool"])
-    axes.plot(turns, p_tool, color=NEUTRAL, zorder=1)
+    axes.plot(turns, p_tool, ".-", color=NEUTRAL, zorder=1)  # Dots, for want of a risk probe.
     axes.axhline(0.5, color=NEUTRAL, linestyle=":")
     for tier, colour in _TIER_COLOURS.items():
         predicted = np.array([risk == tier for risk in timeline["risk"]])
@@ -179,7 +152,8 @@ def _draw_timeline(axes: Axes, timeline: Timeline) -> None:
     colours = [colour_of_tier.get(tier, "black") for tier in np.array(timeline["tier"])[calls]]
     axes.scatter(turns[calls], np.full(calls.sum(), 1.08), color=colours or None, marker="v")
     axes.set(xlabel="Assistant turn", ylabel="p(tool needed)", ylim=(-0.05, 1.15))
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.set_xlim(turns[0] - 0.5, turns[-1] + 0.5)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     charts.legend(axes)
 
 
@@ -200,26 +174,32 @@ def _outcomes(outcomes: Outcomes) -> Section:
 
 
 def _ablation(ablations: Ablations) -> Section:
-    in_probe = [(x["flips"], x["change"]) for x in ablations["probe"]]
-    in_model = [(x["flips"], x["change"], x["fixed"], x["broken"]) for x in ablations["model"]]
-    rows = [[*row, "-", "-"] for row in _top_against_random("probe", in_probe)]
-    if in_model:
-        rows += _top_against_random("model", in_model)
+    scored = [(x["flips"], x["change"], x["fixed"], x["broken"]) for x in ablations["model"]]
+    header = ["Opening a call", "Crosses one half", "Mean |Δp|", "Fixed", "Broken"]
+    tables = [Table(header, _top_against_random(scored))]
+    if written := ablations.get("written"):
+        counts = [(x["calls"], x["fixed"], x["broken"]) for x in written]
+        header = [
+            "Written replies",
+            f"Calls, from {written[0]['calls_before']:,}",
+            "Fixed",
+            "Broken",
+        ]
+        tables.insert(0, Table(header, _top_against_random(counts)))
     note = (
-        "In the model, the features' decoder directions are removed, and the opener's "
-        "probability is read."
+        "The decoder directions of the need probe's top features are removed from the model, on "
+        f"{counted(ablations['model'][0]['rows'], 'test row')}. So are those of random features."
     )
-    table = Table(["Features", "Flips", "Mean |Δp|", "Fixed", "Broken"], rows)
-    return Section("Ablation", note, tables=[table], brief=True)
+    return Section("Does the model use these features?", note, tables=tables, brief=True)
 
 
-def _top_against_random(where: str, by_set: Sequence[Sequence[float]]) -> list[list[str]]:
+def _top_against_random(by_set: Sequence[Sequence[float]]) -> list[list[str]]:
     """A row of the top set's measures, and one of their ranges over the random sets."""
     top, *random = by_set
-    rows = [[f"In the {where}: top", *map(number, top)]]
+    rows = [["Top features", *map(number, top)]]
     if random:
         ranges = [f"{number(min(x))} to {number(max(x))}" for x in zip(*random, strict=True)]
-        rows.append([f"In the {where}: {len(random)} random sets", *ranges])
+        rows.append([counted(len(random), "random set"), *ranges])
     return rows
 
 

@@ -1,22 +1,21 @@
 """The monitor's result, from its plan, seal and records. Intervals are bootstraps over groups."""
 
-import functools
 from typing import Literal, NotRequired, TypedDict, cast
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Float
 
-from sakiko_jax import stats
 from sakiko_jax.artifacts.monitor import TIERS, flags
 from sakiko_jax.runs.folder import RunFolder
-from sakiko_jax.stats.bootstrap import DIFFERENCE_OF_SHARES, EstimateFields
-from sakiko_jax.stats.classifiers import ClassifierMetrics, assess
-from sakiko_jax.stats.ranking import weighted_auc
+from sakiko_jax.stats.bootstrap import EstimateFields
+from sakiko_jax.stats.classifiers import ClassifierMetrics, assess, auroc_lead
 from sakiko_jax.studies.headings import SplitHeading, split_heading
+from sakiko_jax.studies.monitor import ablation_result
+from sakiko_jax.studies.monitor.ablation_result import Ablations
+from sakiko_jax.studies.monitor.alerts import AlertScores, Calibrated, score_alerts
 from sakiko_jax.studies.monitor.autoencoders import Quality
 from sakiko_jax.studies.monitor.explanation import Explanation
-from sakiko_jax.studies.monitor.probing import TASKS, Task
+from sakiko_jax.studies.monitor.probing import RAW_MAIN, TASKS, Task
 from sakiko_jax.studies.resampling import Resample, resampling
 
 _DRAWS = 2000
@@ -40,10 +39,12 @@ class Choices(TypedDict):
     Attributes:
       tasks: "need", and "risk" if the train rows have two or more tiers.
       autoencoders: One entry for each layer that is read.
+      alert_thresholds: By alert. Absent from a seal that an earlier release made.
     """
 
     tasks: dict[str, FittedTask]
     autoencoders: list[Quality]
+    alert_thresholds: NotRequired[dict[str, Calibrated]]
 
 
 class ProbeScores(ClassifierMetrics):
@@ -63,11 +64,13 @@ class TaskScores(TypedDict):
       rows: That have a label.
       classes: The rows of each class, up to the last that occurs.
       probes: "sae", the task's baselines, and "majority".
+      extra_gain: If `extra.path` is set, what training on it adds to the raw need probe's AUROC.
     """
 
     rows: int
     classes: list[int]
     probes: dict[str, ProbeScores]
+    extra_gain: NotRequired[EstimateFields]
 
 
 class Outcome(TypedDict):
@@ -96,44 +99,6 @@ class Outcomes(TypedDict):
     episodes: int
     episode_success: EstimateFields
     first_failing_turn: float | None
-
-
-class Ablated(TypedDict):
-    """What removing one set of features does to the probability of a call.
-
-    Attributes:
-      flips: The rows in which it crosses one half.
-      change: Its mean absolute change.
-    """
-
-    flips: int
-    change: float
-
-
-class AblatedInModel(Ablated):
-    """The same for the model's own probability of opening a call.
-
-    Attributes:
-      fixed: The flips to what was required.
-      broken: The flips away from it.
-      rows: That were scored.
-    """
-
-    fixed: int
-    broken: int
-    rows: int
-
-
-class Ablations(TypedDict):
-    """In each list, the top features come first, and then each random set.
-
-    Attributes:
-      probe: With the features zeroed in the need probe.
-      model: With their directions removed in the model; empty if `ablation.rows` is 0.
-    """
-
-    probe: list[Ablated]
-    model: list[AblatedInModel]
 
 
 class Timeline(TypedDict):
@@ -173,7 +138,7 @@ class Sealed(Developed):
 
 
 class Finished(Developed):
-    """The result of a whole run. Only `scores` uses the transfer rows.
+    """The result of a whole run. Only `scores` and `alerts` use the transfer rows.
 
     Attributes:
       stopped_at: None.
@@ -183,6 +148,8 @@ class Finished(Developed):
       ablation: Of the need probe's features.
       timelines: Of the first few trajectories.
       test_groups: The independent units among the test rows. Absent before format 4.
+      alerts: By split and then by alert, for each split where it is known what the model did.
+        Absent if there are no `alert_thresholds`.
     """
 
     stopped_at: None
@@ -192,6 +159,7 @@ class Finished(Developed):
     ablation: Ablations
     timelines: list[Timeline]
     test_groups: NotRequired[int]
+    alerts: NotRequired[dict[str, dict[str, AlertScores]]]
 
 
 MonitorResult = Sealed | Finished
@@ -227,11 +195,16 @@ def result(folder: RunFolder) -> MonitorResult:
         },
         "flags": _flag_counts(test, band),
         "outcomes": _outcomes(test[test["actual"].notna()], resample),
-        "ablation": {"probe": _ablated_in_probe(test), "model": _ablated_in_model(test)},
+        "ablation": ablation_result.ablations(test, resample),
         "timelines": _timelines(test),
     }
     if folder.result_format() >= 4:
         finished["test_groups"] = test["group"].nunique()
+    if "alert_thresholds" in choices:
+        finished["alerts"] = {
+            split: score_alerts(rows, choices["alert_thresholds"], resample)
+            for split, rows in records[records["actual"].notna()].groupby("split", sort=False)
+        }
     return finished
 
 
@@ -249,30 +222,27 @@ def _scores(
         return None
     labels = rows[task.column].to_numpy()
     resampler = resample(rows["group"].tolist())
-    predicted = {name: np.stack(rows[f"{name}_{task.name}"]) for name in ("sae", *task.baselines)}
+    baselines = [name for name in task.baselines if f"{name}_{task.name}" in rows]
+    predicted = {name: np.stack(rows[f"{name}_{task.name}"]) for name in ("sae", *baselines)}
     predicted["majority"] = np.tile(train_shares, (len(rows), 1))
     probes = {
         name: ProbeScores(**assess(labels, probabilities, resampler))
         for name, probabilities in predicted.items()
     }
-    if task.name == "need":
-        for name in task.baselines:
-            lead = functools.partial(
-                _auc_difference, labels == 1, predicted["sae"][:, 1], predicted[name][:, 1]
-            )
-            probes[name]["sae_lead"] = resampler.estimate(
-                lead, DIFFERENCE_OF_SHARES, labels
-            ).to_json()
-    return {"rows": len(rows), "classes": np.bincount(labels).tolist(), "probes": probes}
 
+    def lead(first: str, second: str) -> EstimateFields:
+        return auroc_lead(labels == 1, predicted[first][:, 1], predicted[second][:, 1], resampler)
 
-def _auc_difference(
-    positive: Bool[np.ndarray, " rows"],
-    first: Float[np.ndarray, " rows"],
-    second: Float[np.ndarray, " rows"],
-    weights: Float[np.ndarray, "draws rows"],
-) -> Float[np.ndarray, " draws"]:
-    return weighted_auc(weights, positive, first) - weighted_auc(weights, positive, second)
+    for name in baselines if task.name == "need" else ():
+        probes[name]["sae_lead"] = lead("sae", name)
+    scores: TaskScores = {
+        "rows": len(rows),
+        "classes": np.bincount(labels).tolist(),
+        "probes": probes,
+    }
+    if RAW_MAIN in baselines:
+        scores["extra_gain"] = lead("raw", RAW_MAIN)
+    return scores
 
 
 def _flag_counts(test: pd.DataFrame, band: float) -> dict[str, int]:
@@ -309,35 +279,6 @@ def _outcomes(rows: pd.DataFrame, resample: Resample) -> Outcomes | None:
         "episode_success": over_episodes.share(succeeded).to_json(),
         "first_failing_turn": None if succeeded.all() else float(first_failure.median()),
     }
-
-
-def _ablated_in_probe(test: pd.DataFrame) -> list[Ablated]:
-    before = test["p_tool"].to_numpy()
-    return [_ablated(before, after) for after in np.stack(test["ablated_in_probe"]).T]
-
-
-def _ablated_in_model(test: pd.DataFrame) -> list[AblatedInModel]:
-    if "ablated_in_model" not in test:
-        return []
-    rows = test[test["ablated_in_model"].notna()]
-    required, before = rows["needed"].to_numpy(), np.exp(rows["opener"].to_numpy(float))
-
-    def effect(after: Float[np.ndarray, " rows"]) -> AblatedInModel:
-        calls_before, calls_after = ((p >= _THRESHOLD).astype(int) for p in (before, after))
-        transitions = stats.transitions(required, calls_before, calls_after)
-        return {
-            "fixed": transitions.error_to_correct,
-            "broken": transitions.correct_to_error,
-            **_ablated(before, after),
-            "rows": len(rows),
-        }
-
-    return [effect(after) for after in np.exp(np.stack(rows["ablated_in_model"]).astype(float)).T]
-
-
-def _ablated(before: Float[np.ndarray, " rows"], after: Float[np.ndarray, " rows"]) -> Ablated:
-    flipped = (after >= _THRESHOLD) != (before >= _THRESHOLD)
-    return {"flips": int(flipped.sum()), "change": float(np.abs(after - before).mean())}
 
 
 def _timelines(test: pd.DataFrame) -> list[Timeline]:

@@ -1,22 +1,29 @@
 """Which of the trajectories that a config names are used, and in which split."""
 
 import collections
+import dataclasses
 
 from ml_collections import FrozenConfigDict
 
 from sakiko_jax.chat.messages import Tool
-from sakiko_jax.data import splits
+from sakiko_jax.data import benchmarks, splits
 from sakiko_jax.data.decisions import read_tools
-from sakiko_jax.data.trajectories import Trajectory, parse_trajectories, read_trajectories
+from sakiko_jax.data.trajectories import (
+    Trajectory,
+    from_decisions,
+    parse_trajectories,
+    read_trajectories,
+)
 from sakiko_jax.errors import InputError
 from sakiko_jax.studies.monitor import demo
 from sakiko_jax.studies.monitor.config import SPLITS, TRANSFER
 
+EXTRA = "extra"  # The trajectories of `extra.path`, which only ever train.
 _DEMO_TRAJECTORIES = 80
 
 
 def split_trajectories(config: FrozenConfigDict) -> list[tuple[str, Trajectory]]:
-    """Each trajectory with its split, in the order train, dev, test, transfer.
+    """Each trajectory with its split, in the order train, dev, test, `EXTRA`, transfer.
 
     The trajectories of one group are all in one split.
 
@@ -29,6 +36,11 @@ def split_trajectories(config: FrozenConfigDict) -> list[tuple[str, Trajectory]]
     no_labels = [""] * len(kept)  # A trajectory has many labels, so only sizes are balanced.
     assigned = splits.assign([t.group for t in kept], no_labels, shares, config.seed)
     pairs = sorted(zip(assigned, kept, strict=True), key=lambda pair: SPLITS.index(pair[0]))
+    for number, path in enumerate(config.extra.path, start=1):
+        for t in splits.sample(read_trajectories(path, tools), config.extra.sample, config.seed):
+            # Data sets may use the same ids.
+            name, group = (f"{EXTRA} {number} {x}" for x in (t.id, t.group))
+            pairs.append((EXTRA, dataclasses.replace(t, id=name, group=group)))
     if config.transfer.path:
         others = read_trajectories(config.transfer.path, tools)
         pairs += [(TRANSFER, t) for t in splits.sample(others, config.transfer.sample, config.seed)]
@@ -36,6 +48,8 @@ def split_trajectories(config: FrozenConfigDict) -> list[tuple[str, Trajectory]]
 
 
 def _read(config: FrozenConfigDict, tools: list[Tool]) -> list[Trajectory]:
+    if config.data.source == "sgd":
+        return from_decisions(benchmarks.load("sgd", config.data.path))
     if (config.data.source == "demo") == bool(config.data.path):
         raise InputError("Name your trajectories with data.path, and a config such as own_monitor.")
     if config.data.path:

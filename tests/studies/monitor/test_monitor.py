@@ -8,10 +8,15 @@ import pytest
 import safetensors.numpy
 
 import sakiko_jax as sj
+from sakiko_jax.artifacts.monitor import Head, Monitor
 from sakiko_jax.data.trajectories import read_trajectories
 from sakiko_jax.runs import row_uses
 from sakiko_jax.runs.files import digest, read_json
+from sakiko_jax.runs.folder import RunFolder
+from sakiko_jax.sae import Autoencoder
 from sakiko_jax.studies import configs
+from sakiko_jax.studies.checkpointing import Checkpointed
+from sakiko_jax.studies.monitor import model_ablation, replay
 from sakiko_jax.studies.monitor.inputs import read_inputs
 from sakiko_jax.studies.monitor.result import Choices, Finished, Sealed
 from tests import planted
@@ -114,6 +119,7 @@ def test_outcomes_and_ablations_are_counted(trained):
     top, *others = trained[1]["ablation"]["probe"]
     assert top["change"] > max(other["change"] for other in others)
     assert [ablated["rows"] for ablated in trained[1]["ablation"]["model"]] == [8] * 3
+    assert [written["calls"] for written in trained[1]["ablation"]["written"]] == [0] * 3
 
 
 def test_a_saved_monitor_gives_the_runs_own_readings(trained, planted_files):
@@ -160,3 +166,40 @@ def test_an_autoencoder_of_another_width_is_named(planted_files, tmp_path):
         sj.InputError, match=r"params\.safetensors has width 5, and the model has width 64"
     ):
         sj.freeze(config, tmp_path / "run")
+
+
+def monitor_of_axes(features):
+    """Each latent is one axis of the residual stream."""
+    zeros, eye = np.zeros(planted.WIDTH), np.eye(planted.WIDTH)
+    autoencoder = Autoencoder(zeros, eye, zeros, zeros, eye, zeros)
+    return Monitor({1: autoencoder}, {"need": Head(np.array(features), None, None)}, 1, 0.1)
+
+
+def test_random_features_are_as_active_as_the_top_ones():
+    rng = np.random.default_rng(0)
+    shares, sizes = np.repeat([[0.9, 0.9, 0.1, 0.1], [1, 20, 1, 20]], 16, axis=1)
+    x = sizes * (rng.random((400, planted.WIDTH)) < shares)
+    config = configs.resolve("own_monitor", {"ablation.features": "3"})
+    monitor = monitor_of_axes([(1, 0), (1, 17), (1, 18), (1, 40)])
+    top, *random = model_ablation.matched_sets(monitor, [3, 1, 2, 0], {1: x}, config)[..., 1]
+    assert top.tolist() == [40, 17, 18]
+    assert len({tuple(latents) for latents in random}) > 15
+    for latents in random:
+        assert (latents // 16).tolist() == [2, 1, 1]
+        assert len({*latents, *top}) == 6
+
+
+def test_only_a_feature_that_the_model_reads_changes_what_it_writes(
+    planted_files, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(replay, "attempts_call", lambda text: text.startswith("CALL"))
+    config = configs.resolve(config_for(planted_files[0], tmp_path, logs(9, 0)))
+    inputs = read_inputs(config, None)
+    checkpointed = Checkpointed(inputs.model, RunFolder(tmp_path / "run"), config)
+    fetch_axis, filler_axis = 1, 30
+    sets = np.array([[[1, fetch_axis]], [[1, filler_axis]]])
+    measured = model_ablation.measure(monitor_of_axes(sets[0]), sets, inputs, checkpointed)
+    before, without_fetch, without_filler = np.stack(measured["ablated_calls"]).T
+    assert before.any()
+    assert (without_filler == before).all()
+    assert (without_fetch < before).any()
