@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -88,26 +87,28 @@ def _test_sections(result: Finished) -> list[Section]:
 
 
 def _alerts(split: str, by_alert: dict[str, AlertScores]) -> Section:
-    keys: tuple[Any, ...] = "caught", "false_alarms", "precision", "auroc"
-    tables = [
-        Table(
-            [
-                f"{words.ALERT_NOUNS[alert].capitalize()}s",
-                f"Caught, of {scores['errors']:,}",
-                f"False alarms, of {scores['right_turns']:,}",
-                "Precision",
-                "AUROC",
-            ],
-            [
-                [words.PROBE_TITLES[name], *(interval(x[key]) for key in keys)]
-                for name, x in scores["probes"].items()
-            ],
-        )
-        for alert, scores in by_alert.items()
-        if scores["probes"]
-    ]
-    note = "Each probe has its own thresholds, from dev. The saved monitor uses the SAE probe's."
+    tables = [_alert_table(alert, scores) for alert, scores in by_alert.items() if scores["probes"]]
+    note = (
+        "Each probe has its own thresholds, from dev, and the saved monitor uses the SAE probe's. "
+        "AUROC is how well a probe ranks these errors against the turns where the model acted "
+        "alike and was right."
+    )
     return Section(f"Alerts, on {split}", note, tables=tables, brief=True)
+
+
+def _alert_table(alert: str, scores: AlertScores) -> Table:
+    header = [
+        f"{words.ALERT_NOUNS[alert].capitalize()}s",
+        f"Caught, of {scores['errors']:,}",
+        f"False alarms, of {scores['right_turns']:,}",
+        "Precision",
+        "AUROC",
+    ]
+    rows = []
+    for name, x in scores["probes"].items():
+        rates = x["caught"], x["false_alarms"], x["precision"], x["auroc"]
+        rows.append([words.PROBE_TITLES[name], *map(interval, rates)])
+    return Table(header, rows)
 
 
 def _scores(split: str, task: str, scores: TaskScores) -> Section:
