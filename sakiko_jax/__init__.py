@@ -19,9 +19,10 @@ if TYPE_CHECKING:
     from sakiko_jax.chat.templates import encode
     from sakiko_jax.data.logs import decision_log, pair_logs
     from sakiko_jax.engine.batching import Batching
+    from sakiko_jax.engine.capturing import capture
     from sakiko_jax.engine.generation import generate
     from sakiko_jax.engine.gradients import gradient
-    from sakiko_jax.engine.scoring import capture, score
+    from sakiko_jax.engine.scoring import score
     from sakiko_jax.engine.training import train
     from sakiko_jax.errors import InputError
     from sakiko_jax.interventions import Edit, grid
@@ -82,7 +83,7 @@ _HOMES = {
     "InputError": "errors",
     "adapt": "backends.adapter",
     "adjudicate": "studies.repair.verdicts.adjudication",
-    "capture": "engine.scoring",
+    "capture": "engine.capturing",
     "decision_log": "data.logs",
     "default_config": "studies.configs",
     "encode": "chat.templates",

@@ -64,7 +64,7 @@ class Prefilled:
             on_layer=lambda: progress(1 / layers),
         )
         self._wave, self._states, self.places = wave, unedited.states, wave.row_indices
-        self.activations = unedited.captures[site, layer].astype(np.float32)
+        self.activations = unedited.captures[site, layer][0].astype(np.float32)
 
     def write(
         self,

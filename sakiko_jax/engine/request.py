@@ -1,16 +1,19 @@
 """Checks what a caller passed to the engine, before any work, and puts it in one form."""
 
 import dataclasses
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import Bool, Int
 
 from sakiko_jax.engine.tree import Ids
 from sakiko_jax.errors import InputError
-from sakiko_jax.interventions import Edit, Edits, as_edits
-from sakiko_jax.models.model import check_edit
+from sakiko_jax.interventions import Edit, Edits, LowRank, Plane, as_edits
+from sakiko_jax.interventions.edit import ARRAYS_OF_OP, map_direction
+from sakiko_jax.interventions.with_several_arrays import check_shapes
+from sakiko_jax.models.model import check_edit, check_point
 from sakiko_jax.models.spec import Spec
 
 Prompts = Sequence[Sequence[int]]
@@ -23,6 +26,7 @@ Point = tuple[str, int]
 """A site and a layer."""
 
 MAX_EDITS = 1024
+_LEAST_SINGULAR_VALUE = 1e-4  # Of unit rows. Nearer to parallel, float32 cannot tell them apart.
 
 
 class Row(NamedTuple):
@@ -52,7 +56,7 @@ class Arms:
     """A call's edits, checked, and all with one axis of arms.
 
     Attributes:
-      edits: Each has a direction `[arms, D]` and a strength `[arms]`. The rows hold their masks.
+      edits: All of their arrays have that axis first. The rows hold their masks.
       count: How many arms.
       has_axis: Whether the caller's edits had an arm axis, which the result then has too.
       reply_only: Whether all edits start at the last prompt token, so that arms share the prompt.
@@ -81,8 +85,8 @@ class Arms:
         """
         which = [i for i, edit in enumerate(self.edits) if edit.layer == layer]
         return which, tuple(
-            dataclasses.replace(e, layer=0, direction=e.direction[arms], strength=e.strength[arms])
-            for e in (self.edits[i] for i in which)
+            jax.tree.map(lambda x: x[arms], dataclasses.replace(self.edits[i], layer=0))
+            for i in which
         )
 
 
@@ -118,6 +122,11 @@ def check_rows(
     Raises:
       InputError: Naming the row, if tokens or a mask are empty, malformed or too long.
     """
+    if isinstance(prompts, str) or not hasattr(prompts, "__len__"):
+        raise InputError(
+            f"The prompts must be a list of token ids for each row, not {type(prompts).__name__}. "
+            "Make each with `encode`."
+        )
     if not len(prompts):
         raise InputError("There are no prompts.")
     if candidates is not None:
@@ -129,6 +138,32 @@ def check_rows(
         _row(spec, i, prompt, [] if candidates is None else candidates[i], edits)
         for i, prompt in enumerate(prompts)
     ]
+
+
+def check_points(spec: Spec, points: Sequence[Point], last: int) -> list[Point]:
+    """Checks where activations are to be read.
+
+    Args:
+      spec: The model's architecture.
+      points: Each is a site and a layer.
+      last: How many of each prompt's final tokens to average.
+
+    Raises:
+      InputError: If a point is malformed or does not exist, or `last` is no count above zero.
+    """
+    if not isinstance(last, int | np.integer) or last < 1:
+        raise InputError(
+            f"`last` must be a whole number, at least 1, not {last!r}. For the activation at each "
+            "token, pass every_token=True."
+        )
+    listed = list(points) if isinstance(points, Iterable) else [points]
+    for point in listed:
+        if isinstance(point, str) or np.shape(point) != (2,):
+            raise InputError(
+                f'The points must be a list such as [("resid_post", 3)], not {points!r}.'
+            )
+        check_point(*point, spec)
+    return [(site, layer) for site, layer in listed]
 
 
 def _check_table(candidates: Candidates, rows: int) -> None:
@@ -191,44 +226,74 @@ def check_arms(spec: Spec, edits: Sequence[Edit], may_add_zero: bool = False) ->
         raise InputError(f"One call takes at most {MAX_EDITS} edits, not {len(edits)}.")
     for edit in edits:
         check_edit(edit, spec)
-    pairs = [
-        _direction_and_strength(edit, spec.blocks[edit.layer].width_at(edit.site)) for edit in edits
-    ]
-    for edit, (direction, _) in zip(edits, pairs, strict=True):
-        if not (direction.any(axis=-1).all() or (may_add_zero and edit.op == "add")):
-            raise InputError(
-                "A direction is zero. For an arm that changes nothing, add at strength 0."
-            )
-    sizes = {size for v, strength in pairs for size in (*v.shape[:-1], *strength.shape)}
+    in_float32 = [_in_float32(edit, spec.blocks[edit.layer].width_at(edit.site)) for edit in edits]
+    sizes = {size for edit in in_float32 for size in _arm_axes(edit)}
     if len(sizes) > 1 or 0 in sizes:
         raise InputError(
             f"Arm axes are zipped, so they need one length above zero, not {sorted(sizes)}. "
             "Use `grid` to cross directions with strengths."
         )
+    for edit in in_float32:
+        _check_span(edit, may_add_zero)
     arms = sizes.pop() if sizes else None
+
+    def by_arm(x: np.ndarray, axes: int) -> np.ndarray:
+        return np.broadcast_to(x, (arms or 1, *x.shape[x.ndim - axes :]))
+
     zipped = [
+        # The rows carry the masks from here on.
         dataclasses.replace(
-            edit,
-            direction=np.broadcast_to(direction, (arms or 1, direction.shape[-1])),
-            strength=np.broadcast_to(strength, (arms or 1,)),
-            positions="all",  # The rows carry the masks from here on.
+            e, direction=map_direction(by_arm, e), strength=by_arm(e.strength, 0), positions="all"
         )
-        for edit, (direction, strength) in zip(edits, pairs, strict=True)
+        for e in in_float32
     ]
     reply_only = all(isinstance(e.positions, str) and e.positions == "reply" for e in edits)
     return Arms(tuple(zipped), arms or 1, arms is not None, reply_only)
 
 
-def _direction_and_strength(edit: Edit, width: int) -> tuple[np.ndarray, np.ndarray]:
-    direction = np.asarray(edit.direction, np.float32)
-    strength = np.asarray(edit.strength, np.float32)
-    if direction.ndim not in (1, 2) or direction.shape[-1] != width:
+def _in_float32(edit: Edit, width: int) -> Edit:
+    """The edit with NumPy arrays, which are finite and of the right shapes."""
+    try:
+        direction = map_direction(lambda x, _: np.asarray(x, np.float32), edit)
+        edit = dataclasses.replace(
+            edit, direction=direction, strength=np.asarray(edit.strength, np.float32)
+        )
+    except InputError:
+        raise
+    except (TypeError, ValueError) as error:
+        raise InputError(f"The direction and the strength must be numbers ({error}).") from error
+    if kind := ARRAYS_OF_OP.get(edit.op):
+        of_one_arm = map_direction(lambda x, axes: x.shape[x.ndim > axes :], edit)
+        check_shapes(kind, [*of_one_arm], width)
+    elif direction.ndim not in (1, 2) or direction.shape[-1] != width:
         raise InputError(
             f"The direction has shape {direction.shape}; the model's width at {edit.site} asks for "
             f"({width},) or (arms, {width})."
         )
-    if strength.ndim > 1:
-        raise InputError(f"The strength has shape {strength.shape}; give a number or (arms,).")
-    if not (np.isfinite(direction).all() and np.isfinite(strength).all()):
+    if edit.strength.ndim > 1:
+        raise InputError(f"The strength has shape {edit.strength.shape}; give a number or (arms,).")
+    if not all(np.isfinite(x).all() for x in jax.tree.leaves((direction, edit.strength))):
         raise InputError("The direction or strength holds NaN or infinity.")
-    return direction, strength
+    return edit
+
+
+def _arm_axes(edit: Edit) -> list[int]:
+    """The length of the arm axis of each array that has one."""
+    shapes: Any = map_direction(lambda x, axes: x.shape[: x.ndim - axes], edit)
+    return [*jax.tree.leaves(shapes), *edit.strength.shape]
+
+
+def _check_span(edit: Edit, may_add_zero: bool) -> None:
+    """Raises InputError if a direction is zero, or some that must span a subspace do not."""
+    arrays = edit.direction
+    if isinstance(arrays, LowRank | Plane):
+        is_plane = isinstance(arrays, Plane)
+        rows = np.stack(np.broadcast_arrays(*arrays), -2) if is_plane else arrays[0]
+        lengths = np.linalg.norm(rows, axis=-1, keepdims=True)
+        rank = np.linalg.matrix_rank(rows / np.where(lengths, lengths, 1), _LEAST_SINGULAR_VALUE)
+        if np.any(rank < rows.shape[-2]):
+            what = "two directions of a Plane" if is_plane else "rows of a LowRank's basis"
+            raise InputError(f"The {what} must be linearly independent, and none may be zero.")
+    may_be_zero = edit.op in ARRAYS_OF_OP or (may_add_zero and edit.op == "add")
+    if not (may_be_zero or arrays.any(axis=-1).all()):
+        raise InputError("A direction is zero. For an arm that changes nothing, add at strength 0.")

@@ -1,4 +1,4 @@
-"""Candidate scores and prompt activations."""
+"""The scores of candidate replies."""
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
@@ -8,12 +8,12 @@ from jaxtyping import Float
 
 from sakiko_jax.engine import request, suffixes
 from sakiko_jax.engine.batching import Batching
+from sakiko_jax.engine.capturing import capture as capture  # Earlier releases had it here.
 from sakiko_jax.engine.packing import PackedTree
 from sakiko_jax.engine.request import Arms, Candidates, Point, Prompts, Row
 from sakiko_jax.engine.wave import Wave, waves
-from sakiko_jax.errors import InputError
 from sakiko_jax.interventions import Edits, as_edits
-from sakiko_jax.models.model import Model, check_point
+from sakiko_jax.models.model import Model
 
 Captures = dict[Point, Float[np.ndarray, "rows D"]]
 """Each row's activation at each point."""
@@ -122,45 +122,6 @@ def score_each(
             yield i, unfinished.pop(i)
 
 
-def capture(
-    model: Model,
-    prompts: Prompts,
-    points: Sequence[Point],
-    last: int = 1,
-    *,
-    batching: Batching = Batching(),
-    progress: Progress | None = None,
-) -> Captures:
-    """Reads the unedited model's activations at the end of each prompt.
-
-    Layers above the highest point do not run.
-
-    Args:
-      model: From `load`.
-      prompts: A list of token ids for each row.
-      points: Each is a site and a layer, such as `("resid_post", 12)`.
-      last: How many of each prompt's final tokens to average. A shorter prompt is averaged whole.
-      batching: Sizes that trade memory for speed.
-      progress: Called with each finished share of the work; the shares sum to one.
-
-    Returns:
-      For each point, `[rows, D]` in float32, where D is the site's width.
-
-    Raises:
-      InputError: If a prompt is malformed, there is no point or one does not exist, or `last` < 1.
-
-    Examples:
-      >>> import sakiko_jax as sj
-      >>> activations = sj.capture(model, [[3, 4, 5], [3, 6]], [("resid_post", 2)])
-      >>> activations["resid_post", 2].shape
-      (2, 16)
-    """
-    if not points:
-        raise InputError("Name at least one (site, layer) to capture.")
-    rows = request.check_rows(model.spec, prompts, None)
-    return _unedited(model, rows, points, last, batching, progress)[1]
-
-
 def score_and_capture(
     model: Model,
     prompts: Prompts,
@@ -200,27 +161,23 @@ def _unedited(
     batching: Batching,
     progress: Progress | None,
 ) -> tuple[Float[np.ndarray, "rows K"], Captures]:
-    for site, layer in points:
-        check_point(site, layer, model.spec)
-    if last < 1:
-        raise InputError(f"`last` must be at least 1, not {last}.")
+    points = request.check_points(model.spec, points, last)
     options = len(rows[0].candidates)
     scores = np.zeros((len(rows), options), np.float32)
     widths = {(site, layer): model.spec.blocks[layer].width_at(site) for site, layer in points}
     captures = {point: np.zeros((len(rows), size), np.float32) for point, size in widths.items()}
-    top = model.layers - 1 if options else max(layer for _, layer in points)
+    top = model.layers - 1
     for wave in waves(model, rows, batching):
         layer_share = len(wave.row_indices) / len(rows) / (top + 1)
         result = wave.forward(
             wave.schedule(lambda packed: packed.prompt_ends(last) + packed.predictors(), top=top),
             capture=captures.keys(),
-            last=last,
+            read=functools.partial(wave.mean_at_prompt_ends, last=last),
             on_layer=functools.partial(progress, layer_share) if progress else None,
         )
         for point, activations in result.captures.items():
-            captures[point][wave.row_indices] = activations
-        if options:
-            scores[wave.row_indices] = wave.scorer()(result.output)[0]
+            captures[point][wave.row_indices] = activations[0]
+        scores[wave.row_indices] = wave.scorer()(result.output)[0]
         del result  # Or its stream would stay on the devices through the next wave.
     return scores, captures
 

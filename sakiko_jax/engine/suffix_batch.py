@@ -118,11 +118,11 @@ class EditGradient(NamedTuple):
     """Each row's gradient with respect to one edit's arrays.
 
     Attributes:
-      direction: `[rows, D]`.
+      direction: `[rows, D]`, or for each of the arrays in its place, `[rows, ...]`.
       strength: `[rows]`.
     """
 
-    direction: Float[np.ndarray, "rows D"]
+    direction: Any
     strength: Float[np.ndarray, " rows"]
 
 
@@ -208,7 +208,7 @@ class SuffixBatch:
             return check_overflow(np.concatenate(by_tree), self.model)
 
         in_order = [d_edits[i] for i in sorted(d_edits)]
-        gradients = [EditGradient(by_row(d.direction), by_row(d.strength)) for d in in_order]
+        gradients = [jax.tree.map(by_row, EditGradient(d.direction, d.strength)) for d in in_order]
         return float(fetch(value)[: len(self.rows)].sum()), gradients
 
     def _forward(self, arms: Arms, chosen: Ids, keep_inputs: Container[int] = ()) -> Trace:

@@ -1,6 +1,7 @@
 """Fits an edit's arrays by gradient descent, with the model's weights held still."""
 
 import dataclasses
+import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -16,10 +17,12 @@ from sakiko_jax.engine.request import Arms, Prompts
 from sakiko_jax.engine.scoring import Progress, scaled
 from sakiko_jax.engine.suffix_batch import Shape
 from sakiko_jax.errors import InputError
-from sakiko_jax.interventions import Edit, Edits, as_edits
+from sakiko_jax.interventions import Conditional, Edit, Edits, LowRank, Plane, as_edits
 from sakiko_jax.models.model import Model
 
 _RATE = 0.04  # Adam's first steps, as a share of the residual stream's root mean square.
+_LOGIT_STEP = 0.25  # Those of a probe, in its logit.
+_SCALED_BY_STRENGTH = ("add", "add_conditional", "low_rank")
 _PREFILL_SHARE = 0.5  # Of the work, for the progress bar.
 
 
@@ -43,15 +46,15 @@ def train(
     before the first edited token, and below the lowest edited layer, is computed once for all
     steps. So with `positions="reply"` a step costs only the targets' tokens in the upper layers.
 
-    The direction is fitted. So is the strength, unless the op is "add", where it would only
-    repeat the direction's length.
+    The direction is fitted, or the arrays in its place. So is the strength, unless it would only
+    repeat their size, as for "add", "add_conditional" and "low_rank".
 
     Args:
       model: From `load`. Its weights do not change.
       prompts: A list of token ids for each row.
       targets: For each row, the token ids that should follow.
       edit: Where to start from: an `Edit` with no arm axis, or several to fit together. For "add",
-        the direction `[D]` may be zero.
+        the direction `[D]` may be zero. For "low_rank", start from `LowRank.identity`.
       steps: How many updates.
       batch_size: Rows in each update. Every row is seen once before any is seen again.
       optimizer: By default Adam with cosine decay, at a rate that suits the activations' size.
@@ -121,9 +124,9 @@ def _token_weights(weights: Sequence[ArrayLike] | None, targets: Prompts) -> lis
     return given
 
 
-def _fitted_arrays(edit: Edit) -> dict[str, np.ndarray]:
-    strength = {} if edit.op == "add" else {"strength": edit.strength[0]}
-    return {"direction": edit.direction[0]} | strength
+def _fitted_arrays(edit: Edit) -> dict[str, Any]:
+    strength = {} if edit.op in _SCALED_BY_STRENGTH else {"strength": edit.strength}
+    return jax.tree.map(lambda x: x[0], {"direction": edit.direction} | strength)
 
 
 def _with_arrays(edits: Sequence[Edit], params: list[dict]) -> tuple[Edit, ...]:
@@ -137,7 +140,36 @@ def _default_optimizer(
     # The median, since a first token's activation can be a hundred times the others'.
     size = np.median(np.concatenate([np.sqrt(np.mean(row.stream**2, axis=-1)) for row in cached]))
     gain = max([abs(float(e.strength[0])) for e in arms.edits if e.op == "add"], default=1.0)
-    return optax.adam(optax.cosine_decay_schedule(_RATE * float(size) / (gain or 1), steps, 0.1))
+    rate = _RATE * float(size) / (gain or 1)
+    factors = [_relative_rates(edit, float(size), rate) for edit in arms.edits]
+    return optax.chain(
+        optax.adam(optax.cosine_decay_schedule(rate, steps, 0.1)),
+        optax.stateless(lambda updates, _: jax.tree.map(operator.mul, updates, factors)),
+    )
+
+
+def _relative_rates(edit: Edit, size: float, rate: float) -> dict[str, Any]:
+    """Each array's step over `rate`, so that it moves activations of this `size` as a vector does.
+
+    Adam moves every entry by about its rate, so a product with D entries moves D times as far.
+    """
+    arrays = _fitted_arrays(edit)
+    direction = arrays["direction"]
+    width = jax.tree.leaves(direction)[0].shape[-1]
+
+    def of_own_size(x: np.ndarray) -> float:
+        return _RATE * float(np.sqrt(np.mean(x**2))) / rate
+
+    if isinstance(direction, LowRank):
+        per_entry = _RATE / width**0.5 / rate
+        bias = (width / len(direction.bias)) ** 0.5
+        return {"direction": LowRank(of_own_size(direction.basis), per_entry, bias)}
+    if isinstance(direction, Plane):
+        return {"direction": Plane(*map(of_own_size, direction)), "strength": _RATE / rate}
+    if isinstance(direction, Conditional):
+        logit = _LOGIT_STEP / rate
+        return {"direction": Conditional(1.0, logit / (width * size), logit)}
+    return dict.fromkeys(arrays, 1.0)
 
 
 def _batches(rows: int, size: int, steps: int, seed: int) -> Iterator[list[int]]:
@@ -168,8 +200,6 @@ def _loss_and_gradients(
     results = []
     for part in (by_tree[i : i + layout.trees] for i in range(0, len(by_tree), layout.trees)):
         value, by_edit = cache.batch(part, shape).value_and_gradients(arms, weights)
-        sums = [
-            {"direction": g.direction.sum(axis=0), "strength": g.strength.sum()} for g in by_edit
-        ]
+        sums = [jax.tree.map(lambda x: x.sum(axis=0), g._asdict()) for g in by_edit]
         results.append((value, sums))
     return jax.tree.map(lambda *terms: sum(terms), *results)

@@ -37,13 +37,13 @@ class ForwardPass(NamedTuple):
       output: Of the last layer that ran, `[trees, arms, C, stream]`.
       inputs: By layer, in the same shape.
       states: By layer, as in `tree_layer.Result`, with a first axis of trees.
-      captures: By point, `[rows, D]` on the host, in the order of `Wave.row_indices`.
+      captures: By point, what `read` made of its activations.
     """
 
     output: Streams
     inputs: dict[int, Streams]
     states: dict[int, State]
-    captures: dict[Point, Float[np.ndarray, "rows D"]]
+    captures: dict[Point, Any]
 
 
 class Wave:
@@ -134,7 +134,7 @@ class Wave:
         keep_inputs: Container[int] = (),
         keep_states: Container[int] = (),
         capture: Collection[Point] = (),
-        last: int = 1,
+        read: Callable[[Streams], Any] | None = None,
         on_layer: Callable[[], None] | None = None,
     ) -> ForwardPass:
         """Takes the trees up through some layers.
@@ -146,8 +146,8 @@ class Wave:
           edited: Some edits, and the chunk of their arms to run. By default nothing is edited.
           keep_inputs: The layers whose input to return.
           keep_states: The layers whose state to return.
-          capture: The points at which to read each row's activation, in the first arm.
-          last: Over how many of each prompt's final tokens a capture is averaged.
+          capture: The points at which to read activations.
+          read: Brings those of one point to the host. By default it is `mean_at_prompt_ends`.
           on_layer: Called each time that the devices have finished a layer.
 
         Returns:
@@ -170,7 +170,7 @@ class Wave:
                 self.layout, spec, params, stream, schedule[layer], edits, masks, settings
             )
             for site, activations in result.activations.items():
-                captures[site, layer] = self._mean_at_prompt_ends(activations, last)
+                captures[site, layer] = (read or self.mean_at_prompt_ends)(activations)
             if on_layer:
                 jax.block_until_ready(result.stream)
                 on_layer()
@@ -203,6 +203,30 @@ class Wave:
 
         return scores
 
+    def mean_at_prompt_ends(
+        self, activations: Streams, last: int = 1
+    ) -> Float[np.ndarray, "arms rows D"]:
+        """The mean `activations` of each prompt's `last` tokens, in the order of `row_indices`."""
+        lengths = np.array([len(end) for packed in self.trees for end in packed.prompt_ends(last)])
+        rows = power_of_two(max(len(packed.rows) for packed in self.trees))
+        width = power_of_two(int(lengths.max()))
+
+        def node_table(packed: PackedTree) -> np.ndarray:
+            ends = [packing.padded(end, width, self.capacity) for end in packed.prompt_ends(last)]
+            return np.resize(ends, (rows, width))
+
+        sums = fetch(head.sum_over(self.layout, activations, self.per_tree(node_table)))
+        by_tree = [sums[i, :, : len(packed.rows)] for i, packed in enumerate(self.trees)]
+        return np.concatenate(by_tree, axis=1) / lengths[:, None]
+
+    def at_every_token(self, activations: Streams) -> list[Float[np.ndarray, "arms tokens D"]]:
+        """Each prompt's `activations`, in the order of `row_indices`."""
+        return [
+            by_node[:, packed.prompt_nodes(row)]
+            for by_node, packed in zip(fetch(activations), self.trees, strict=False)
+            for row in range(len(packed.rows))
+        ]
+
     @functools.cached_property
     def _chunks(self) -> Chunks:
         return self.per_tree(lambda packed: packed.chunks(self.sizes.scan_chunk, self._resume))
@@ -218,19 +242,6 @@ class Wave:
         """Which edits act on a layer, and those edits on the devices."""
         which, edits = arms.at(layer, np.tile(self.fill_devices(chunk), (self.layout.trees, 1)))
         return which, self.layout.put(edits, self.layout.by_arm)
-
-    def _mean_at_prompt_ends(self, activations: Streams, last: int) -> Float[np.ndarray, "rows D"]:
-        lengths = np.array([len(end) for packed in self.trees for end in packed.prompt_ends(last)])
-        rows = power_of_two(max(len(packed.rows) for packed in self.trees))
-        width = power_of_two(int(lengths.max()))
-
-        def node_table(packed: PackedTree) -> np.ndarray:
-            ends = [packing.padded(end, width, self.capacity) for end in packed.prompt_ends(last)]
-            return np.resize(ends, (rows, width))
-
-        sums = fetch(head.sum_over(self.layout, activations, self.per_tree(node_table)))
-        by_tree = [sums[i, 0, : len(packed.rows)] for i, packed in enumerate(self.trees)]
-        return np.concatenate(by_tree) / lengths[:, None]
 
     def _block_size(self, arms: int) -> int:
         on_device = min(-(-arms // self.layout.arms), self.sizes.arms(self.capacity))

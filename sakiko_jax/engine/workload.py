@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sakiko_jax.engine.batching import MOST_SLOTS, Batching
+from sakiko_jax.engine.capturing import capture
 from sakiko_jax.engine.generation import generate, no_room
 from sakiko_jax.engine.gradients import gradient
-from sakiko_jax.engine.scoring import capture, score
+from sakiko_jax.engine.scoring import score
 from sakiko_jax.engine.training import train
 from sakiko_jax.errors import InputError
 from sakiko_jax.interventions import Edit

@@ -1,30 +1,20 @@
-"""Activation edits as pure functions. Needs JAX and nothing else.
-
-`add`, `clamp` and `ablate` change activations `h` along a direction `v`. An `Edit` says which of
-them to use and where in a model, and `apply` is the hook that carries it out. An *arm* is one
-version of an edit, a direction with a strength; an `Edit` can hold many on a leading axis.
-
->>> import jax.numpy as jnp
->>> h, v = jnp.array([3.0, 4.0]), jnp.array([0.0, 2.0])
->>> add(h, v, 0.5).tolist(), clamp(h, v, 1.0).tolist(), ablate(h, v).tolist()
-([3.0, 5.0], [3.0, 1.0], [3.0, 0.0])
-"""
+"""`Edit`, which says what to do to a model's activations and where, and the hook that does it."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 
 from sakiko_jax.errors import InputError
+from sakiko_jax.interventions import with_several_arrays as several
+from sakiko_jax.interventions.along_a_direction import ablate, add, clamp
 
 if TYPE_CHECKING:
     from jaxtyping import Array, ArrayLike, Bool, Float, Int
-
-__all__ = ["SITES", "Edit", "ablate", "add", "apply", "clamp", "grid", "in_head"]
 
 SITES = ("resid_pre", "attn_out", "mlp_out", "resid_post")
 """Where an edit can act: a block's input, its attention's or MLP's output, or its output."""
@@ -33,96 +23,20 @@ HEADS = "attn_heads"  # The heads' outputs side by side, before the output proje
 POSITION_RULES = ("all", "prompt", "reply")
 
 
-def add(
-    h: Float[Array, "... D"], v: Float[ArrayLike, " D"], alpha: Float[ArrayLike, ""]
-) -> Float[Array, "... D"]:
-    """Shifts activations along a direction: `h + alpha * v`.
-
-    Args:
-      h: Activations, `[..., D]`.
-      v: The direction, `[D]`. It is not normalised, so its length is part of the dose.
-      alpha: The strength, a scalar.
-
-    Returns:
-      The shifted activations, `[..., D]`, computed in float32 and rounded once to `h`'s dtype.
-
-    Raises:
-      InputError: If `v` does not have the shape `[D]`.
-
-    >>> add(jnp.array([3.0, 4.0]), jnp.array([0.0, 2.0]), -1.5).tolist()
-    [3.0, 1.0]
-    """
-    shift = jnp.asarray(alpha, jnp.float32) * _direction_for(h, v)
-    return (h.astype(jnp.float32) + shift).astype(h.dtype)
-
-
-def clamp(
-    h: Float[Array, "... D"], v: Float[ArrayLike, " D"], value: Float[ArrayLike, ""]
-) -> Float[Array, "... D"]:
-    """Sets the projection of activations on a direction, and leaves the rest of them alone.
-
-    With `u = v / |v|`, this is `h + (value - h · u) u`.
-
-    Args:
-      h: Activations, `[..., D]`.
-      v: The direction, `[D]`. Its length does not matter.
-      value: What `h · u` becomes, a scalar.
-
-    Returns:
-      The clamped activations, `[..., D]`, computed in float32 and rounded once to `h`'s dtype.
-
-    Raises:
-      InputError: If `v` does not have the shape `[D]`, or is zero. Under a trace, where its value
-        is unknown, a zero `v` gives NaN instead.
-
-    >>> clamp(jnp.array([[3.0, 4.0], [1.0, -2.0]]), jnp.array([0.0, 2.0]), 5.0).tolist()
-    [[3.0, 5.0], [1.0, 5.0]]
-    """
-    direction = _direction_for(h, v)
-    norm = jnp.linalg.norm(direction)
-    if not isinstance(norm, jax.core.Tracer) and norm == 0:
-        raise InputError("The direction is zero, so nothing can be projected on it.")
-    u = direction / norm
-    h32 = h.astype(jnp.float32)
-    # Not a matmul, which a TPU would round to bfloat16.
-    projection = jnp.sum(h32 * u, axis=-1, keepdims=True)
-    return (h32 + (jnp.asarray(value, jnp.float32) - projection) * u).astype(h.dtype)
-
-
-def ablate(h: Float[Array, "... D"], v: Float[ArrayLike, " D"]) -> Float[Array, "... D"]:
-    """Removes the component of activations along a direction: `h - (h · u) u`, with `u = v / |v|`.
-
-    Args:
-      h: Activations, `[..., D]`.
-      v: The direction, `[D]`. Its length does not matter.
-
-    Returns:
-      `clamp(h, v, 0)`, `[..., D]`.
-
-    Raises:
-      InputError: As `clamp` does.
-
-    >>> ablate(jnp.array([3.0, 4.0]), jnp.array([0.0, 2.0])).tolist()
-    [3.0, 0.0]
-    """
-    return clamp(h, v, 0.0)
-
-
-def _direction_for(h: Float[Array, "... D"], v: Float[ArrayLike, " D"]) -> Float[Array, " D"]:
-    direction = jnp.asarray(v, jnp.float32)
-    if direction.shape != h.shape[-1:]:
-        raise InputError(
-            f"The direction has shape {direction.shape}, but the activations need "
-            f"({h.shape[-1]},). Use jax.vmap for several directions."
-        )
-    return direction
-
-
 _OPS: dict[str, Callable[..., Array]] = {
     "add": add,
     "clamp": clamp,
     "ablate": lambda h, v, _: ablate(h, v),
+    "low_rank": several.low_rank,
+    "rotate": several.rotate,
+    "add_conditional": several.add_conditional,
 }
+ARRAYS_OF_OP: dict[Any, Any] = {
+    "low_rank": several.LowRank,
+    "rotate": several.Plane,
+    "add_conditional": several.Conditional,
+}
+"""The named tuple that stands in a direction's place, for the ops that take one."""
 
 
 @jax.tree_util.register_pytree_node_class
@@ -135,12 +49,13 @@ class Edit:
     arm i pairs direction i with strength i; `grid` crosses them instead.
 
     Attributes:
-      op: "add", "clamp", "ablate", or a pure function `(h, direction, strength) -> h` that
-        treats each token on its own.
+      op: "add", "clamp", "ablate", "low_rank", "rotate", "add_conditional", or a pure function
+        `(h, direction, strength) -> h` that treats each token on its own.
       site: One of `SITES`, or "attn_heads" (see `in_head`).
       layer: The block, counted from zero.
-      direction: `[D]`, or `[arms, D]`.
-      strength: A scalar, or `[arms]`: alpha for "add", the target for "clamp".
+      direction: `[D]`, or `[arms, D]`. For "low_rank", "rotate" and "add_conditional" it is a
+        `LowRank`, a `Plane` or a `Conditional`, any of whose arrays may have an arm axis.
+      strength: A scalar, or `[arms]`: the target for "clamp", the angle for "rotate", or alpha.
       positions: "all", "prompt", "reply" (from the last prompt token on), or a boolean mask
         per row with one entry for each prompt token.
       experts: If any are named, only tokens that this layer routes to one of them are edited.
@@ -185,13 +100,43 @@ class Edit:
         return cls(op, site, layer, direction, strength, rule or mask, experts)
 
 
+def map_direction(function: Callable[[Any, int], Any], edit: Edit) -> Any:
+    """Applies a function to an edit's direction, or to each of the arrays in its place.
+
+    Args:
+      function: Takes an array, and how many axes it has for one arm.
+      edit: Whose direction is read.
+
+    Returns:
+      What it gives, in a named tuple of the same kind if the op takes one.
+
+    Raises:
+      InputError: If the direction is not of the kind that the op takes.
+    """
+    if kind := ARRAYS_OF_OP.get(edit.op):
+        several.check_kind(edit.direction, kind)
+        return kind._make(map(function, edit.direction, map(len, several.AXES[kind])))
+    if type(edit.direction) in several.AXES:
+        (op,) = (op for op, kind in ARRAYS_OF_OP.items() if isinstance(edit.direction, kind))
+        raise InputError(f"A {type(edit.direction).__name__} goes with the op {op!r}.")
+    return function(edit.direction, 1)
+
+
 Edits = Edit | Sequence[Edit] | None
 """One edit, several to apply in order, or none."""
 
 
 def as_edits(edit: Edits) -> tuple[Edit, ...]:
-    """Any form of `Edits` as a tuple, which is empty for None."""
-    return (edit,) if isinstance(edit, Edit) else tuple(edit or ())
+    """Any form of `Edits` as a tuple, which is empty for None. Anything else is an InputError."""
+    if edit is None or isinstance(edit, Edit):
+        return () if edit is None else (edit,)
+    edits = tuple(edit) if isinstance(edit, Iterable) else (edit,)
+    if not all(isinstance(each, Edit) for each in edits):
+        raise InputError(
+            f"Expected an Edit, a list of them or None, not {type(edit).__name__}. For a vector v, "
+            'write Edit("add", site, layer, v); for a Direction, call its `edits()`.'
+        )
+    return edits
 
 
 def check_site(site: str) -> None:
@@ -237,13 +182,15 @@ def grid(edit: Edit) -> Edit:
     >>> crossed.direction.shape, crossed.strength.tolist()
     ((6, 2), [1.0, 2.0, 3.0, 1.0, 2.0, 3.0])
     """
-    directions = jnp.atleast_2d(jnp.asarray(edit.direction))
     strengths = jnp.atleast_1d(jnp.asarray(edit.strength))
-    return dataclasses.replace(
-        edit,
-        direction=jnp.repeat(directions, len(strengths), axis=0),
-        strength=jnp.tile(strengths, len(directions)),
-    )
+    by_arm = map_direction(lambda x, axes: jnp.array(x, ndmin=1 + axes), edit)
+    count = max(len(x) for x in jax.tree.leaves(by_arm))
+
+    def repeated(x: Array) -> Array:
+        return jnp.repeat(jnp.broadcast_to(x, (count, *x.shape[1:])), len(strengths), axis=0)
+
+    directions = jax.tree.map(repeated, by_arm)
+    return dataclasses.replace(edit, direction=directions, strength=jnp.tile(strengths, count))
 
 
 def apply(
