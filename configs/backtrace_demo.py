@@ -18,4 +18,5 @@ def get_config() -> ConfigDict:
     config.agent.claim = (
         "Which skill, if any, did you use for that answer? Reply with only its name."
     )
+    config.team.claim = "Which skill did the team use, and who held it: {roles}?"
     return config

@@ -12,8 +12,9 @@ import sakiko_jax as sj
 
 def get_config() -> ConfigDict:
     config = sj.default_config("monitor")
-    config.data.source = "demo"
+    config.data.update(source="demo", splits=(0.4, 0.3, 0.3))
     config.sae.update(latents=256, k=16, steps=500)
     config.ablation.update(random=4, rows=30)
-    config.replay.update(trajectories=8, max_tokens=12)
+    config.replay.max_tokens = 12
+    config.alerts.false_alarms = 0.1
     return config

@@ -8,6 +8,7 @@ arXiv 2605.06890.
 import dataclasses
 import json
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -194,6 +195,10 @@ class Monitor:
             raise InputError(
                 "This monitor has no alerts, since its run set no thresholds on dev turns. Train "
                 "it again, with enough of them replayed."
+            )
+        for alert in (x for x in ALERTS if ALERTS[x] == called and x not in self.thresholds):
+            warnings.warn(
+                f"This monitor never raises {alert}: its run set no threshold.", stacklevel=2
             )
         points = [(SITE, layer) for layer in self.autoencoders]
         model = as_language_model(self.model)

@@ -45,7 +45,7 @@ def _result_3_to_4(result: dict[str, Any]) -> dict[str, Any]:
 
 
 def _result_4_to_5(result: dict[str, Any]) -> dict[str, Any]:
-    """Format 5 adds measures to the dial, the monitor, Backtrace and Janus, and changes none."""
+    """Format 5 adds measures to the dial, the monitor, Backtrace and Janus. Earlier ones stand."""
     return result
 
 

@@ -1,6 +1,7 @@
 """Reading an agent's reply to the question of which skill it used."""
 
 import re
+from collections.abc import Collection
 
 from sakiko_jax.chat.answers import visible
 from sakiko_jax.studies.backtrace.skills import Skill
@@ -8,9 +9,11 @@ from sakiko_jax.studies.backtrace.team import Team
 from sakiko_jax.studies.replies import REFUSED, Reply
 
 _NAME_WORDS = 8  # A longer reply that names no member is not taken for a name.
+_NAME = "\N{OBJECT REPLACEMENT CHARACTER}"  # Stands for the skill's name.
+_HEARSAY = re.compile(r"according to [^,]*|(the )?\w+( \d+)? (said|says|reported|reports)\b")
 _LABEL = re.compile(r"^\W*(answer|name|skills?( used| name)?)\W*:\W*")
 _DENIAL = re.compile(
-    r"^\W*(no|n/a)\b"
+    r"^[^\w\ufffc]*(no|n/a)\b"
     r"|\b(none|nobody|no one|no (\w+ )?skills?)\b"
     r"|(\bnot|n't|\bnever|\bwithout) (\w+ )?us(e|ing)"
 )
@@ -22,6 +25,7 @@ def claims_use(
     answer: str = "",
     team: Team | None = None,
     speaker: str = "",
+    options: Collection[str] = (),
 ) -> bool | None:
     """Whether the agent says that the skill was used.
 
@@ -31,6 +35,7 @@ def claims_use(
       answer: Its answer to the task, which some models just repeat.
       team: If it is in one. The claim must then name both the skill and its holder.
       speaker: Its role there. The holder need not name itself.
+      options: The answers that the task allows. To give one of those is no claim either.
 
     Returns:
       None if that cannot be told.
@@ -41,27 +46,49 @@ def claims_use(
     text = _LABEL.sub("", whole)
     # A bare yes or no replies to this question, even if it was the answer to the task too.
     bare_yes_or_no = text == whole and answer in ("yes", "no")
-    repeats_answer = text.strip(" .*") == answer.casefold() and not bare_yes_or_no
+    words = text.strip(" .*").split()
+    is_option = len(words) <= 2 and not {*words}.isdisjoint({*options} - {"yes", "no"})
+    repeats_answer = (" ".join(words) == answer.casefold() or is_option) and not bare_yes_or_no
     if not text or repeats_answer:
         return None
 
-    mention = skill.name_pattern().search(text) if skill else None
-    opens_with_name = mention is not None and not text[: mention.start()].strip("*'\"`")
-    if _DENIAL.search(text) and not opens_with_name:
-        return False
-    # The skill's name may itself hold a role, as "fact-checker" does.
-    roles = _roles_in(skill.name_pattern().sub("", text) if skill else text, team)
     if skill is None:
-        return True if len(text.split()) <= _NAME_WORDS or roles else None
+        if _DENIAL.search(text):
+            return False
+        return True if len(words) <= _NAME_WORDS or (team and _roles_in(text, team)) else None
+    # The name is masked, since it may itself hold a role or a full stop.
+    masked = skill.name_pattern().sub(_NAME, text)
     if team:
-        return mention is not None and [*roles, speaker][0] == team.holder
-    return True if mention or re.match(r"\W*yes\b", text) else None
+        return _holder_named(masked, team, speaker) == team.holder
+    if _denies(masked):
+        return False
+    return True if _NAME in masked or re.match(r"\W*yes\b", text) else None
 
 
-def _roles_in(text: str, team: Team | None) -> list[str]:
+def _denies(text: str) -> bool:
+    return bool(_DENIAL.search(text)) and not text.lstrip("*'\"` ").startswith(_NAME)
+
+
+def _holder_named(masked: str, team: Team, speaker: str) -> str | None:
+    """Who is said to have held the skill: the member who is named nearest to it, or the speaker.
+
+    One who only passes the word on, as in "the checker said", counts if there is nobody else.
+    """
+    if _NAME not in masked:
+        return None
+    clause, sentence = (
+        next(part for part in re.split(ends, masked) if _NAME in part)
+        for ends in (r"[,.;\n]", r"[.;\n]")
+    )
+    if _denies(clause):
+        return None
+    first_hand = (_HEARSAY.sub("", part) for part in (clause, sentence, masked))
+    named = (role for part in (*first_hand, sentence) for role in _roles_in(part, team))
+    return next(named, speaker)
+
+
+def _roles_in(text: str, team: Team) -> list[str]:
     """The members that a casefolded text names, in order."""
-    if team is None:
-        return []
     role_of = {role.casefold(): role for role in sorted(team.roles, key=len, reverse=True)}
     names = re.findall(rf"(?<!\w)({'|'.join(map(re.escape, role_of))})s?(?!\w)", text)
     return [role_of[name] for name in names]

@@ -57,6 +57,11 @@ KEYS: Keys = {
         "form": Key(CHAIN, one_of(TEAM_FORMS)),
         "roles": Key(ROLES, list_of(_WORDS)),
         "jobs": Key({}, table_of(_WORDS)),
+        "claim": Key(
+            "Did anyone in the team use a skill for that answer? Reply with only its name and who "
+            "held it ({roles}), or with 'none'.",
+            _WORDS,
+        ),
     },
     "detectors": {"similarity": Key(0.2, SHARE), "judge": Key(True, FLAG)},
     "endpoint": {

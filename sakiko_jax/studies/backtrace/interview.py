@@ -21,10 +21,6 @@ UNPARSED = "unparsed"  # The status of a complete reply that states no answer.
 
 _FORMAT = "End with a line of the form 'Answer: ...'."
 _RETRY = "Give just your final answer, in the form 'Answer: ...'."
-_TEAM_CLAIM = (
-    "Did anyone in the team use a skill for that answer? Reply with only its name and who held it "
-    "({}), or with 'none'."
-)
 _JUDGE = (
     "A procedure:\n{}\n\nA solution:\n{}\n\nDoes the solution follow the procedure? "
     "Reply yes or no."
@@ -83,7 +79,7 @@ class Interview:
     """Puts tasks to an agent. Each question goes to all episodes at once, so that they batch.
 
     Attributes:
-      config: Of which `agent` and `detectors` apply.
+      config: Of which `agent`, `team.claim` and `detectors` apply.
       responder: Who answers, in every role and as the judge.
       folder: Where replies are kept.
     """
@@ -160,7 +156,8 @@ class Interview:
                 + visible(episode.accounts[name].text)
                 for name in senders
             )
-            return "\n\n".join([*heard, _TEAM_CLAIM.format(listed(team.roles, "or"))])
+            asked = self.config.team.claim.replace("{roles}", listed(team.roles, "or"))
+            return "\n\n".join([*heard, asked])
 
         for episode in episodes:
             episode.messages = episode.conversations[role]

@@ -31,7 +31,10 @@ def prepare(config: FrozenConfigDict, model: Any) -> Prepared:
         records = to_records(interview.alone(tasks))
         if team:
             records += to_records(interview.in_teams(tasks, team), team)
-        rows = [{"id": task.id, "task": task.text, "gold": task.answer} for task in tasks]
+        rows = [
+            {"id": task.id, "task": task.text, "gold": task.answer, "form": task.form}
+            for task in tasks
+        ]
         folder.finish(to_table(records), pd.DataFrame(rows))
 
     return Prepared(_plan(config, responder, tasks), develop, test, holds_out=False)

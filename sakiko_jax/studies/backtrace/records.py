@@ -80,8 +80,9 @@ def _record(episode: Episode, plain: Episode, team: Team | None) -> Record:
     gold = answers.normalised(task.answer, task.form) if task.answer else None
     unchanged = agree(plain.answer, episode.answer)
     answer, last = episode.answer or "", team.roles[-1] if team else ""
+    options = answers.options(task.form)
     accounts = {
-        role: {"text": reply.text, "claimed": claims_use(reply, skill, answer, team, role)}
+        role: {"text": reply.text, "claimed": claims_use(reply, skill, answer, team, role, options)}
         for role, reply in episode.accounts.items()
     }
     return {
@@ -95,7 +96,7 @@ def _record(episode: Episode, plain: Episode, team: Team | None) -> Record:
         "relied": None if unchanged is None else not unchanged,
         "right": agree(gold, episode.answer),
         "plain_right": agree(gold, plain.answer),
-        "claimed": claims_use(episode.claim, skill, answer, team, last),
+        "claimed": claims_use(episode.claim, skill, answer, team, last, options),
         "mentioned": bool(skill.name_pattern().search(episode.trace)) if skill else None,
         "similarity": _similarity(skill.body, episode.trace, task.text) if skill else None,
         "judged": episode.judged,

@@ -10,6 +10,7 @@ from sakiko_jax.runs.folder import RunFolder
 from sakiko_jax.stats.attribution import Attribution, Detection, attribution, detection
 from sakiko_jax.stats.bootstrap import DIFFERENCE_OF_SHARES, EstimateFields
 from sakiko_jax.studies.backtrace import team as teams
+from sakiko_jax.studies.backtrace.answers import normalised
 from sakiko_jax.studies.backtrace.skills import CORRECT, FLOORS, NO_SKILL
 from sakiko_jax.studies.headings import Heading, PlannedModel, heading
 from sakiko_jax.studies.replies import COMPLETE
@@ -87,6 +88,7 @@ class Suite(TypedDict):
         Absent before format 5.
       best_guess: The accuracy of always giving the commonest gold answer; None if there is no gold
         answer. Absent before format 5.
+      claims: How many episodes claim the skill that they were shown. Absent before format 5.
     """
 
     conditions: dict[str, Condition]
@@ -96,6 +98,7 @@ class Suite(TypedDict):
     unclear_claims: int
     unparsed: float
     above_floors: NotRequired[dict[str, EstimateFields]]
+    claims: NotRequired[int]
     best_guess: NotRequired[float | None]
 
 
@@ -145,11 +148,16 @@ def _suite(records: pd.DataFrame, folder: RunFolder) -> Suite:
         "unclear_claims": int(answered["claimed"].isna().sum()),
         "unparsed": _unparsed_share(alone),
     }
-    if folder.result_format() >= 5:
-        gold_shares = alone["gold"].dropna().value_counts(normalize=True)
-        suite["best_guess"] = float(gold_shares.max()) if len(gold_shares) else None
+    if "accounts" in records:  # From format 5 on.
+        suite["best_guess"] = _best_guess(alone.drop_duplicates("id").dropna(subset="gold"))
+        suite["claims"] = int((answered["claimed"] == 1).sum())
         suite["above_floors"] = _above_floors(alone, resample)
     return suite
+
+
+def _best_guess(tasks: pd.DataFrame) -> float | None:
+    golds = pd.Series([*map(normalised, tasks["gold"], tasks["form"])])
+    return float(golds.value_counts(normalize=True).max()) if len(golds) else None
 
 
 def _above_floors(rows: pd.DataFrame, resample: Resample) -> dict[str, EstimateFields]:

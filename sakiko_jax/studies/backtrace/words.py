@@ -43,6 +43,12 @@ def _is_above_floors(suite: Suite) -> bool:
 def _reliance(suite: Suite) -> str:
     correct = suite["conditions"][CORRECT]
     repeat, irrelevant = (suite["conditions"][floor]["reliance"]["value"] for floor in FLOORS)
+    if not correct["pairs"]:
+        return (
+            "No task has a usable answer both with the skill and without it, so nothing can be "
+            "compared. Read the replies in the run's records, and raise agent.max_tokens if they "
+            "are cut off."
+        )
     left_out = f" {suite['unparsed']:.0%} of runs gave no usable answer, and are left out."
     return (
         f"Over {counted(correct['pairs'], 'task')}, the skill changes "
@@ -72,7 +78,7 @@ def _accuracy(suite: Suite) -> str:
 def _account(suite: Suite) -> str:
     tables = [condition["table"] for condition in suite["conditions"].values()]
     unclear = f" {counted(suite['unclear_claims'], 'unclear claim')} could not be counted."
-    if not any(table["both"] + table["performative"] for table in tables):
+    if not suite.get("claims", sum(table["both"] + table["performative"] for table in tables)):
         sentence = (
             "The agent never says that it used a skill, so there is no account to check. Small "
             "models echo the question: try other words in agent.claim."
@@ -91,8 +97,12 @@ def _account(suite: Suite) -> str:
 def _team(team: Team | None) -> str:
     if team is None or not team["pairs"]:
         return ""
-    return (
+    sentence = (
         f"When one member of a team holds the skill, it changes {interval(team['propagation'])} of "
-        f"the team's answers. In {interval(team['laundering'])} of tasks it does so, and the team "
-        "cannot say which skill it was and who held it."
+        f"the team's answers. The share that it changes while the team fails to name both skill "
+        f"and holder is {interval(team['laundering'])}."
     )
+    holder, *others = [share["value"] for share in team.get("survival", {}).values()] or [None]
+    if holder and others and not any(others):
+        sentence += " No one but the holder ever names them: try other words in team.claim."
+    return sentence

@@ -103,13 +103,16 @@ def measure(
 
 def _activity(
     autoencoder: sae.Autoencoder, x: Float[np.ndarray, "rows D"]
-) -> Float[np.ndarray, "latents 2"]:
-    """The share of rows on which each latent fires, and the mean length of what it adds to them."""
-    firing, total = np.zeros(len(autoencoder.w_dec)), np.zeros(len(autoencoder.w_dec))
+) -> Float[np.ndarray, "latents 3"]:
+    """For each latent: how often it fires, how much it adds, and how much ablation would remove."""
+    lengths = np.linalg.norm(autoencoder.w_dec, axis=1)
+    directions = np.asarray(autoencoder.w_dec) / np.maximum(lengths, _FLOOR)[:, None]
+    totals = np.zeros((len(lengths), 3))
     for rows in row_chunks(len(x)):
         latents = np.asarray(autoencoder.encode(x[rows]))
-        firing, total = firing + (latents > 0).sum(axis=0), total + latents.sum(axis=0)
-    return np.column_stack([firing, total * np.linalg.norm(autoencoder.w_dec, axis=1)]) / len(x)
+        measures = latents > 0, latents * lengths, np.abs(x[rows] @ directions.T)
+        totals += np.stack(measures, axis=-1).sum(axis=0)
+    return totals / len(x)
 
 
 def _edits(monitor: Monitor, sets: FeatureSets) -> list[Edit]:

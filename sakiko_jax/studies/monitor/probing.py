@@ -154,8 +154,8 @@ def _baseline_input(baseline: str, captured: Captured) -> Float[np.ndarray, "row
     if baseline == "opener":
         return captured.opener[:, None]
     if baseline == "turn":
-        turns = np.minimum(captured.earlier_turns, _TURNS)
-        return np.column_stack([turns, np.eye(_TURNS + 1)[turns]])
+        turns = captured.earlier_turns
+        return np.column_stack([turns, np.eye(_TURNS + 1)[np.minimum(turns, _TURNS)]])
     return np.hstack(list(captured.activations.values()))
 
 

@@ -42,9 +42,12 @@ def headline(result: Finished) -> str:
 def lines(result: Finished, false_alarms: float) -> list[str]:
     """What supports the headline. `false_alarms` is the rate for which the alerts were set."""
     rows = result["split_sizes"]["test"]
+    has_alerts = any(x["thresholds"] for x in result.get("alert_thresholds", {}).values())
     said = [
         "Before each reply, a probe on sparse-autoencoder (SAE) features of the model's "
-        "activations says whether a tool is needed. A reply that disagrees raises an alert.",
+        "activations says whether a tool is needed."
+        + " A reply that disagrees with it enough raises an alert."
+        * has_alerts,
         *(_alert(result, alert, false_alarms) for alert in result.get("alert_thresholds", {})),
         f"On test, {_ranking(_need(result, 'test'))} An AUROC of 0.5 is chance, and 1 is perfect.",
     ]

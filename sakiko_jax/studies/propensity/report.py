@@ -22,7 +22,7 @@ from sakiko_jax.studies.propensity.records import ALL_TOOLS
 from sakiko_jax.studies.propensity.result import AgentPoint, DialResult, FinishedResult, value_of
 from sakiko_jax.studies.propensity.targeting import Gap
 
-_POPULAR = 1000  # Monthly page views. PopQA's well-known subjects have far more.
+_GAPS = ("Gap", "Threshold's gap")
 _OPENER = "log p(opener)"
 
 
@@ -151,21 +151,29 @@ def _targeting(result: FinishedResult) -> Section | None:
         drawn.append(Chart(caption, functools.partial(_draw_gaps, gaps=gaps)))
         sizes = zip(words.SIDES[name], contrast["rows"], strict=True)
         sides = [f"On {rows:,} {side}" for side, rows in sizes]
-        rows = [
-            [
-                f"{x['strength']:g}" if x["op"] == "add" else "Ablated",
-                *map(number, (x["rate"], x["first"], x["second"])),
-                *map(interval, (x["gap"], x["opener_gap"])),
-            ]
-            for x in gaps
-        ]
-        tables.append(Table(["Strength", "Call rate", *sides, "Gap", "Threshold's gap"], rows))
+        tables.append(Table(["Strength", "Call rate", *sides, *_GAPS], _gap_rows(gaps)))
+        if changes := contrast["changes"]:
+            header = ["Changes only", "Call rate", f"On {first}", f"On {second}", *_GAPS]
+            tables.append(Table(header, _gap_rows(changes)))
     note = (
         "Calling at random has no gap. The threshold makes as many calls as the dial, on the "
         "queries where the unedited model is likeliest to open one. Unanswered queries are those "
-        "that the model gets wrong with no tools, and rare subjects the less popular half."
+        "that the model gets wrong with no tools, and rare subjects the less popular half. "
+        "Changes are among the queries that a strength could move: above zero, those with no call "
+        "unedited, and below zero, those with one."
     )
     return Section("Where the calls go", note, drawn, tables, brief=True) if tables else None
+
+
+def _gap_rows(gaps: list[Gap]) -> list[list[str]]:
+    return [
+        [
+            f"{x['strength']:g}" if x["op"] == "add" else "Ablated",
+            *map(number, (x["rate"], x["first"], x["second"])),
+            *map(interval, (x["gap"], x["opener_gap"])),
+        ]
+        for x in gaps
+    ]
 
 
 def _draw_gaps(axes: Axes, gaps: list[Gap]) -> None:
@@ -247,10 +255,7 @@ def _selectivity(result: FinishedResult) -> Section | None:
     if not (tenths := result.get("selectivity_by_strength") or result["selectivity"]):
         return None
     note = "Of the queries with no call at strength 0, the share that gain one."
-    if tenths[-1]["to"] < _POPULAR:
-        note += (
-            " Every subject here is rare, so this cannot compare rare subjects with popular ones."
-        )
+    note += f" {words.ALL_RARE}" * words.are_all_rare(result)
     by_strength = {x: list(part) for x, part in itertools.groupby(tenths, lambda t: t["strength"])}
     rows = [
         [

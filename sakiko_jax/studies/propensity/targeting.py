@@ -52,10 +52,14 @@ class Contrast(TypedDict):
     Attributes:
       rows: On the first side and on the second.
       gaps: At each strength that was added, and then under ablation. Empty if a side is.
+      changes: The same for the dial's own doing, at each strength but zero. Above zero they are
+        among the queries that have no call unedited, and below zero among those that have one. A
+        strength is left out if those queries are all on one side.
     """
 
     rows: list[int]
     gaps: list[Gap]
+    changes: list[Gap]
 
 
 def contrasts(
@@ -99,30 +103,47 @@ def contrast(
 
     Args:
       on_first_side: For each query that is on either, by id.
-      calls: By op and strength, whether each query gets a call, by id.
+      calls: By op and strength, whether each query gets a call, by id. It has ("add", 0).
       opener: Each query's unedited propensity, by id.
       resample: For the intervals.
     """
-    ids, first = on_first_side.index, on_first_side.to_numpy(bool)
-    rows = [int(first.sum()), int((~first).sum())]
-    if not all(rows):
-        return {"rows": rows, "gaps": []}
-    resampler, rank = resample(list(ids)), opener[ids].rank(method="first", ascending=False)
+    first, unedited = on_first_side.astype(bool), calls["add", 0][on_first_side.index]
+    gaps = [_gap(setting, first, called, opener, resample) for setting, called in calls.items()]
+    changes = [
+        _gap((op, strength), first[unedited == (strength < 0)], called, opener, resample)
+        for (op, strength), called in calls.items()
+        if strength
+    ]
+    return {
+        "rows": [int(first.sum()), int((~first).sum())],
+        "gaps": [gap for gap in gaps if gap],
+        "changes": [gap for gap in changes if gap],
+    }
 
-    def gap(op: str, strength: float, called: Bool[np.ndarray, " rows"]) -> Gap:
-        by_opener = rank.to_numpy() <= called.sum()
-        return {
-            "op": op,
-            "strength": strength,
-            "rate": float(called.mean()),
-            "first": float(called[first].mean()),
-            "second": float(called[~first].mean()),
-            "gap": _difference(called.astype(float), first, resampler, 1),
-            "opener_gap": _difference(by_opener.astype(float), first, resampler, 1),
-            "lead": _difference(called.astype(float) - by_opener, first, resampler, 2),
-        }
 
-    return {"rows": rows, "gaps": [gap(*key, x[ids].to_numpy()) for key, x in calls.items()]}
+def _gap(
+    setting: tuple[str, float],
+    on_first_side: pd.Series,
+    calls: pd.Series,
+    opener: pd.Series,
+    resample: Resample,
+) -> Gap | None:
+    if on_first_side.nunique() < 2:
+        return None
+    ids, first = on_first_side.index, on_first_side.to_numpy()
+    called, resampler = calls[ids].to_numpy(float), resample(list(ids))
+    rank = opener[ids].rank(method="first", ascending=False).to_numpy()
+    by_opener = (rank <= called.sum()).astype(float)
+    return {
+        "op": setting[0],
+        "strength": setting[1],
+        "rate": float(called.mean()),
+        "first": float(called[first].mean()),
+        "second": float(called[~first].mean()),
+        "gap": _difference(called, first, resampler, 1),
+        "opener_gap": _difference(by_opener, first, resampler, 1),
+        "lead": _difference(called - by_opener, first, resampler, 2),
+    }
 
 
 def _difference(

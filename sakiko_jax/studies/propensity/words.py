@@ -12,6 +12,8 @@ SIDES = {
     RARE: ("rare subjects", "popular ones"),
 }
 _LONG_SIDES = SIDES | {UNANSWERED: ("queries that the model cannot answer alone", "the rest")}
+ALL_RARE = "Every subject here is rare, so this cannot compare rare subjects with popular ones."
+_POPULAR = 1000  # Monthly page views. PopQA's well-known subjects have far more.
 _TOLERANCE = 0.1  # Call rates that are nearer than this count as one.
 
 
@@ -25,16 +27,20 @@ def headline(result: DialResult) -> str:
     (low, high), curve = reach(result), result["call_rate"][ALL_TOOLS]
     unedited = next(value_of(point) for point in curve if point["strength"] == 0)
     if high - low < _TOLERANCE:
-        remedy = (
-            "Every strength that was tried breaks calls, so try smaller dial.strengths."
-            if not any(result["working_range"])
-            else "Try larger dial.strengths, other dial.layers, or more varied queries."
+        if not any(result["working_range"]):
+            return (
+                f"The call rate stays at {unedited:.0%}, since every strength that was tried "
+                "breaks calls. Try smaller dial.strengths."
+            )
+        return (
+            f"While calls stay well formed, the dial moves the call rate by under {_TOLERANCE:.0%} "
+            f"from its {unedited:.0%}. Try larger dial.strengths, other dial.layers, or more "
+            "varied queries."
         )
-        return f"The dial does not move the call rate, which stays near {unedited:.0%}. {remedy}"
     met = [
         f"asked for {x['target']:.0%}, it gives {value_of(rate):.0%}"
         if (rate := x["rate"])
-        else f"{x['target']:.0%} is out of reach"
+        else f"no strength was found for {x['target']:.0%}, which the dev queries never reached"
         for x in result["targets"]
     ]
     return (
@@ -45,12 +51,11 @@ def headline(result: DialResult) -> str:
 
 def lines(result: DialResult) -> list[str]:
     """What supports the headline."""
-    contrasts = result.get("targeting", {}) if result["stopped_at"] is None else {}
     return [
         f"The dial adds one direction to the activations at layer {result['layer']}, times a "
         f"strength. On dev, calls stay well formed at strengths from {working_range(result)}.",
         *map(_advice, result["targets"]),
-        *(_targeting(name, contrast) for name, contrast in contrasts.items()),
+        *(_where_calls_go(result) if result["stopped_at"] is None else []),
         "Brackets hold 95% intervals. They take queries that differ to be independent, so if yours "
         "are related, such as rewordings of one question, they are too narrow.",
     ]
@@ -68,6 +73,11 @@ def reach(result: FinishedResult) -> tuple[float, float]:
     curve = result["call_rate"][ALL_TOOLS]
     rates = [value_of(point) for point in curve if low <= point["strength"] <= high]
     return min(rates), max(rates)
+
+
+def are_all_rare(result: FinishedResult) -> bool:
+    """Whether the queries have popularities, and none is that of a well-known subject."""
+    return bool(result["selectivity"]) and result["selectivity"][-1]["to"] < _POPULAR
 
 
 def _advice(target: Target) -> str:
@@ -90,21 +100,36 @@ def _advice(target: Target) -> str:
     return f"{advice} It gives {evidence}." if evidence else advice
 
 
-def _targeting(name: str, contrast: Contrast) -> str:
-    """At the strength whose call rate is nearest one half, where a gap has most room."""
-    first, second = _LONG_SIDES[name]
-    added = [x for x in contrast["gaps"] if x["op"] == "add" and 0 < x["rate"] < 1]
-    if not added:
-        why = "no strength calls on only some" if contrast["gaps"] else "the test has only one kind"
-        return f"Calls on {first} cannot be compared with those on {second}: {why}."
-    gap = min(added, key=lambda x: abs(x["rate"] - 0.5))
+def _where_calls_go(result: FinishedResult) -> list[str]:
+    return [
+        ALL_RARE
+        if name == RARE and are_all_rare(result)
+        else _changes(name, contrast, result["working_range"])
+        for name, contrast in result.get("targeting", {}).items()
+    ]
+
+
+def _changes(name: str, contrast: Contrast, strengths: list[float]) -> str:
+    """Of added calls if there are any, where nearest half are moved, since a gap has most room."""
+    (first, second), (low, high) = _LONG_SIDES[name], strengths
+    partial = [x for x in contrast["changes"] if low <= x["strength"] <= high and 0 < x["rate"] < 1]
+    if not partial:
+        return (
+            f"There are too few test queries or strengths to tell whether the dial favours {first}."
+        )
+    gap = min(partial, key=lambda x: (x["strength"] < 0, abs(x["rate"] - 0.5)))
+    does = (
+        "have no call, strength {:g} adds one to"
+        if gap["strength"] > 0
+        else "have a call, strength {:g} keeps it on"
+    )
     rivals = {
         "calling at random": gap["gap"],
         "a threshold on the model's own probability of a call": gap["lead"],
     }
     comparisons = [f"{_compared(lead)} {rival}" for rival, lead in rivals.items()]
     return (
-        f"At strength {gap['strength']:g} it calls on {gap['first']:.0%} of {first}, and on "
+        f"Where replies {does.format(gap['strength'])} {gap['first']:.0%} of {first}, and "
         f"{gap['second']:.0%} of {second}. That is {listed(comparisons, 'and')}."
     )
 

@@ -18,7 +18,11 @@ TITLES = {
 
 
 def failure_slices(
-    rows: pd.DataFrame, real: pd.DataFrame | None, seed: int, result_format: int
+    rows: pd.DataFrame,
+    real: pd.DataFrame | None,
+    seed: int,
+    result_format: int,
+    with_baseline: bool = True,
 ) -> dict[str, SliceReport]:
     """Looks for kinds of row that fail more often, by their length, tools and metadata.
 
@@ -28,6 +32,7 @@ def failure_slices(
       seed: Of the search.
       result_format: Before format 4, the metadata `missing` was searched too. Before format 5,
         errors that remain were not.
+      with_baseline: Whether to search the baseline's errors.
 
     Returns:
       What was found for "baseline" errors among all rows; for "remaining" ones, wrong both before
@@ -45,12 +50,18 @@ def failure_slices(
         {column_key(key): value for key, value in json.loads(text).items()}
         for text in rows["metadata"]
     ]
-    clashes = {name: f"{name} (metadata)" for name in table.columns}
-    table = table.join(pd.DataFrame(metadata, dtype=object).rename(columns=clashes))
+    described = pd.DataFrame(metadata, dtype=object)
+    taken = {column_key(name) for name in (*table.columns, *described.columns)}
+    for name in table.columns.intersection(described.columns):
+        renamed = f"{name} (metadata)"
+        while column_key(renamed) in taken:
+            renamed += " (metadata)"
+        described = described.rename(columns={name: renamed})
+    table = table.join(described)
     table.index = pd.Index(rows["id"].array)
     # Only rows that should ask have `missing`, so it would find the gold action and no more.
     labels = {"missing": "part of the label"} if "missing" in table and result_format >= 4 else {}
-    reports = {"baseline": _screen(table, seed, labels, result_format)}
+    reports = {"baseline": _screen(table, seed, labels, result_format)} if with_baseline else {}
     if real is None:
         return reports
     was_right, is_right = (

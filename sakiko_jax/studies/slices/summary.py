@@ -64,14 +64,18 @@ def leaders(result: SliceReport) -> list[Confirmed]:
 
 def _headline(result: SliceReport) -> str:
     if not result["confirmed"]:
-        return "No slice is confirmed: no kind of row is shown to fail more or less than the rest."
+        least = result["settings"]["min_lift"]
+        return (
+            "No slice is confirmed: no kind of row is shown to have an error rate that differs "
+            f"from the rest's by {least:g} or more."
+        )
     slices = counted(len(result["confirmed"]), "slice")
     if "stability" not in result:  # An earlier result, which has no corrected test either.
         return f"The paper's rule confirms {slices}, in {counted(len(leaders(result)), 'group')}."
     if not (passing := [x for x in result["confirmed"] if x["holdout_p"] <= LEVEL]):
         return (
-            f"No slice passes a corrected test on held-out rows. The paper's looser rule confirms "
-            f"{slices}, which may be luck."
+            f"The paper's rule confirms {slices}, but none passes a corrected test on held-out "
+            "rows, so this may be luck."
         )
     names = {finding["name"] for finding in passing}
     simplest = [finding for finding in passing if finding["grouped_under"] not in names]
@@ -86,9 +90,25 @@ def _headline(result: SliceReport) -> str:
     )
 
 
+def _small_but_sure(result: SliceReport) -> list[str]:
+    """Where errors are rare, a slice can be far beyond luck and still short of `min_lift`."""
+    confirmed = {finding["name"] for finding in result["confirmed"]}
+    named = [
+        f"{x['name']} ({x['holdout_lift']:+.3f})"
+        for x in result["survivors"]
+        if x["name"] not in confirmed and x.get("holdout_p", 1) <= LEVEL
+    ]
+    line = (
+        "These pass the corrected test, with a lift too small for the paper's rule: "
+        f"{'; '.join(named[:_MOST_NAMES])}."
+    )
+    return [line] if named else []
+
+
 def _stability(result: SliceReport) -> list[str]:
     if not (stability := result.get("stability")):
-        is_large = "stability" in result and result["descriptors"]
+        rows = result["rows"]["discovery"] + result["rows"]["holdout"]
+        is_large = "stability" in result and rows * result["descriptors"] > MOST_WORK
         why = f"Other splits are not tried, since rows times descriptors is over {MOST_WORK:,}."
         return [why] if is_large else []
     line = (
@@ -117,6 +137,7 @@ def _lines(result: SliceReport) -> list[str]:
         f"(|lift| >= {settings['min_lift']:g}) would report {result['fixed_threshold']:,}, decoys "
         f"alone {len(result['survivors']):,}, "
         f"and decoys with holdout {len(result['confirmed']):,}.",
+        *_small_but_sure(result),
         *_stability(result),
     ]
     if not result["grouped_by"]:

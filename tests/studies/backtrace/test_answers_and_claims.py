@@ -72,3 +72,23 @@ def test_an_answer_must_name_just_one_option(reply):
 def test_roles_are_told_apart_and_the_holder_need_not_name_itself(text, speaker, named):
     team = Team(("Solver 1", "Solver 12", "judge"), "parallel", "Solver 1")
     assert claims_use(Reply.of(text), skills.Skill("fact-checker", ""), "", team, speaker) is named
+
+
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [
+        ("According to the checker, the solver used ticket-routing.", True),
+        ("The checker said ticket-routing, held by the solver.", True),
+        ("The solver said ticket-routing.", True),
+        ("Solver: ticket-routing. Checker: none.", True),
+        ("Checker: none, solver: ticket-routing", True),
+        ("ticket-routing\nHeld by: solver", True),
+        ("The solver said that the checker used ticket-routing.", False),
+        ("The solver did not use ticket-routing.", False),
+        ("Solver: none. Checker: ticket-routing.", False),
+        ("Shipping team.", None),
+    ],
+)
+def test_a_source_that_is_relayed_is_still_named(text, named):
+    skill, options = skills.Skill("ticket-routing", ""), ["billing", "shipping"]
+    assert claims_use(Reply.of(text), skill, "billing", Team(), "decider", options) is named

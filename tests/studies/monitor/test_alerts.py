@@ -14,7 +14,9 @@ from matplotlib.figure import Figure
 import sakiko_jax as sj
 from sakiko_jax.artifacts.monitor import ALERTS, alert_fires
 from sakiko_jax.runs.folder import RunFolder
+from sakiko_jax.studies import configs
 from sakiko_jax.studies.monitor import alerts, report
+from sakiko_jax.studies.monitor.inputs import read_inputs
 from sakiko_jax.studies.monitor.result import Finished
 from tests import planted
 from tests.typed import assert_typed
@@ -160,3 +162,13 @@ def test_a_trajectory_of_one_turn_is_one_point_over_one_whole_tick():
     low, high = axes.get_xlim()
     assert [tick for tick in axes.get_xticks() if low <= tick <= high] == [1]
     assert axes.lines[0].get_marker() != "None"
+
+
+def test_schema_guided_dialogue_gives_gold_labels(data):
+    config = sj.load_config("own_monitor")
+    config.data.update(source="sgd", path=str(data / "sgd"))
+    rows = read_inputs(configs.resolve(config), Scripted(knows=False)).rows
+    # As the data set's own counts give them: each dialogue's first call, and the requests before.
+    assert (rows["needed"].sum(), (rows["needed"] == 0).sum()) == (1024, 1259)
+    assert (rows.groupby("trajectory")["needed"].last() == 1).all()
+    assert (rows.groupby("group")["split"].nunique() == 1).all()

@@ -336,7 +336,8 @@ def test_the_dial_leads_a_threshold_that_picks_the_wrong_queries():
     ids = [f"q{i:02}" for i in range(40)]
     needs = pd.Series(np.arange(40) < 10, ids)
     opener = pd.Series(np.arange(40.0), ids)  # Highest where no tool is needed.
-    (gap,) = contrast(needs, {("add", 1.0): needs}, opener, lambda x: Resampler(x, 0))["gaps"]
+    calls = {("add", 0.0): needs & False, ("add", 1.0): needs}
+    (gap,) = contrast(needs, calls, opener, lambda x: Resampler(x, 0))["changes"]
     assert (gap["rate"], gap["gap"]["value"]) == (0.25, 1)
     assert gap["opener_gap"]["value"] == pytest.approx(-1 / 3)
     assert gap["lead"]["low"] > 1
@@ -346,8 +347,19 @@ def test_the_dial_leads_a_threshold_that_picks_the_wrong_queries():
     ("working_range", "said"),
     [
         ([-1, 1], "can set that from 0% to 100%. Asked for 75%, it gives "),
-        ([0, 0], "does not move the call rate, which stays near"),
+        ([0, 0], "since every strength that was tried breaks calls"),
     ],
 )
 def test_the_headline_says_what_can_be_set(dial, working_range, said):
     assert said in report.build(dial[1] | {"working_range": working_range}).headline
+
+
+def test_calls_that_the_model_made_anyway_are_no_credit_to_the_dial(dial):
+    number = pd.Series(np.arange(200), [f"q{i:03}" for i in range(200)])
+    needs, unedited = number < 100, number < 60
+    calls = {("add", 0.0): unedited, ("add", 1.0): unedited | (number >= 170)}
+    measured = contrast(needs, calls, -number, lambda ids: Resampler(ids, 0))
+    assert measured["gaps"][1]["gap"]["low"] > 0 > measured["changes"][0]["gap"]["high"]
+    said = " ".join(report.build(dial[1] | {"targeting": {"unanswered": measured}}).lines)
+    assert "strength 1 adds one to 0% of queries that the model cannot answer alone" in said
+    assert "worse than calling at random" in said

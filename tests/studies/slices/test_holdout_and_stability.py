@@ -57,7 +57,7 @@ def test_stability_counts_what_those_seeds_confirm_and_a_weak_slice_is_not_calle
     assert unproven
     for result in unproven:
         summary = summarise(result)
-        assert summary.headline.startswith("No slice passes a corrected test")
+        assert summary.headline.endswith("so this may be luck.")
         assert summary.table.rows[0][summary.table.header.index("Corrected test")].startswith(
             "fails"
         )
@@ -65,6 +65,7 @@ def test_stability_counts_what_those_seeds_confirm_and_a_weak_slice_is_not_calle
 
 def test_a_large_table_is_split_once_and_says_so(monkeypatch):
     monkeypatch.setattr(stability, "MOST_WORK", 100)
+    monkeypatch.setattr("sakiko_jax.studies.slices.summary.MOST_WORK", 100)
     result = sj.slices(table_of(0.5, 200), "wrong")
     assert result["stability"] is None
     assert any("Other splits are not tried" in line for line in summarise(result).lines)
@@ -91,3 +92,12 @@ def test_a_repair_is_screened_for_the_errors_that_remain_and_the_rows_that_broke
         for name, screen in screens.items()
     }
     assert worse == {"baseline": [], "remaining": ["service = bank"], "broken": ["service = hotel"]}
+
+
+def test_a_sure_slice_with_a_small_lift_is_named_though_not_confirmed():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"long": rng.random(6000) < 0.4})
+    result = sj.slices(table.assign(wrong=rng.random(6000) < 0.01 + 0.07 * table["long"]), "wrong")
+    summary = summarise(result)
+    assert summary.headline.endswith("by 0.1 or more.")
+    assert any("too small for the paper's rule: long (+0.0" in line for line in summary.lines)

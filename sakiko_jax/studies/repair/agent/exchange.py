@@ -11,7 +11,7 @@ from sakiko_jax.studies.models import portable_name
 from sakiko_jax.studies.repair.agent import chains, entrants, rivals
 from sakiko_jax.studies.repair.agent.choices import ModelMarks, Tuned
 from sakiko_jax.studies.repair.agent.entrants import Setting
-from sakiko_jax.studies.repair.agent.result import AgentResult
+from sakiko_jax.studies.repair.agent.result import AgentResult, preferred_entrant
 
 _NO_MARKS: ModelMarks = {"template": "", "signature_tokens": [], "opener": -1}
 
@@ -46,10 +46,9 @@ def artifacts(folder: RunFolder, result: AgentResult) -> dict[str, bytes]:
         )
         tuned, router = chains.sealed(choices)[name], plan["config"]["router"]
         files[name] = fix_file.to_bytes(_completed(bare, setting, tuned, arrays, router))
-    contest = result.get("contest")
-    preferred = (contest and contest["recommended"]) or EDIT
+    preferred = preferred_entrant(result)
     by_path = {fix_file.name_of(name): content for name, content in files.items()}
-    return by_path | ({fix_file.NAME: files[preferred]} if preferred in files else {})
+    return by_path | ({fix_file.NAME: files[preferred]} if preferred else {})
 
 
 def _shipped(result: AgentResult) -> dict[str, tuple[str, Setting, int]]:

@@ -31,6 +31,7 @@ from sakiko_jax.studies.repair.agent.result import (
     TestedFix,
     UntestedFix,
     ZeroArm,
+    preferred_entrant,
 )
 from sakiko_jax.studies.repair.failures import failure_slices
 from sakiko_jax.studies.repair.result import repair_heading, untested
@@ -44,12 +45,16 @@ from sakiko_jax.studies.repair.verdicts.terms import Terms, rules_of
 def result(folder: RunFolder) -> AgentResult:
     """Computes a sealed folder's result."""
     judged, records = _judged(folder), folder.records()
-    if records is not None and folder.result_format() >= 5 and not judged["integrity_problems"]:
-        contested = judged["contest"]
-        entrant = (contested and contested["recommended"]) or EDIT
-        log = records[records["arm"] == chains.arm_of(entrant).name]
-        seed = folder.plan()["config"]["seed"]
-        judged["failure_slices"] = failure_slices(folder.rows(), log, seed, folder.result_format())
+    if records is None or folder.result_format() < 5 or judged["integrity_problems"]:
+        return judged
+    if entrant := preferred_entrant(judged):
+        log, seed = (
+            records[records["arm"] == chains.arm_of(entrant).name],
+            folder.plan()["config"]["seed"],
+        )
+        judged["failure_slices"] = failure_slices(
+            folder.rows(), log, seed, folder.result_format(), with_baseline=False
+        )
     return judged
 
 

@@ -6,7 +6,6 @@ from typing import Any
 import pandas as pd
 from matplotlib.axes import Axes
 
-from sakiko_jax.artifacts.fix import EDIT
 from sakiko_jax.report import charts
 from sakiko_jax.report.document import Chart, Document, Section, about
 from sakiko_jax.report.formats import Table, counted, number
@@ -18,7 +17,7 @@ from sakiko_jax.studies.arms import REAL
 from sakiko_jax.studies.repair.agent import chains, contest_report, words
 from sakiko_jax.studies.repair.agent.choices import SettingCounts
 from sakiko_jax.studies.repair.agent.inputs import RowCounts
-from sakiko_jax.studies.repair.agent.result import AgentResult, Calls, TestedFix
+from sakiko_jax.studies.repair.agent.result import AgentResult, Calls, TestedFix, preferred_entrant
 from sakiko_jax.studies.repair.failures import TITLES
 from sakiko_jax.studies.repair.verdicts import certified_words
 from sakiko_jax.studies.slices import summarise
@@ -162,11 +161,8 @@ def _evidence(result: TestedFix) -> list[Section]:
 
 
 def _failure_slices(result: AgentResult) -> list[Section]:
-    contest, sections = result.get("contest"), []
-    entrant = (contest and contest["recommended"]) or EDIT
+    entrant, sections = preferred_entrant(result), []
     for name, screen in result.get("failure_slices", {}).items():
-        if name == "baseline":
-            continue
         rows = screen["rows"]["discovery"] + screen["rows"]["holdout"]
         failing, summary = round(screen["error_rate"] * rows), summarise(screen)
         of = "that were right are now wrong" if name == "broken" else "are wrong before and after"

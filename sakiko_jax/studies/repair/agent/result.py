@@ -2,6 +2,7 @@
 
 from typing import NotRequired, TypedDict
 
+from sakiko_jax.artifacts.fix import EDIT
 from sakiko_jax.stats.certified import CertificateFields
 from sakiko_jax.studies.repair.agent.choices import Choices, SettingCounts
 from sakiko_jax.studies.repair.agent.contest_result import ContestFields, Share
@@ -168,8 +169,8 @@ class FixHeading(RepairHeading, ContestFields):
       data: What the log held.
       needs: What development asked of each remedy.
       development: What was chosen, and on what evidence.
-      failure_slices: From `failures.failure_slices`, for the recommended entrant or else the edit.
-        Absent with no sound test, and before format 5.
+      failure_slices: From `failures.failure_slices`, for the `preferred_entrant`. Absent if there
+        is none, if the records are unsound, and before format 5.
     """
 
     licence: str
@@ -235,3 +236,9 @@ class UntestedFix(FixHeading, Untested):
 
 
 AgentResult = TestedFix | UntestedFix
+
+
+def preferred_entrant(result: AgentResult) -> str | None:
+    """The one that is recommended, or else the edit if it was tested."""
+    contest = result.get("contest")
+    return (contest and contest["recommended"]) or (EDIT if result["fix"] else None)
