@@ -15,7 +15,8 @@ def get_config() -> ConfigDict:
     config.data.splits = (0.3, 0.15, 0.55)
     config.corpus.from_answers = True
     config.dial.update(layers=(14, 17, 20), map_rows=24, random=3, targets=(0.3,), clamps=3)
-    config.dial.strengths = (-1.0, -0.5, 0.5, 1.0)
+    # On dev, the call rate goes from 0.05 to 1 between the first and the last.
+    config.dial.strengths = (-0.5, -0.25, 0.125, 0.25, 0.5)
     config.generation.update(max_tokens=48, random=1, alone=False)
-    config.agent.update(rows=32, strengths=(-1.0, 1.0), turns=2)
+    config.agent.update(rows=32, strengths=(-0.5, 0.5), turns=2)
     return config

@@ -164,9 +164,9 @@ def test_a_trajectory_of_one_turn_is_one_point_over_one_whole_tick():
     assert axes.lines[0].get_marker() != "None"
 
 
-def test_schema_guided_dialogue_gives_gold_labels(data):
+def test_schema_guided_dialogue_gives_gold_labels(benchmarks):
     config = sj.load_config("own_monitor")
-    config.data.update(source="sgd", path=str(data / "sgd"))
+    config.data.update(source="sgd", path=str(benchmarks / "sgd"))
     rows = read_inputs(configs.resolve(config), Scripted(knows=False)).rows
     # As the data set's own counts give them: each dialogue's first call, and the requests before.
     assert (rows["needed"].sum(), (rows["needed"] == 0).sum()) == (1024, 1259)
