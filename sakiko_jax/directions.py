@@ -5,7 +5,6 @@ model makes the mistake that is to be repaired, and *references* are rows on whi
 action that those should have had. A *null* direction shows what an edit does by chance.
 """
 
-import chex
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
@@ -69,9 +68,10 @@ def mean_gradient(gradients: Rows) -> Float[Array, " D"]:
 
 
 def difference_of_means(references: Rows, errors: Rows) -> Float[Array, " D"]:
-    """The direction from the errors' mean activation to the references'.
+    """The unit vector from the errors' mean activation to the references'.
 
-    This is `unit(mean(references) - mean(errors))`.
+    This is `unit(mean(references) - mean(errors))`. Its length is 1, and not the distance between
+    the means, so to add it as CAA does, multiply it by that distance.
 
     Args:
       references: Activations of the rows to move towards, `[n, D]`.
@@ -160,5 +160,6 @@ def covariance_matched(key: PRNGKeyArray, count: int, activations: Rows) -> Floa
 
 def _matrix(rows: Rows) -> Float[Array, "rows D"]:
     matrix = jnp.asarray(rows, jnp.float32)
-    chex.assert_rank(matrix, 2)
+    if matrix.ndim != 2 or not len(matrix):
+        raise InputError(f"Expected one or more rows, [rows, D], not the shape {matrix.shape}.")
     return matrix

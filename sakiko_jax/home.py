@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+from sakiko_jax.errors import InputError
+
 
 def user_path(path: str | os.PathLike) -> Path:
     """`path`, with a leading `~` expanded. A name such as Excel's `~$log.xlsx` stays as it is.
@@ -10,7 +12,14 @@ def user_path(path: str | os.PathLike) -> Path:
     >>> user_path("~$log.xlsx").name
     '~$log.xlsx'
     """
-    return Path(os.path.expanduser(path))
+    return Path(expanded(path))
+
+
+def expanded(path: str | os.PathLike) -> str:
+    """As `user_path`, but as text. Raises InputError for anything that is no path."""
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"Expected the path of a file or folder, not {type(path).__name__}.")
+    return os.path.expanduser(path)
 
 
 def home() -> Path:

@@ -7,7 +7,6 @@ are standardised first.
 import functools
 from typing import Any, NamedTuple
 
-import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -133,7 +132,10 @@ def _fit(
     l1_ratio: float,
 ) -> Probe:
     x = np.asarray(features, float)
-    chex.assert_shape(x, (len(y), None))
+    if x.ndim != 2 or y.shape != x.shape[:1]:
+        raise InputError(
+            f"A probe needs features [rows, D] and labels [rows], not {x.shape} and {y.shape}."
+        )
     if not (c > 0 and 0 <= l1_ratio <= 1):
         raise InputError(f"c must be above 0 and l1_ratio from 0 to 1, not {c} and {l1_ratio}.")
     mean = x.mean(axis=0)

@@ -11,7 +11,14 @@ from typing import Any
 
 import safetensors
 
-from sakiko_jax.artifacts import direction_file, fix_file, foreign, gguf_file, torch_file
+from sakiko_jax.artifacts import (
+    direction_file,
+    fix_file,
+    foreign,
+    gguf_file,
+    numpy_file,
+    torch_file,
+)
 from sakiko_jax.artifacts.direction import GATE_LOST, Direction
 from sakiko_jax.artifacts.origin import verify_origin
 from sakiko_jax.backends.interface import LanguageModel
@@ -22,6 +29,8 @@ from sakiko_jax.home import user_path
 from sakiko_jax.models import loading
 from sakiko_jax.ranges import COUNT, list_of
 from sakiko_jax.runs import store
+
+_FOREIGN = (".gguf", ".svec", ".pt", ".pth", ".npy")
 
 
 def load_direction(
@@ -39,9 +48,10 @@ def load_direction(
 
     Args:
       path: The folder of a finished audit or dial; a .safetensors file from `save_direction`; a
-        .gguf control vector of llama.cpp; a .svec file of IBM's activation-steering library; or a
-        .pt file with tensors or lm-evaluation-harness's hooks, which needs PyTorch.
-      site: Where the vectors are added. Bare tensors need it. A site that the file names is checked
+        .gguf control vector of llama.cpp; a .svec file of IBM's activation-steering library; a
+        .npy array; or a .pt file with tensors or lm-evaluation-harness's hooks, which needs
+        PyTorch.
+      site: Where the vectors are added. Bare arrays need it. A site that the file names is checked
         against it.
       layer: One layer or several. A bare vector is added at each, and a matrix gives its rows of
         these numbers. From any other file, only these layers' vectors are kept.
@@ -96,6 +106,7 @@ def read_direction(path: str | os.PathLike, site: str | None, layers: Sequence[i
         ".safetensors": direction_file.read,
         ".gguf": gguf_file.read,
         ".svec": lambda file: foreign.read_svec(file, site),
+        ".npy": lambda file: numpy_file.read(file, site, layers),
         **dict.fromkeys((".pt", ".pth"), lambda file: torch_file.read(file, site, layers)),
     }
     if file.suffix.lower() not in readers:
@@ -144,17 +155,23 @@ def save_direction(
       direction: What to save.
       path: Ends in .safetensors, which keeps everything; or in .gguf (llama.cpp) or .pt
         (lm-evaluation-harness), which keep only a shift of each block's output. If the gate that
-        was tested is not in the file, both the file and a warning say so.
+        was tested is not in the file, both the file and a warning say so. A .npy file keeps only
+        what is added: `[D]` for one layer, or `[layers, D]` with zeros for those that have none.
       model: For .gguf and .pt, the hub name or folder of the model, whose config says how to move
         the edit to a block's output. By default it is `direction.model`.
 
     Raises:
-      InputError: If the file exists or cannot be written, the ending is unknown, no model is named
-        where one is needed, or the format cannot hold the edit.
+      InputError: If it is no `Direction`, the file exists or cannot be written, the ending is
+        unknown, no model is named where one is needed, or the format cannot hold the edit.
     """
+    if not isinstance(direction, Direction):
+        raise InputError(
+            f"Expected a Direction, with its site and layer, not {type(direction).__name__}. "
+            'For a vector v, write Direction({layer: v}, "resid_post").'
+        )
     target = user_path(path)
-    if (ending := target.suffix.lower()) not in (".safetensors", ".gguf", ".pt"):
-        raise InputError(f"{path} must end in .safetensors, .gguf or .pt.")
+    if (ending := target.suffix.lower()) not in (".safetensors", ".gguf", ".pt", ".npy"):
+        raise InputError(f"{path} must end in .safetensors, .gguf, .pt or .npy.")
     if target.exists():
         raise InputError(f"{path} exists already.")
     if ending == ".safetensors":
@@ -175,7 +192,7 @@ def save_direction(
 def holds_direction(path: str | os.PathLike) -> bool:
     """Whether `path` is a direction's file, in any format, or a run folder that has one."""
     given = user_path(path)
-    is_foreign = given.is_file() and given.suffix.lower() in (".gguf", ".svec", ".pt", ".pth")
+    is_foreign = given.is_file() and given.suffix.lower() in _FOREIGN
     return is_foreign or _holds(given, direction_file.NAME, "sakiko_direction")
 
 
@@ -193,6 +210,8 @@ def _holds(given: Path, name: str, metadata_key: str) -> bool:
 
 
 def _foreign_bytes(direction: Direction, ending: str, model: str | os.PathLike) -> bytes:
+    if ending == ".npy":
+        return numpy_file.to_bytes(direction)
     if not model:
         raise InputError("This direction does not name its model, so give one.")
     checkpoint = loading.find(model)

@@ -2,6 +2,7 @@
 
 import json
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -65,8 +66,7 @@ def read_svec(path: Path, site: str | None) -> Direction:
     That is the site `resid_pre`. Another `site` is obeyed, with a warning.
     """
     stored = json.loads(path.read_bytes())
-    by_layer = stored["directions"].items()
-    vectors = {int(layer): np.array(values, np.float32) for layer, values in by_layer}
+    vectors = {int(layer): np.array(x, np.float32) for layer, x in stored["directions"].items()}
     family = str(stored.get("model_type") or "")
     direction = Direction(without_zeros(vectors), site or "resid_pre", family=family)
     if direction.site != "resid_pre":
@@ -76,6 +76,32 @@ def read_svec(path: Path, site: str | None) -> Direction:
             stacklevel=2,
         )
     return direction
+
+
+def by_layer(array: np.ndarray, layers: Sequence[int]) -> Shifts:
+    """A bare vector at each of some `layers`, or the rows of a matrix that have those numbers."""
+    if array.ndim > 2:
+        raise InputError(f"its tensor has shape {array.shape}, not (width,) or (layers, width)")
+    # Rows are not taken unasked, because they may or may not start with the embeddings'.
+    if not layers:
+        raise InputError(
+            f"its tensor of shape {array.shape} does not record a layer. Name one with `layer=`, "
+            "`--layer` or the config's layer key"
+        )
+    if array.ndim == 1:
+        return dict.fromkeys(layers, array)
+    if missing := [layer for layer in layers if layer >= len(array)]:
+        raise InputError(f"it has {len(array)} rows, and so none for layer {missing[0]}")
+    return {layer: array[layer] for layer in layers}
+
+
+def at_site(vectors: Shifts, site: str | None) -> Direction:
+    """The direction of a file that holds only `vectors`, so that the user must give the `site`."""
+    if not site:
+        raise InputError(
+            "it does not record its site. Name one with `site=`, `--site` or the config's site key"
+        )
+    return Direction(without_zeros(vectors), site)
 
 
 def without_zeros(vectors: Shifts) -> Shifts:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from sakiko_jax.artifacts.direction import Direction
-from sakiko_jax.artifacts.foreign import Notes, Shifts, without_zeros
+from sakiko_jax.artifacts.foreign import Notes, Shifts, at_site, by_layer, without_zeros
 from sakiko_jax.errors import InputError, import_optional
 
 _MODULE = re.compile(r"(?:(?:language_)?model\.)*layers\.(\d+)(|\.mlp|\.self_attn)")
@@ -39,14 +39,8 @@ def read(path: Path, site: str | None, layers: Sequence[int]) -> Direction:
     if isinstance(stored, dict) and all(isinstance(hook, dict) for hook in stored.values()):
         return _from_hooks(stored)
     if isinstance(stored, dict):
-        vectors = {int(layer): _array(tensor) for layer, tensor in stored.items()}
-    else:
-        vectors = _rows(_array(stored), layers)
-    if not site:
-        raise InputError(
-            "it does not record its site. Name one with `site=`, `--site` or the config's site key"
-        )
-    return Direction(without_zeros(vectors), site)
+        return at_site({int(layer): _array(tensor) for layer, tensor in stored.items()}, site)
+    return at_site(by_layer(_array(stored), layers), site)
 
 
 def to_bytes(shifts: Shifts, blocks: str, notes: Notes) -> bytes:
@@ -74,22 +68,6 @@ def _array(tensor: Any) -> np.ndarray:
     if not hasattr(tensor, "detach") or not tensor.is_floating_point():
         raise InputError(f"it holds a {type(tensor).__name__}, where a tensor of floats belongs")
     return np.atleast_1d(tensor.detach().float().numpy().squeeze())
-
-
-def _rows(array: np.ndarray, layers: Sequence[int]) -> Shifts:
-    if array.ndim > 2:
-        raise InputError(f"its tensor has shape {array.shape}, not (width,) or (layers, width)")
-    # Rows are not taken unasked, because they may or may not start with the embeddings'.
-    if not layers:
-        raise InputError(
-            f"its tensor of shape {array.shape} does not record a layer. Name one with `layer=`, "
-            "`--layer` or the config's layer key"
-        )
-    if array.ndim == 1:
-        return dict.fromkeys(layers, array)
-    if missing := [layer for layer in layers if layer >= len(array)]:
-        raise InputError(f"it has {len(array)} rows, and so none for layer {missing[0]}")
-    return {layer: array[layer] for layer in layers}
 
 
 def _from_hooks(hooks: dict[str, dict[str, Any]]) -> Direction:

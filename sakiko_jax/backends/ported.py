@@ -234,7 +234,8 @@ class PortedModel(LanguageModel):
         return ChatTemplate(load_tokenizer(str(self.checkpoint.tokenizer_folder)))
 
     @functools.cached_property
-    def _weights(self) -> Model:
+    def weights(self) -> Model:
+        """The model as `load` gives it."""
         return self.given or loading.load(
             self.name, self.dtype.name, self.identity.revision, self.mesh_shape
         )
@@ -248,4 +249,4 @@ class PortedModel(LanguageModel):
         return Sizes(self.batching, self.spec, self.dtype, self._mesh)
 
     def _run(self, function: Callable[..., T], *args: Any, **options: Any) -> T:
-        return function(self._weights, *args, batching=self.batching, **options)
+        return function(self.weights, *args, batching=self.batching, **options)

@@ -7,7 +7,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Collection
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sakiko_jax.chat.actions import ACTIONS, UNPARSED, is_settled, parse_action
 from sakiko_jax.chat.calls import after_reasoning, parse_calls
@@ -105,7 +105,7 @@ def source_hash(name: str) -> str | None:
     return hashlib.sha256(source.encode()).hexdigest()
 
 
-def own_function(name: str, key: str) -> Callable[[str], str]:
+def own_function(name: str, key: str) -> Callable[[Any], Any]:
     """Imports a user's function, looking in the working folder first.
 
     Args:

@@ -26,13 +26,13 @@ _DROPPED = {"tools": "tools", "calls": "earlier calls", "system": "the system ro
 
 def _export_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "source", help="a run's folder, or a .safetensors, .gguf, .svec or .pt file"
+        "source", help="a run's folder, or a .safetensors, .gguf, .svec, .pt or .npy file"
     )
     parser.add_argument(
         "target",
-        help="with --to, a folder; otherwise a new .safetensors, .gguf or .pt (lm-eval) file",
+        help="with --to, a folder; otherwise a new .safetensors, .gguf, .pt (lm-eval) or .npy file",
     )
-    parser.add_argument("--site", help="for a .pt file of bare tensors, which does not record it")
+    parser.add_argument("--site", help="for a bare .pt or .npy array, which does not record it")
     parser.add_argument(
         "--layer", type=_layers, help="where such a tensor is added, or which to keep: 3, or 1-9,12"
     )

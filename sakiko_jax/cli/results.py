@@ -41,6 +41,11 @@ VERIFY = Command(
 def _report_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("workdirs", nargs="+", metavar="DIR", help="run folders of one study")
     output.add_report_flag(parser)
+    parser.add_argument(
+        "--export",
+        metavar="FOLDER",
+        help="write each chart as PDF, SVG and PNG, and each table as CSV and LaTeX",
+    )
 
 
 def _report(args: argparse.Namespace) -> ExitCode:
@@ -50,6 +55,8 @@ def _report(args: argparse.Namespace) -> ExitCode:
     if args.report:
         runs.save(args.report)
     runs.show()
+    if args.export:
+        say(f"Wrote {len(runs.export(args.export))} files to {args.export}.")
     return ExitCode.OK
 
 

@@ -2,8 +2,9 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import Float
 
@@ -26,11 +27,18 @@ class Steering(NamedTuple):
       vector: Added from the last prompt token on.
       bias: On its first token. An amount of `-inf` bans that token there.
       opening: Tokens with which it is made to begin.
+      edits: Of one arm each, in place of a vector. They too act from the last prompt token on.
     """
 
     vector: Float[np.ndarray, " D"] | None = None
     bias: LogitBias = NO_BIAS
     opening: Sequence[int] = ()
+    edits: tuple[Edit, ...] = ()
+
+    @property
+    def is_edited(self) -> bool:
+        """Whether it changes activations."""
+        return self.vector is not None or bool(self.edits)
 
 
 class Order(NamedTuple):
@@ -90,27 +98,24 @@ class Prefilled:
         """
         model, (site, layer) = self._wave.model, point
         zero = np.zeros(model.spec.blocks[layer].width_at(site), np.float32)
-        vectors = [zero if o.steering.vector is None else o.steering.vector for o in orders]
-        edit = Edit("add", site, layer, np.stack(vectors), positions="reply")
-        arms = request.check_arms(model.spec, [edit], may_add_zero=True)
-        end_tokens = model.end_tokens
-
-        def job(arm: int, order: Order) -> scheduling.Job:
-            def is_done(tokens: list[int]) -> bool:
-                if tokens[-1] in end_tokens:
-                    return True
-                return bool(order.is_enough and order.is_enough(tokens))
-
-            vector, bias, opening = order.steering
-            edited, noise = np.full((1, 2), vector is not None), (seed, order.place)
-            return scheduling.Job(order.place, [arm], is_done, edited, noise, bias, opening)
-
-        jobs, replies = [job(*pair) for pair in enumerate(orders)], {}
-        finished = scheduling.decode(self._wave, self._states, arms, jobs, max_tokens, temperature)
-        for done, (reply,) in finished:
-            replies[done.arms[0]] = reply
-            progress(1 / len(orders))
-        return [replies[arm] for arm in range(len(orders))]
+        # Orders are written together if their edits differ only in the values of their arrays.
+        alike: dict[Any, dict[int, tuple[Edit, ...]]] = {}
+        for i, (_, steering, _) in enumerate(orders):
+            vector = zero if steering.vector is None else steering.vector
+            edits = steering.edits or (Edit("add", site, layer, vector, positions="reply"),)
+            leaves, structure = jax.tree.flatten(edits)
+            alike.setdefault((structure, *map(np.shape, leaves)), {})[i] = edits
+        replies = {}
+        for by_order in alike.values():
+            stacked = jax.tree.map(lambda *x: np.stack(x), *by_order.values())
+            arms, indices = request.check_arms(model.spec, stacked, may_add_zero=True), [*by_order]
+            jobs = [self._job(orders[i], arm, len(stacked), seed) for arm, i in enumerate(indices)]
+            for done, (reply,) in scheduling.decode(
+                self._wave, self._states, arms, jobs, max_tokens, temperature
+            ):
+                replies[indices[done.arms[0]]] = reply
+                progress(1 / len(orders))
+        return [replies[i] for i in range(len(orders))]
 
     def margins(self, token: int, point: Point, max_tokens: int) -> Float[np.ndarray, " places"]:
         """By how much a token's logit leads the best other one, as each reply's first token.
@@ -128,6 +133,17 @@ class Prefilled:
     def release(self) -> None:
         """Frees the states, which would otherwise outlive the next prompts' prefill."""
         self._states.clear()
+
+    def _job(self, order: Order, arm: int, edits: int, seed: int) -> scheduling.Job:
+        end_tokens, steering = self._wave.model.end_tokens, order.steering
+
+        def is_done(tokens: list[int]) -> bool:
+            return tokens[-1] in end_tokens or bool(order.is_enough and order.is_enough(tokens))
+
+        edited, noise = np.full((edits, 2), steering.is_edited), (seed, order.place)
+        return scheduling.Job(
+            order.place, [arm], is_done, edited, noise, steering.bias, steering.opening
+        )
 
 
 def prefill(

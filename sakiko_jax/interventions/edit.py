@@ -122,6 +122,11 @@ def map_direction(function: Callable[[Any, int], Any], edit: Edit) -> Any:
     return function(edit.direction, 1)
 
 
+def direction_arrays(edit: Edit) -> list[Any]:
+    """An edit's direction, or the arrays in its place, as a list."""
+    return [*edit.direction] if edit.op in ARRAYS_OF_OP else [edit.direction]
+
+
 Edits = Edit | Sequence[Edit] | None
 """One edit, several to apply in order, or none."""
 

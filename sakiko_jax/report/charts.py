@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import Normalize, SymLogNorm
+from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from sakiko_jax.report.page import ACCENT, GOOD, NEUTRAL, SIDEWAYS
 
 _MOST_LABELS = 14
+_LETTERS_AN_INCH, _MARK_LETTERS = 15, 7  # At the charts' font size, for a legend's entries.
 
 
 def heat_map(
@@ -125,5 +127,9 @@ def destinations(axes: Axes, bars: Mapping[str, tuple[int, str]]) -> None:
 
 
 def legend(axes: Axes) -> None:
-    """Puts the legend above the axes, where it hides no data."""
-    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3)
+    """Puts the legend above the axes, where it hides no data, in as many columns as fit."""
+    labels, figure = axes.get_legend_handles_labels()[1], cast(Figure, axes.figure)
+    room = figure.get_figwidth() * _LETTERS_AN_INCH
+    columns = room // (_MARK_LETTERS + max(map(len, labels), default=0))
+    figure.legends.clear()
+    figure.legend(loc="outside upper center", ncols=max(1, int(columns)), columnspacing=1)

@@ -11,6 +11,7 @@ from etils import epath
 
 from sakiko_jax import atomic
 from sakiko_jax.errors import InputError
+from sakiko_jax.home import expanded
 from sakiko_jax.runs.hosts import on_first_host
 
 Location: TypeAlias = str | os.PathLike
@@ -20,10 +21,10 @@ def locate(place: Location) -> epath.Path:
     """A local path, with `~` expanded, or a bucket's URL, as a path object.
 
     Raises:
-      InputError: For a URL of an unknown kind.
+      InputError: For a URL of an unknown kind, or anything that is no path.
     """
     try:
-        return epath.Path(os.path.expanduser(place))
+        return epath.Path(expanded(place))
     except KeyError as error:
         raise InputError(f"{place} is not a folder, or a gs://, s3:// or az:// place.") from error
 

@@ -19,7 +19,8 @@ from ml_collections import FrozenConfigDict
 from sakiko_jax.backends.interface import LanguageModel
 from sakiko_jax.engine import tree
 from sakiko_jax.engine.scoring import Point, Progress, scaled
-from sakiko_jax.interventions import Edit
+from sakiko_jax.interventions import Edit, as_edits
+from sakiko_jax.interventions.edit import direction_arrays
 from sakiko_jax.report.progress import progress_bar
 from sakiko_jax.runs import checkpoints, files, store
 from sakiko_jax.runs.checkpoints import Arrays
@@ -30,6 +31,10 @@ from sakiko_jax.studies.caching import cache_for
 # for a large one on each accelerator.
 _CPU_TOKENS, _ACCELERATOR_TOKENS = 40_000, 2_000_000
 _ARM_STEP = 4  # Pieces take arms in multiples of this, so that the engine's chunks come out full.
+
+
+Together = Edit | list[Edit]
+"""An edit, or several that apply together and have the same arms."""
 
 
 class Encoded(NamedTuple):
@@ -168,7 +173,7 @@ class Checkpointed:
         return np.stack([self._gradients[key] for key in keys])
 
     def edited(
-        self, title: str, rows: Sequence[Encoded], edits: Sequence[Edit]
+        self, title: str, rows: Sequence[Encoded], edits: Sequence[Together]
     ) -> list[Float[np.ndarray, "arms rows K"]]:
         """Scores the candidates under each of several edits, each applied alone.
 
@@ -181,7 +186,7 @@ class Checkpointed:
           For each edit, the scores, `[arms, rows, K]`.
         """
         shape, pieces = (len(rows), len(rows[0].candidates)), self.pieces(rows, edits)
-        scores = [np.zeros((len(edit.strength), *shape), np.float32) for edit in edits]
+        scores = [np.zeros((_arm_count(edit), *shape), np.float32) for edit in edits]
         waiting = []
         for piece in pieces:
             if stored := self._stored(piece.name):
@@ -235,7 +240,7 @@ class Checkpointed:
             self._store(name, arrays := compute())
         return arrays
 
-    def pieces(self, rows: Sequence[Encoded], edits: Sequence[Edit]) -> list[Piece]:
+    def pieces(self, rows: Sequence[Encoded], edits: Sequence[Together]) -> list[Piece]:
         """Cuts up the work of `edited`.
 
         Each piece has few rows and many arms, since its rows go through the lower layers once.
@@ -244,8 +249,8 @@ class Checkpointed:
         for group, tokens in _groups(rows, self._sizes["group"]):
             rows_hash = files.digest([(i, rows[i]) for i in group])
             for index, edit in enumerate(edits):
-                count = len(edit.strength)
-                arm_cost = tokens * (1 - edit.layer / self.model.identity.layers)
+                count, lowest = _arm_count(edit), min(each.layer for each in as_edits(edit))
+                arm_cost = tokens * (1 - lowest / self.model.identity.layers)
                 parts = np.ceil(count * arm_cost / self._sizes["tokens"])
                 step = _ARM_STEP * int(np.ceil(count / parts / _ARM_STEP))
                 for start in range(0, count, step):
@@ -255,7 +260,11 @@ class Checkpointed:
         return pieces
 
     def stream(
-        self, title: str, rows: Sequence[Encoded], edits: Sequence[Edit], pieces: Sequence[Piece]
+        self,
+        title: str,
+        rows: Sequence[Encoded],
+        edits: Sequence[Together],
+        pieces: Sequence[Piece],
     ) -> Iterator[tuple[Piece, Float[np.ndarray, "arms rows K"]]]:
         """Computes pieces, and leaves it to the caller to keep them.
 
@@ -313,10 +322,12 @@ class Checkpointed:
         return files.digest([self._key, key])[:24]
 
 
-def fingerprint(edit: Edit) -> list:
+def fingerprint(edit: Edit | Sequence[Edit]) -> list:
     """Every field of an edit as JSON, with hashes in place of its arrays and of a function."""
+    if not isinstance(edit, Edit):
+        return [*map(fingerprint, edit)]
     op = _program_digest(edit.op, np.shape(edit.direction)[-1]) if callable(edit.op) else edit.op
-    arrays = files.array_digest(edit.direction, edit.strength)
+    arrays = files.array_digest(*direction_arrays(edit), edit.strength)
     positions = edit.positions
     if not isinstance(positions, str):
         positions = files.digest([np.asarray(mask, bool) for mask in positions])
@@ -338,8 +349,15 @@ def prompts_and_candidates(
     return [row.prompt for row in rows], [row.candidates for row in rows]
 
 
-def _some_arms(edit: Edit, arms: slice) -> Edit:
-    return dataclasses.replace(edit, direction=edit.direction[arms], strength=edit.strength[arms])
+def _arm_count(edit: Together) -> int:
+    return len(as_edits(edit)[0].strength)
+
+
+def _some_arms(edit: Together, arms: slice) -> Together:
+    def part(one: Edit) -> Edit:
+        return dataclasses.replace(one, direction=one.direction[arms], strength=one.strength[arms])
+
+    return part(edit) if isinstance(edit, Edit) else [*map(part, edit)]
 
 
 def _groups(

@@ -4,10 +4,11 @@ import ast
 import contextlib
 import difflib
 import importlib.resources
+import inspect
 import os
 import runpy
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -214,8 +215,22 @@ def _typed(default: Any, value: Any, key: str) -> Any:
         return float(str(value))  # A whole number too large for a float becomes infinite.
     if isinstance(default, str) and isinstance(value, os.PathLike):
         return os.fspath(value)
+    if isinstance(default, str) and inspect.isfunction(value):
+        return _function_name(value, key)
     kind = int if default is None else type(default)
     if value is default or type(value) is kind:
         return value
     wanted = "a finite number" if kind is float else f"a value of type {kind.__name__}"
     raise InputError(f"The config key {key} takes {wanted}, not {value!r}.")
+
+
+def _function_name(function: Callable[..., Any], key: str) -> str:
+    """As "module:function", which is how a plan records it and a resumed run finds it."""
+    module, name = sys.modules.get(function.__module__), function.__name__
+    if getattr(module, name, None) is not function:
+        raise InputError(
+            f"The function for {key} must be defined with `def` at the top of a module or a "
+            "notebook, so that a resumed run can find it. In a config file, name one from another "
+            'module as "module:function".'
+        )
+    return f"{function.__module__}:{name}"

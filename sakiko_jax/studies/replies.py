@@ -12,7 +12,7 @@ from jaxtyping import Int
 
 from sakiko_jax.backends.interface import LanguageModel
 from sakiko_jax.engine.scoring import Progress
-from sakiko_jax.interventions import Edit, Edits, as_edits
+from sakiko_jax.interventions import Edits, as_edits
 from sakiko_jax.runs.checkpoints import Arrays
 from sakiko_jax.studies.checkpointing import Checkpointed, Encoded, fingerprint
 
@@ -82,8 +82,7 @@ def generate(
         return {"tokens": np.array(kept).swapaxes(0, 1)}
 
     rows = [Encoded(prompt, []) for prompt in prompts]
-    hashed = fingerprint(edit) if isinstance(edit, Edit) else [*map(fingerprint, edits)] or None
-    key = [title, hashed, max_tokens]
+    key = [title, fingerprint(edit) if edit else None, max_tokens]
     tokens = checkpointed.by_rows(title, rows, key, compute, extra=max_tokens * arms)["tokens"]
 
     def graded(row: int, arm: int) -> Reply:

@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 
 import sakiko_jax as sj
 from sakiko_jax import sae
-from sakiko_jax.artifacts import direction_file, fix_file, gguf_file, torch_file
+from sakiko_jax.artifacts import direction_file, fix_file, gguf_file, numpy_file, torch_file
 from sakiko_jax.chat import actions, answers, parsers, questions
 from sakiko_jax.data import (
     agent_log,
@@ -293,11 +293,14 @@ def direction_files():
         named("v.svec", damage.json_file({"directions": {"1": [0.5, -1], "2": [0, 0]}})),
         named("v.gguf", damage.content(gguf)),
         named("v.pt", damage.content(hooks)),
+        named(
+            "v.npy", damage.content(numpy_file.to_bytes(sj.Direction({1: np.ones(4)}, "mlp_out")))
+        ),
     )
 
 
 def read_direction(path):
-    direction = sj.load_direction(path)
+    direction = sj.load_direction(path, *("mlp_out", 1) * str(path).endswith(".npy"))
     for edit in direction.edits():
         assert np.isrealobj(edit.direction) and np.isfinite(edit.direction).all()
         assert np.ndim(edit.strength) == 0 and np.isfinite(edit.strength)

@@ -25,6 +25,7 @@ from sakiko_jax.ranges import (
     list_of,
     one_of,
     shares,
+    table_of,
     unset_or,
     whole,
 )
@@ -75,6 +76,7 @@ KEYS: Keys = {
         "inject_depth": Key(16 / 27, SHARE),
         "observe_layer": Key(None, unset_or(None, COUNT)),
         "inject_layer": Key(None, unset_or(None, COUNT)),
+        "more_layers": Key((), list_of(COUNT)),
         "experts": Key((), list_of(COUNT)),
     },
     "router": {
@@ -110,6 +112,7 @@ KEYS: Keys = {
     },
     "contest": {
         "rivals": Key((), list_of(one_of(RIVALS))),
+        "entrants": Key({}, table_of(PATH)),
         "line": Key("", TEXT),
         "default_lines": Key(2, whole(0, 4)),
         "scored_rows": Key(0, COUNT),

@@ -106,17 +106,21 @@ def _class_mean(rows: Contrast) -> Vector:
     return directions.difference_of_means(rows.values[rows.references], rows.values)
 
 
+def token_weights(replies: list[list[int]], settings: FrozenConfigDict) -> list[list[float]]:
+    """For training towards some `replies`, by the `settings` of a config's `training` section."""
+    # The first token is where the action is chosen. The rest keep the reply well made.
+    return [[settings.first_token_weight] + [1.0] * (len(ids) - 1) for ids in replies]
+
+
 def _trained(targets: Targets) -> Vector:
     settings = targets.settings
-    # The first token is where the action is chosen. The rest keep the reply well made.
-    weights = [[settings.first_token_weight] + [1.0] * (len(ids) - 1) for ids in targets.replies]
     fitted = targets.model.train(
         targets.prompts,
         targets.replies,
         targets.edit,
         steps=settings.steps,
         batch_size=settings.batch_size,
-        weights=weights,
+        weights=token_weights(targets.replies, settings),
         seed=targets.seed,
         progress=targets.progress,
     )

@@ -64,6 +64,7 @@ AGENT = Preset(
     unused_keys=(
         *("go_on_past_gates", "data.folds", "readout.call_syntax", "channels"),
         *("support.train_references", "support.dev_references", "sites.experts"),
+        "sites.more_layers",
         *("router.min_precision", "direction.transition", "direction.path", "dose.min_exits"),
         *("arms.covariance", "arms.controls"),
         *("licence.min_errors", "licence.min_gain", "licence.min_hit", "licence.min_coverage"),

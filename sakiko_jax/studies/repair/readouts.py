@@ -20,7 +20,7 @@ from sakiko_jax.chat.actions import UNPARSED
 from sakiko_jax.data.decisions import Decision
 from sakiko_jax.engine.scoring import Point
 from sakiko_jax.errors import InputError
-from sakiko_jax.interventions import Edit
+from sakiko_jax.interventions import Edit, Edits
 from sakiko_jax.studies import replies
 from sakiko_jax.studies.checkpointing import Checkpointed
 from sakiko_jax.studies.examples import Example
@@ -92,14 +92,18 @@ class Readout(abc.ABC):
 
     @abc.abstractmethod
     def edited(
-        self, title: str, rows: Sequence[Example], edit: Edit, checkpointed: Checkpointed
+        self,
+        title: str,
+        rows: Sequence[Example],
+        edit: Edit | list[Edit],
+        checkpointed: Checkpointed,
     ) -> Float[np.ndarray, "arms rows K"]:
         """Reads the decisions under an edit.
 
         Args:
           title: Of the progress bar.
           rows: To decide on.
-          edit: With an arm axis on its direction and strength.
+          edit: Or several that apply together, with an arm axis on each direction and strength.
           checkpointed: The model, and where its work is kept.
 
         Returns:
@@ -147,7 +151,11 @@ class Scored(Readout):
 
     @override
     def edited(
-        self, title: str, rows: Sequence[Example], edit: Edit, checkpointed: Checkpointed
+        self,
+        title: str,
+        rows: Sequence[Example],
+        edit: Edit | list[Edit],
+        checkpointed: Checkpointed,
     ) -> Float[np.ndarray, "arms rows K"]:
         return checkpointed.edited(title, [row.encoded for row in rows], [edit])[0]
 
@@ -202,12 +210,16 @@ class Generated(Readout):
 
     @override
     def edited(
-        self, title: str, rows: Sequence[Example], edit: Edit, checkpointed: Checkpointed
+        self,
+        title: str,
+        rows: Sequence[Example],
+        edit: Edit | list[Edit],
+        checkpointed: Checkpointed,
     ) -> Float[np.ndarray, "arms rows K"]:
         return self._scores(title, rows, edit, checkpointed)
 
     def _scores(
-        self, title: str, rows: Sequence[Example], edit: Edit | None, checkpointed: Checkpointed
+        self, title: str, rows: Sequence[Example], edit: Edits, checkpointed: Checkpointed
     ) -> Float[np.ndarray, "arms rows K"]:
         actions = self.settings.actions
 

@@ -21,7 +21,8 @@ class RepairHeading(SplitHeading):
 
     Attributes:
       preregistered: True, since a run's plan is frozen before it starts.
-      sites: The site and layer of "observe", where the gates read, and of "inject".
+      sites: The site and layer of "observe", where the gates read, and of "inject". An edit at
+        several layers lists the others after its first.
     """
 
     preregistered: bool
@@ -57,7 +58,13 @@ class Untested(TypedDict):
 
 def repair_heading(folder: RunFolder) -> RepairHeading:
     """The `RepairHeading` of a frozen run."""
-    return {**split_heading(folder), "preregistered": True, "sites": folder.plan()["sites"]}
+    plan = folder.plan()
+    inject = [*plan["sites"]["inject"], *plan["config"]["sites"]["more_layers"]]
+    return {
+        **split_heading(folder),
+        "preregistered": True,
+        "sites": plan["sites"] | {"inject": inject},
+    }
 
 
 def untested(stage: Stage | None) -> Untested:

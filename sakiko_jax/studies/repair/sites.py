@@ -1,5 +1,6 @@
 """Where in the model a repair reads and edits."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from ml_collections import FrozenConfigDict
@@ -38,3 +39,13 @@ def sites_for(config: FrozenConfigDict, layers: int) -> Sites:
             raise InputError(f"sites.{purpose}_layer: {error}") from error
         points.append((config.sites.site, layer))
     return Sites(*points)
+
+
+def edited_points(first: Point, more_layers: Sequence[int]) -> list[Point]:
+    """The `first` point of an edit, and the same site in each of its `more_layers`.
+
+    >>> edited_points(("mlp_out", 3), [5])
+    [('mlp_out', 3), ('mlp_out', 5)]
+    """
+    site, layer = first
+    return [(site, i) for i in (layer, *more_layers)]

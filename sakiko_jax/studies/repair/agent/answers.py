@@ -22,7 +22,7 @@ from sakiko_jax.errors import InputError
 from sakiko_jax.runs.checkpoints import Arrays
 from sakiko_jax.runs.files import array_digest, digest
 from sakiko_jax.studies import replies
-from sakiko_jax.studies.checkpointing import Checkpointed, Encoded
+from sakiko_jax.studies.checkpointing import Checkpointed, Encoded, fingerprint
 from sakiko_jax.studies.examples import Example
 from sakiko_jax.studies.repair.agent.inputs import AgentInputs
 from sakiko_jax.studies.repair.agent.written import UNSTEERED, Written
@@ -64,7 +64,9 @@ class Variant(NamedTuple):
 def name_of(steering: Steering) -> str:
     """Equal steerings have one name, so that fixes which agree on a row share its reply."""
     vector = None if steering.vector is None else array_digest(steering.vector)
-    return digest([vector, repr(steering.bias), list(steering.opening)])
+    return digest(
+        [vector, repr(steering.bias), list(steering.opening), *fingerprint(steering.edits)]
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -286,7 +288,7 @@ def _is_enough(
 def _can_change(steering: Steering, cues: Cues, inputs: AgentInputs) -> Bool[np.ndarray, " rows"]:
     """False where the opener is forced and would come anyway, or banned and would not."""
     never = np.zeros(len(cues.margins), bool)
-    if steering.vector is not None:
+    if steering.is_edited:
         return ~never
     if steering.opening:
         return ~(cues.margins > 0 if tuple(steering.opening) == (inputs.opener,) else never)

@@ -27,10 +27,10 @@ class Shipped(NamedTuple):
 
 
 def sealed(choices: Choices) -> dict[str, Tuned]:
-    """The entrants of a seal by name, the simplest first."""
+    """The entrants of a seal by name: the simplest first, and then the user's own."""
     ours = {EDIT: edit.tuned(choices)} if choices["remedies"] else {}
     entered = choices.get("rivals", {}) | ours
-    return {name: entered[name] for name in ENTRANTS if name in entered}
+    return {name: entered[name] for name in (*ENTRANTS, *sorted(entered)) if name in entered}
 
 
 def arm_of(entrant: str) -> Arm:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from sakiko_jax.artifacts.fix import EDIT, FORCE
+from sakiko_jax.artifacts.fix import EDIT, ENTRANTS, FORCE
 from sakiko_jax.runs.folder import RunFolder
 from sakiko_jax.stats import Rules, certified
 from sakiko_jax.stats import contest as statistics
@@ -149,11 +149,13 @@ def recommend(entrants: Mapping[str, EntrantOnTest], claims: list[Claim]) -> str
     """The simplest of the `entrants` that is admitted and not beaten.
 
     Forcing is beaten too if the edit is not, and of the edit's `claims` against it one is upheld
-    and none reversed. An edit that is admitted only without Holm's correction comes last.
+    and none reversed. An edit that is admitted only without Holm's correction comes last. The
+    user's own entrants have no export, so none is recommended, and none counts as beating another.
     """
-    admitted = [name for name, entrant in entrants.items() if entrant["verdict"] == "ADMIT"]
+    shippable = (name for name in ENTRANTS if name in entrants)
+    admitted = [name for name in shippable if entrants[name]["verdict"] == "ADMIT"]
     running = [name for name in admitted if _is_in_the_running(entrants[name])]
-    unbeaten = [name for name in running if not entrants[name]["beaten_by"]]
+    unbeaten = [name for name in running if {*entrants[name]["beaten_by"]}.isdisjoint(ENTRANTS)]
     is_better = any(c["upheld"] for c in claims) and not any(c["reversed"] for c in claims)
     if EDIT in unbeaten and is_better:
         unbeaten = [name for name in unbeaten if name != FORCE]
@@ -188,7 +190,8 @@ class _Stored(NamedTuple):
         def likelihood(column: str) -> float | None:
             if (scored := self.likelihoods) is None:
                 return None
-            return float(scored[column][scored["entrant"] == name].astype(float).mean())
+            mean = float(scored[column][scored["entrant"] == name].astype(float).mean())
+            return None if np.isnan(mean) else mean
 
         written = self.replies[self.replies["entrant"] == name]
         checks = {c: written[c].dropna() for c in ("good", *quality.CHECKS, *quality.FAULTS)}

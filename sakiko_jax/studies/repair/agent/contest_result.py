@@ -19,7 +19,7 @@ class Replies(TypedDict):
     Attributes:
       accuracy: The share that take the gold action.
       quality: For "good", and each of `quality.CHECKS` and `quality.FAULTS`.
-      gold_likelihood: The mean of `likelihood.table`'s "gold"; None if no row was scored.
+      gold_likelihood: The mean of `likelihood.table`'s "gold"; None if it was not scored.
       own_likelihood: That of its "own".
       prompt_tokens: The mean for a request.
       reply_tokens: The mean for a request.

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from sakiko_jax.artifacts.fix import BIAS, EDIT, FORCE, PROMPT
-from sakiko_jax.report.formats import counted
+from sakiko_jax.artifacts.fix import BIAS, EDIT, ENTRANTS, FORCE, PROMPT
+from sakiko_jax.report.formats import counted, listed
 from sakiko_jax.studies.repair.agent.choices import Tuned
 from sakiko_jax.studies.repair.agent.contest_result import Contest, EntrantOnTest
 from sakiko_jax.studies.repair.agent.rivals import FORCED
@@ -26,18 +26,25 @@ def describe(name: str, entrant: EntrantOnTest) -> str:
     if name == FORCE:
         how = "force the reply's opening" if value == FORCED else "force or ban the call's opener"
         return f"{gate}, {how}"
-    return f"{gate}, add the trained vector at a dose of {value:g}"
+    what = "add the trained vector" if name == EDIT else "apply its edits"
+    return f"{gate}, {what} at a dose of {value:g}"
 
 
 def lines(contest: Contest) -> list[str]:
     """The recommendation, its reasons, and what to know before following it."""
     entrants, name = contest["entrants"], contest["recommended"]
     if name is None:
-        return ["No rival is admitted either."] * ({*entrants} != {EDIT}) + _corrections(contest)
+        has_rivals = bool({*entrants} & {*ENTRANTS} - {EDIT})
+        return (
+            ["No built-in rival is admitted either."] * has_rivals
+            + _own(contest)
+            + _corrections(contest)
+        )
     counts = entrants[name]["counts"]
     return [
         f"Recommended: {name}. That is: {describe(name, entrants[name])}. It fixed "
         f"{counts['fixed']:,} and broke {counts['broken']:,}. {_reason(name, contest)}".strip(),
+        *_own(contest),
         *_corrections(contest),
         *_unchecked_prose(entrants[name]),
         *_side_effects(entrants[name]),
@@ -58,6 +65,10 @@ def own_line(line: str, rivals: Mapping[str, Tuned]) -> list[str]:
 
 def _reason(name: str, contest: Contest) -> str:
     entrants = contest["entrants"]
+    if better := [other for other in entrants[name]["beaten_by"] if other not in ENTRANTS]:
+        return (
+            f"Your {listed(better, 'and')} did better, but only built-in entrants can be exported."
+        )
     others = [n for n, entrant in entrants.items() if entrant["verdict"] == "ADMIT" and n != name]
     if {*entrants} == {EDIT}:
         return "No rival was tested."
@@ -69,6 +80,15 @@ def _reason(name: str, contest: Contest) -> str:
     if name == EDIT and upheld and FORCE in others and not entrants[FORCE]["beaten_by"]:
         return f"Forcing is simpler and about as often right, but the edit {' and '.join(upheld)}."
     return "It is the simplest admitted entrant that no other was shown to beat."
+
+
+def _own(contest: Contest) -> list[str]:
+    own = [
+        f"{name} reaches {entrant['replies']['accuracy']:.1%} ({entrant['verdict']})"
+        for name, entrant in contest["entrants"].items()
+        if name not in ENTRANTS
+    ]
+    return [f"With the edit's gates and as many settings, {listed(own, 'and')}."] if own else []
 
 
 def _corrections(contest: Contest) -> list[str]:

@@ -12,7 +12,15 @@ from sakiko_jax.probes import fit_logistic
 from sakiko_jax.runs.checkpoints import Arrays
 from sakiko_jax.stats.precision import ratio
 from sakiko_jax.studies.checkpointing import Checkpointed
-from sakiko_jax.studies.repair.agent import edit, fitting, nulls, records, rivals, tuning
+from sakiko_jax.studies.repair.agent import (
+    edit,
+    fitting,
+    nulls,
+    own_entrants,
+    records,
+    rivals,
+    tuning,
+)
 from sakiko_jax.studies.repair.agent.answers import Answers, answer
 from sakiko_jax.studies.repair.agent.choices import ActionChoices, Choices, WorthLabelling
 from sakiko_jax.studies.repair.agent.inputs import AgentInputs
@@ -92,6 +100,7 @@ def _fit_and_tune(
         fitted.vectors[action] = fitting.fit_vector(action, errors, inputs, checkpointed)
     ours = fitted.at(tuning.grid(tuning.doses(config), config))
     others = rivals.fit(fitted.gates, train, inputs, checkpointed)
+    others |= own_entrants.fit(fitted, train, inputs, checkpointed)
     variants = [variant for each in (ours, *others.values()) for variant in each.variants()]
     rows, margins = inputs.splits["dev"], inputs.needs_margins
     dev = answer("Replies on dev", rows, inputs, checkpointed, variants, margins=margins)

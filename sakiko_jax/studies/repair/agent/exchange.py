@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any
 
 from sakiko_jax.artifacts import fix_file
-from sakiko_jax.artifacts.fix import BIAS, EDIT, FORCE, PROMPT, Audited, Fix, Remedy
+from sakiko_jax.artifacts.fix import BIAS, EDIT, ENTRANTS, FORCE, PROMPT, Audited, Fix, Remedy
 from sakiko_jax.runs.checkpoints import Arrays
 from sakiko_jax.runs.folder import RunFolder
 from sakiko_jax.studies.models import portable_name
@@ -17,7 +17,7 @@ _NO_MARKS: ModelMarks = {"template": "", "signature_tokens": [], "opener": -1}
 
 
 def artifacts(folder: RunFolder, result: AgentResult) -> dict[str, bytes]:
-    """A file for each tested entrant of a `folder`, and a copy of the one its `result` prefers."""
+    """A file for each built-in entrant of a `folder`, and a copy of its `result`'s choice."""
     if not (shipped := _shipped(result)):
         return {}
     plan, arrays, choices = folder.plan(), folder.sealed_arrays(), result["development"]
@@ -61,6 +61,7 @@ def _shipped(result: AgentResult) -> dict[str, tuple[str, Setting, int]]:
                 entrant["fired"],
             )
             for name, entrant in contest["entrants"].items()
+            if name in ENTRANTS
         }
     if result["stopped_at"] is not None:
         return {}

@@ -80,12 +80,24 @@ def fit_vector(
         zero = np.zeros(model.identity.width, np.float32)
         edit = Edit("add", *inputs.sites.inject, zero, positions="reply")
         with progress_bar(f"Training the vector for {action}", 1) as advance:
-            targets = Targets(model, prompts, replies, edit, config.training, config.seed, advance)
-            return {"vector": np.asarray(ESTIMATORS[config.direction.estimator].fit(targets))}
+            evidence = Targets(model, prompts, replies, edit, config.training, config.seed, advance)
+            return {"vector": np.asarray(ESTIMATORS[config.direction.estimator].fit(evidence))}
 
     settings = config.direction.estimator, config.training.to_dict(), config.seed
     key = prompts, starts, settings, inputs.sites.inject
     return checkpointed.restore_or_compute(key, compute)["vector"]
+
+
+def targets(action: str, rows: list[Example], inputs: AgentInputs) -> list[list[int]]:
+    """The start of a right reply to each row, as `fit_vector` trains towards it.
+
+    Args:
+      action: The gold action of all the rows.
+      rows: To train on.
+      inputs: The run's.
+    """
+    prompts = [row.encoded.prompt for row in rows]
+    return _completed(action, prompts, [_start(row, inputs) for row in rows], inputs)
 
 
 def _start(row: Example, inputs: AgentInputs) -> _Start:
@@ -121,13 +133,13 @@ def _completed(
     action: str, prompts: list[list[int]], starts: list[_Start], inputs: AgentInputs
 ) -> list[list[int]]:
     """Each row's target. Where its start is open, the unedited model goes on from there."""
-    targets, point = [list(start.ids) for start in starts], inputs.sites.inject
+    completed, point = [list(start.ids) for start in starts], inputs.sites.inject
     if not (rows := [i for i, start in enumerate(starts) if start.is_open]):
-        return targets
-    begun, room = [prompts[i] + targets[i] for i in rows], inputs.config.training.tokens
+        return completed
+    begun, room = [prompts[i] + completed[i] for i in rows], inputs.config.training.tokens
     with progress_bar(f"Writing examples of {action}", 1) as advance:
         for part in inputs.model.prefill(begun, point, advance):
             replies = part.write([*map(Order, part.places)], point, room, ignore_progress)
             for place, reply in zip(part.places, replies, strict=True):
-                targets[rows[place]] += reply.tokens
-    return targets
+                completed[rows[place]] += reply.tokens
+    return completed

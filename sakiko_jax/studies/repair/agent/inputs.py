@@ -27,6 +27,7 @@ from sakiko_jax.studies import examples
 from sakiko_jax.studies.checkpointing import Checkpointed
 from sakiko_jax.studies.examples import Example
 from sakiko_jax.studies.models import model_for
+from sakiko_jax.studies.repair.agent import method_sources
 from sakiko_jax.studies.repair.agent.grading import ActionReader
 from sakiko_jax.studies.repair.sites import Sites, sites_for
 from sakiko_jax.studies.repair.steps import SPLITS, Inputs
@@ -130,12 +131,14 @@ class AgentInputs(Inputs):
       rows: As they were read.
       to_rank: A sample of the unlabelled rows, to find those that are worth labelling.
       unrelated: Requests that have nothing to do with the fix, on which to see its side effects.
+      entrants: Those of `contest.entrants`, by name.
     """
 
     model: PortedModel
     rows: Rows
     to_rank: list[Example]
     unrelated: list[Example]
+    entrants: dict[str, method_sources.Source]
 
     @classmethod
     def read(cls, config: FrozenConfigDict, model: Any) -> "AgentInputs":
@@ -155,7 +158,8 @@ class AgentInputs(Inputs):
         _check_support_is_possible(by_split["train"], config)
         to_rank = _to_rank(rows.unlabelled, by_split["test"], config, model)
         other_traffic = _unrelated(by_split["train"], config, model)
-        return cls(config, model, sites, by_split, rows, to_rank, other_traffic)
+        entrants = method_sources.find(config, model, sites.inject)
+        return cls(config, model, sites, by_split, rows, to_rank, other_traffic, entrants)
 
     @property
     def reader(self) -> ActionReader:
@@ -202,6 +206,9 @@ class AgentInputs(Inputs):
         }
         if self.unrelated:
             planned["data"]["unrelated"] = digest([row.encoded for row in self.unrelated])
+        if sources := self.entrants.items():
+            planned["config"]["contest"]["entrants"] = {name: x.described for name, x in sources}
+            planned["entrants"] = {name: x.content for name, x in sources}
         parser = parsers.source_hash(self.config.readout.parser)
         return planned | {"parser": parser, "sites": self.sites._asdict()}
 

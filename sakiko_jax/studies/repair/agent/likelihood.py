@@ -24,9 +24,9 @@ def table(
     """Scores replies on `contest.scored_rows` of the test errors, in nats for each token.
 
     The column "gold" is the gold reply's log-probability after its first token, so the choice of
-    action is left out. A bias and forcing do nothing there, and equal the unedited model. The
-    column "own" is that of the entrant's reply under the unedited model, which falls if the reply
-    is garbled or strained.
+    action is left out. A bias and forcing do nothing there, and equal the unedited model. It is
+    NaN for the user's own entrants. The column "own" is that of the entrant's reply under the
+    unedited model, which falls if the reply is garbled or strained.
 
     Args:
       test: The test rows and their baseline.
@@ -51,6 +51,7 @@ def table(
     (scores,) = checkpointed.edited("Scoring replies", rows, [arms])
     gold_scores = dict.fromkeys(replies, scores[0])
     gold_scores[EDIT] = scores[arm_of_row, np.arange(len(rows))]
+    gold_scores |= {name: np.full_like(scores[0], np.nan) for name in inputs.entrants}
     if PROMPT in shipped:
         lengthened = inputs.with_line([test.rows[i] for i in golds], shipped[PROMPT].setting.value)
         pairs = zip(lengthened, rows, strict=True)

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.axes import Axes
 
-from sakiko_jax.report import charts
+from sakiko_jax.report import charts, paired
 from sakiko_jax.report.document import Chart, Document, Section, about
 from sakiko_jax.report.formats import Table, counted, number
 from sakiko_jax.report.page import ACCENT, BAD, GOOD, NEUTRAL, SIDEWAYS
@@ -17,8 +17,10 @@ from sakiko_jax.studies.arms import REAL
 from sakiko_jax.studies.repair.agent import chains, contest_report, words
 from sakiko_jax.studies.repair.agent.choices import SettingCounts
 from sakiko_jax.studies.repair.agent.inputs import RowCounts
+from sakiko_jax.studies.repair.agent.quality import UNEDITED
 from sakiko_jax.studies.repair.agent.result import AgentResult, Calls, TestedFix, preferred_entrant
 from sakiko_jax.studies.repair.failures import TITLES
+from sakiko_jax.studies.repair.rows import units
 from sakiko_jax.studies.repair.verdicts import certified_words
 from sakiko_jax.studies.slices import summarise
 
@@ -52,14 +54,22 @@ def _page(folder: RunFolder, result: AgentResult) -> bytes:
     real = records[records["arm"] == REAL.name].merge(folder.rows()[["id", "text"]], on="id")
     details = []
     if contest := result.get("contest"):
-        errors = real[real["baseline"] != real["gold"]].set_index("id")
+        by_id = real.set_index("id")
+        right = pd.DataFrame({UNEDITED: by_id["baseline"] == by_id["gold"]})
+        errors = by_id.loc[~right[UNEDITED], ["text"]]
         for name in contest["entrants"]:
             arm = records[records["arm"] == chains.arm_of(name).name].set_index("id")
             is_changed = (arm["reply"] != arm["baseline_reply"]).fillna(False)
             errors[name] = arm["reply"].where(is_changed).reindex(errors.index)
+            right[name] = (arm["prediction"] == arm["gold"]).reindex(right.index, fill_value=False)
         # Gold actions take turns, so that the first few rows show each of them.
-        errors = errors.iloc[errors.groupby("gold").cumcount().to_numpy().argsort(kind="stable")]
-        details = contest_report.details(contest, errors, folder.table("side_effects"))
+        errors = errors.iloc[
+            errors.groupby(by_id["gold"]).cumcount().to_numpy().argsort(kind="stable")
+        ]
+        details = [
+            contest_report.methods(contest, paired.accuracies(right, units(real).tolist())),
+            *contest_report.details(contest, errors, folder.table("side_effects")),
+        ]
     return _document(folder, result, real[real["fired"]], details).html()
 
 

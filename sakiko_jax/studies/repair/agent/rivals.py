@@ -13,7 +13,7 @@ from sakiko_jax.chat.parsers import NO_CALL
 from sakiko_jax.engine.prefill import Steering
 from sakiko_jax.runs.checkpoints import Arrays
 from sakiko_jax.studies.checkpointing import Checkpointed
-from sakiko_jax.studies.repair.agent import entrants, tuning
+from sakiko_jax.studies.repair.agent import entrants, own_entrants, tuning
 from sakiko_jax.studies.repair.agent.answers import Answers, answer
 from sakiko_jax.studies.repair.agent.choices import Tuned
 from sakiko_jax.studies.repair.agent.entrants import (
@@ -74,25 +74,30 @@ def tune(
     """Chooses each rival's chain on dev, by the rules that the edit's is chosen by.
 
     Args:
-      rivals: From `fit`.
-      gated: The actions whose gates passed on dev. With none, there is no `force`.
+      rivals: From `fit`, and the user's own entrants.
+      gated: The actions whose gates passed on dev. With none, there is no gated rival.
       dev: Written with the rivals' variants.
       inputs: The run's.
 
     Returns:
       The choices by name, and the arrays, for the seal.
     """
-    config, tuned, arrays = inputs.config, {}, {}
+    config, tuned, arrays = inputs.config, {}, Arrays()
     for name, rival in rivals.items():
         if not isinstance(rival, Gated):
             tuned[name] = tuning.tune(rival, dev, config)
-        elif gated:
-            best = {action: tuning.best_alone(rival, action, dev, config) for action in gated}
-            kept = [action for action in gated if tuning.is_worthwhile(best[action], config)]
-            force = rival.only(kept or gated)  # One that helps nowhere is still shown.
-            tuned[name] = tuning.tune(force, dev, config)
-            tuned[name]["tokens"] = [list(r.steerings[FORCED].opening) for r in force.remedies]
-            arrays = entrants.gate_arrays([r.gate for r in force.remedies], FORCE_ARRAYS)
+        elif its_actions := [r.action for r in rival.remedies if r.action in gated]:
+            best = {x: tuning.best_alone(rival, x, dev, config) for x in its_actions}
+            kept = [action for action in its_actions if tuning.is_worthwhile(best[action], config)]
+            entered = rival.only(kept or its_actions)  # One that helps nowhere is still shown.
+            tuned[name] = tuning.tune(entered, dev, config)
+            if name == FORCE:
+                tuned[name]["tokens"] = [
+                    list(r.steerings[FORCED].opening) for r in entered.remedies
+                ]
+                arrays |= entrants.gate_arrays([r.gate for r in entered.remedies], FORCE_ARRAYS)
+            else:
+                arrays |= own_entrants.sealed_arrays(name, entered)
     if PROMPT in tuned:
         tuned[PROMPT]["tokens"] = [inputs.model.tokenize(s.value) for s in rivals[PROMPT].settings]
     return tuned, arrays
@@ -127,7 +132,7 @@ def unseal(
         gates = entrants.sealed_gates(arrays, actions, inputs.config.router, FORCE_ARRAYS)
         by_action = dict(zip(actions, gates, strict=True))
         rivals[FORCE] = _forcing(tuning.chain_of(force), by_action, force["tokens"], inputs.opener)
-    return rivals
+    return rivals | own_entrants.unseal(tuned, arrays, inputs)
 
 
 def prompted(

@@ -81,7 +81,7 @@ def estimate_directions(
             shuffled = [_as_unit(fit(copy)) for copy in copies]
     vectors: dict[Arm, Any] = {REAL: real}
     if (toward := references if references.any() else ~errors).any():
-        observed = train.observed
+        observed = train.injected if config.sites.more_layers else train.observed
         vectors[MEANS] = directions.difference_of_means(observed[toward], observed[errors])
     random_key, covariance_key = jax.random.split(jax.random.key(config.seed))
     nulls: dict[Role, Any] = {
@@ -110,8 +110,10 @@ def _evidence(
         return Contrast(train.injected, _references(channel, train, inputs), errors, settings)
     rows = [example.encoded for example in train.where(errors).examples]
     pairs = [Encoded(row.prompt, [row.candidates[action] for action in channel]) for row in rows]
-    gradients = checkpointed.gradients("Direction", pairs, (1.0, -1.0), inputs.sites.inject)
-    return Gradients(gradients, settings)
+    by_point = [
+        checkpointed.gradients("Direction", pairs, (1.0, -1.0), x) for x in inputs.injected_at
+    ]
+    return Gradients(np.hstack(by_point), settings)
 
 
 def _references(channel: Channel, train: Baseline, inputs: PaperInputs) -> Mask:

@@ -30,7 +30,7 @@ class Baseline:
       gold: The right actions, `[rows]`.
       scores: Of each action, `[rows, K]`.
       observed: Each prompt's last token where the gate reads, `[rows, D]`.
-      injected: The same where the direction is added, `[rows, D]`.
+      injected: The same where the direction is added, with several layers side by side.
     """
 
     examples: list[Example]
@@ -102,7 +102,7 @@ def on_test(inputs: PaperInputs, checkpointed: Checkpointed) -> Baseline:
 def scores_with(
     title: str,
     examples: Sequence[Example],
-    point: Point,
+    points: Sequence[Point],
     additions: Sequence[Addition],
     inputs: PaperInputs,
     checkpointed: Checkpointed,
@@ -112,7 +112,7 @@ def scores_with(
     Args:
       title: Of the progress bar.
       examples: The rows.
-      point: Where to add.
+      points: Where to add. Each gets an equal part of a direction, in order.
       additions: One for each arm.
       inputs: For the readout.
       checkpointed: The model, and where its work is kept.
@@ -121,12 +121,18 @@ def scores_with(
       The actions' scores, `[arms, rows, K]`.
     """
     vectors, strengths = (np.array(x, np.float32) for x in zip(*additions, strict=True))
-    edit = Edit("add", *point, vectors, strengths, experts=inputs.config.sites.experts)
-    return inputs.readout.edited(title, examples, edit, checkpointed)
+    parts, experts = np.split(vectors, len(points), axis=1), inputs.config.sites.experts
+    edits = [
+        Edit("add", *point, part, strengths, experts=experts)
+        for point, part in zip(points, parts, strict=True)
+    ]
+    return inputs.readout.edited(title, examples, edits if edits[1:] else edits[0], checkpointed)
 
 
 def _measure(
     title: str, examples: list[Example], inputs: PaperInputs, checkpointed: Checkpointed
 ) -> Baseline:
-    scores, activations = inputs.readout.unedited(title, examples, inputs.sites, checkpointed)
-    return Baseline(examples, np.array([row.gold for row in examples]), scores, *activations)
+    points = [inputs.sites.observe, *inputs.injected_at]
+    scores, (observed, *injected) = inputs.readout.unedited(title, examples, points, checkpointed)
+    gold = np.array([row.gold for row in examples])
+    return Baseline(examples, gold, scores, observed, np.hstack(injected))

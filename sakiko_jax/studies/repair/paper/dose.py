@@ -60,8 +60,8 @@ def choose(
     scores = np.repeat(dev.scores[None], len(strengths), axis=0)
     if fired.any():
         rows, additions = dev.where(fired).examples, [(direction, x) for x in strengths]
-        point = inputs.sites.inject
-        scores[:, fired] = scores_with("Dose", rows, point, additions, inputs, checkpointed)
+        points = inputs.injected_at
+        scores[:, fired] = scores_with("Dose", rows, points, additions, inputs, checkpointed)
     at_zero, at_doses = scores[0], scores[1:]
     ties = at_zero.argmax(axis=-1) != dev.prediction
     counts = [

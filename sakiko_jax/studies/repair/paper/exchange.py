@@ -2,6 +2,8 @@
 
 from typing import Any, cast
 
+import numpy as np
+
 from sakiko_jax.artifacts import direction_file
 from sakiko_jax.artifacts.direction import GATE_LOST, Direction, Gate
 from sakiko_jax.runs.folder import RunFolder
@@ -34,8 +36,9 @@ def _audited(folder: RunFolder, verdict: str) -> Direction:
             dict(zip(actions, shared, strict=True)),
             plan["model"]["vocab"],
         )
+    layers = [layer, *config["sites"]["more_layers"]]
     return Direction(
-        {layer: treatment.directions[REAL.name]},
+        dict(zip(layers, np.split(treatment.directions[REAL.name], len(layers)), strict=True)),
         site,
         treatment.budget,
         portable_name(plan["model"]),

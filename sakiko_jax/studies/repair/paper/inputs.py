@@ -11,7 +11,9 @@ from typing_extensions import override
 from sakiko_jax import directions
 from sakiko_jax.artifacts.exchange import note_other_family, read_direction
 from sakiko_jax.backends.interface import LanguageModel
+from sakiko_jax.backends.ported import PortedModel
 from sakiko_jax.chat import parsers
+from sakiko_jax.engine.request import Point
 from sakiko_jax.errors import InputError
 from sakiko_jax.models.model import check_experts, check_layer
 from sakiko_jax.runs.files import digest
@@ -21,7 +23,7 @@ from sakiko_jax.studies.checkpointing import Checkpointed
 from sakiko_jax.studies.models import model_for
 from sakiko_jax.studies.repair.estimators import ESTIMATORS, Gradients
 from sakiko_jax.studies.repair.readouts import Readout, readout_for
-from sakiko_jax.studies.repair.sites import Sites, sites_for
+from sakiko_jax.studies.repair.sites import Sites, edited_points, sites_for
 from sakiko_jax.studies.repair.steps import SPLITS, Inputs
 from sakiko_jax.studies.repair.verdicts.terms import parse_cell, parse_channel
 from sakiko_jax.studies.scored_actions import with_actions
@@ -60,11 +62,16 @@ class PaperInputs(Inputs):
 
     Attributes:
       readout: How a decision is read.
-      given: The unit vector in `direction.path`, `[D]`; None if one is to be estimated.
+      given: The unit vector in `direction.path`; None if one is to be estimated.
     """
 
     readout: Readout
     given: Float[np.ndarray, " D"] | None
+
+    @property
+    def injected_at(self) -> list[Point]:
+        """Where the edit acts. With several points, a direction is their vectors end to end."""
+        return edited_points(self.sites.inject, self.config.sites.more_layers)
 
     @classmethod
     def read(cls, config: FrozenConfigDict, model: Any) -> "PaperInputs":
@@ -83,7 +90,9 @@ class PaperInputs(Inputs):
         sites, given = sites_for(config, model.identity.layers), None
         if config.direction.path:
             sites, given = _given_direction(config, sites, model)
-        for site, layer in sites:  # The wrong-layer arm edits where the gate reads.
+        _check_more_layers(config, sites, model)
+        # The wrong-layer arm edits where the gate reads.
+        for site, layer in [sites.observe, *edited_points(sites.inject, config.sites.more_layers)]:
             check_experts(config.sites.experts, site, model.identity.experts[layer])
         readout = readout_for(config).of(config.readout, model, decisions)
         splits = examples.split_and_encode(
@@ -109,6 +118,19 @@ class PaperInputs(Inputs):
         return Checkpointed(self.model, folder, self.config)
 
 
+def _check_more_layers(config: FrozenConfigDict, sites: Sites, model: LanguageModel) -> None:
+    layers = [sites.inject[1], *config.sites.more_layers]
+    for layer in layers:
+        check_layer(layer, model.identity.layers)
+    if len(set(layers)) < len(layers):
+        raise InputError(
+            f"The edit is at layer {layers[0]}, so sites.more_layers must name others, once each, "
+            f"unlike {layers[1:]}."
+        )
+    if layers[1:] and config.readout.parser and not isinstance(model, PortedModel):
+        raise InputError("A model of your own writes under one edit, so unset sites.more_layers.")
+
+
 def _given_direction(
     config: FrozenConfigDict, sites: Sites, model: LanguageModel
 ) -> tuple[Sites, Float[np.ndarray, " D"]]:
@@ -119,20 +141,22 @@ def _given_direction(
     # A .svec file has a site by convention, which only a site that the user chose overrides.
     is_conventional = path.lower().endswith(".svec") and config.sites.site == _DEFAULT_SITE
     site = None if is_conventional else config.sites.site
-    given = read_direction(path, site, [] if layer is None else [layer])
+    more = list(config.sites.more_layers)
+    given = read_direction(path, site, [] if layer is None else [layer, *more])
     note_other_family(given, model)
     if layer is None and len(given.vectors) == 1:
         (layer,) = given.vectors
-    if layer not in given.vectors:
+    if not {layer, *more} <= {*given.vectors}:
         raise InputError(
-            f"{path} has vectors for layers {sorted(given.vectors)}. An audit edits one layer: "
-            "name it in sites.inject_layer."
+            f"{path} has vectors for layers {sorted(given.vectors)}. Name the one to audit in "
+            "sites.inject_layer, and any others of them in sites.more_layers."
         )
     if given.experts and given.experts != config.sites.experts:
         raise InputError(
             f"{path} is gated on the experts {given.experts}. Set sites.experts to them."
         )
     check_layer(layer, model.identity.layers)
-    model.identity.check_width(path, len(vector := given.vectors[layer]))
+    model.identity.check_width(path, len(given.vectors[layer]))
+    vector = np.concatenate([given.vectors[i] for i in (layer, *more)])
     unit = np.asarray(directions.unit(np.sign(given.budget) * vector))
     return Sites((given.site, sites.observe[1]), (given.site, layer)), unit

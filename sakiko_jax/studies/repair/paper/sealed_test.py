@@ -63,17 +63,17 @@ def run_arms(
       A decision log. The real arm lists every row, an arm with a gate of its own the rows that
       it could have touched, and the others the rows that they did.
     """
-    sites, priority = inputs.sites, inputs.config.channels.priority
+    inject, priority = inputs.injected_at, inputs.config.channels.priority
     gated = winners([treatment.route for treatment in treatments], test, priority)
     ungated = winners([Route(treatment.route.gate) for treatment in treatments], test, priority)
     scores = {arm: test.scores.copy() for arm in arms}
 
-    def add(title: str, rows: Mask, point: Point, additions: dict[Arm, Addition]) -> None:
+    def add(title: str, rows: Mask, points: list[Point], additions: dict[Arm, Addition]) -> None:
         wanted = {arm: addition for arm, addition in additions.items() if arm in scores}
         if wanted and rows.any():
             title = title or f"{len(wanted)} arms on {rows.sum()} rows"
             examples = test.where(rows).examples
-            edited = scores_with(title, examples, point, [*wanted.values()], inputs, checkpointed)
+            edited = scores_with(title, examples, points, [*wanted.values()], inputs, checkpointed)
             for arm, values in zip(wanted, edited, strict=True):
                 scores[arm][rows] = values
 
@@ -81,9 +81,9 @@ def run_arms(
         fired, vectors, budget = gated == i, treatment.directions, treatment.budget
         real = vectors[REAL.name]
         additions = {arm: (vectors[arm.name], budget) for arm in arms if arm.name in vectors}
-        add("", fired, sites.inject, additions | {ZERO: (real, 0.0), REVERSED: (-real, budget)})
-        add("Wrong-layer arm", fired, sites.observe, {WRONG_LAYER: (real, budget)})
-        add("Ungated arm", (ungated == i) & ~fired, sites.inject, {UNGATED: (real, budget)})
+        add("", fired, inject, additions | {ZERO: (real, 0.0), REVERSED: (-real, budget)})
+        add("Wrong-layer arm", fired, _wrong_layers(inputs), {WRONG_LAYER: (real, budget)})
+        add("Ungated arm", (ungated == i) & ~fired, inject, {UNGATED: (real, budget)})
         if UNGATED in scores:  # Where both fire, it is the real arm.
             scores[UNGATED][fired & (ungated == i)] = scores[REAL][fired & (ungated == i)]
         if SCORE_SHIFT in scores and treatment.margin_shift is not None:
@@ -99,13 +99,20 @@ def run_arms(
         taken = winners(routes, test, priority) if own else np.full_like(gated, NO_GATE)
         for i, refit in enumerate(own):
             addition = refit.directions[arm.name], refit.budget
-            add("Shuffled arm", taken == i, sites.inject, {arm: addition})
+            add("Shuffled arm", taken == i, inject, {arm: addition})
         touched[arm], listed[arm] = taken != NO_GATE, ungated != NO_GATE
 
     ties = scores[ZERO].argmax(axis=-1) != test.prediction
     actions = np.array(inputs.config.readout.actions)
     logs = [_log(arm, test, scores[arm], touched[arm], ties, actions)[listed[arm]] for arm in arms]
     return pd.concat(logs, ignore_index=True)
+
+
+def _wrong_layers(inputs: PaperInputs) -> list[Point]:
+    """The edit's layers, moved together so that the first is where the gate reads."""
+    (site, observed), (_, first) = inputs.sites
+    last = inputs.model.identity.layers - 1
+    return [(site, min(max(i + observed - first, 0), last)) for _, i in inputs.injected_at]
 
 
 def _log(
