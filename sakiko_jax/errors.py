@@ -38,3 +38,19 @@ def import_optional(module: str, extra: str) -> Any:
         return importlib.import_module(module)
     except ImportError as error:
         raise InputError(f"This needs {module}: install sakiko_jax[{extra}].") from error
+
+
+def expect(is_right: bool, wanted: str, given: object) -> None:
+    """Raises InputError for an argument of the wrong kind.
+
+    Args:
+      is_right: Whether it is of the right kind.
+      wanted: What that is, in words.
+      given: The argument.
+
+    >>> expect(False, "an Edit", [1.0])
+    Traceback (most recent call last):
+    sakiko_jax.errors.InputError: Expected an Edit, not list.
+    """
+    if not is_right:
+        raise InputError(f"Expected {wanted}, not {type(given).__name__}.")

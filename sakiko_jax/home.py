@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from sakiko_jax.errors import InputError
+from sakiko_jax.errors import expect
 
 
 def user_path(path: str | os.PathLike) -> Path:
@@ -17,8 +17,7 @@ def user_path(path: str | os.PathLike) -> Path:
 
 def expanded(path: str | os.PathLike) -> str:
     """As `user_path`, but as text. Raises InputError for anything that is no path."""
-    if not isinstance(path, str | os.PathLike):
-        raise InputError(f"Expected the path of a file or folder, not {type(path).__name__}.")
+    expect(isinstance(path, str | os.PathLike), "the path of a file or folder", path)
     return os.path.expanduser(path)
 
 

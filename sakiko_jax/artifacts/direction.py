@@ -11,7 +11,7 @@ from sakiko_jax.backends.own import as_language_model
 from sakiko_jax.engine import generation
 from sakiko_jax.engine.request import Prompts
 from sakiko_jax.engine.scoring import Point
-from sakiko_jax.errors import InputError
+from sakiko_jax.errors import InputError, expect
 from sakiko_jax.interventions import Edit, check_site
 from sakiko_jax.models.model import Model
 from sakiko_jax.probes import Probe
@@ -89,6 +89,7 @@ class Direction:
 
     def __post_init__(self) -> None:
         check_site(self.site)
+        expect(hasattr(self.vectors, "items"), "vectors by layer, as in {12: v}", self.vectors)
         object.__setattr__(self, "vectors", {i: _from_torch(v) for i, v in self.vectors.items()})
         if self.verdict and self.gate is None:
             object.__setattr__(self, "caveat", GATE_LOST)

@@ -11,7 +11,7 @@ from typing_extensions import override
 from sakiko_jax.chat.conversations import normalised
 from sakiko_jax.chat.messages import Message, Tool, as_function_tool
 from sakiko_jax.chat.sakiko_prompt import HELLO, MARKER, Template
-from sakiko_jax.errors import InputError
+from sakiko_jax.errors import InputError, expect
 from sakiko_jax.models.model import Model
 
 CallText = Callable[[str, Any], str]
@@ -46,6 +46,7 @@ def encode(model: Model, messages: Sequence[Message], tools: Sequence[Tool] = ()
     Raises:
       InputError: If a message or tool is malformed, or the template cannot show it in any way.
     """
+    expect(hasattr(model, "tokenizer"), "a model from `sj.load`", model)
     return ChatTemplate(model.tokenizer).encode(*normalised(messages, tools))
 
 

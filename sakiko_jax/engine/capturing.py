@@ -12,7 +12,7 @@ from sakiko_jax.engine.request import Point, Prompts
 from sakiko_jax.engine.wave import waves
 from sakiko_jax.errors import InputError
 from sakiko_jax.interventions import Edits
-from sakiko_jax.models.model import Model
+from sakiko_jax.models.model import Model, check_model
 
 
 def capture(
@@ -62,6 +62,7 @@ def capture(
       >>> [activations.shape for activations in by_row]
       [(3, 3, 16), (3, 2, 16)]
     """
+    check_model(model)
     if not (points := request.check_points(model.spec, points, last)):
         raise InputError("Name at least one (site, layer) to capture.")
     if every_token and last != 1:

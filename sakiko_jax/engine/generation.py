@@ -13,7 +13,7 @@ from sakiko_jax.engine.wave import Wave, waves
 from sakiko_jax.errors import InputError
 from sakiko_jax.interventions import Edits
 from sakiko_jax.models.mixers.interface import State
-from sakiko_jax.models.model import Model
+from sakiko_jax.models.model import Model, check_model
 
 
 def generate(
@@ -56,6 +56,7 @@ def generate(
       >>> sj.generate(model, [[3, 4, 5], [3, 6]], max_tokens=2)
       [[2, 1], [2, 2]]
     """
+    check_model(model)
     rows, arms = request.check(model.spec, prompts, None, edit)
     if max_tokens < 1:
         raise InputError(f"max_tokens must be at least 1, not {max_tokens}.")

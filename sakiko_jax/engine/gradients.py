@@ -18,7 +18,7 @@ from sakiko_jax.engine.walk import Streams, walk
 from sakiko_jax.engine.wave import ForwardPass, Wave, check_overflow, waves
 from sakiko_jax.errors import InputError
 from sakiko_jax.interventions import Edit
-from sakiko_jax.models.model import Model, check_point
+from sakiko_jax.models.model import Model, check_model, check_point
 
 
 def gradient(
@@ -68,6 +68,8 @@ def gradient(
       >>> bool(margins[0] < margins[1] < margins[2])
       True
     """
+    check_model(model)
+    request.check_lists(candidates=candidates)
     check_point(site, layer, model.spec)
     if not isinstance(positions, str) or positions not in ("all", "reply"):
         raise InputError(f'A gradient takes the positions "all" or "reply", not {positions!r}.')

@@ -1,7 +1,7 @@
 """Checks what a caller passed to the engine, before any work, and puts it in one form."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Sized
 from typing import Any, NamedTuple
 
 import jax
@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from sakiko_jax.engine.tree import Ids
-from sakiko_jax.errors import InputError
+from sakiko_jax.errors import InputError, expect
 from sakiko_jax.interventions import Edit, Edits, LowRank, Plane, as_edits
 from sakiko_jax.interventions.edit import ARRAYS_OF_OP, map_direction
 from sakiko_jax.interventions.with_several_arrays import check_shapes
@@ -122,11 +122,7 @@ def check_rows(
     Raises:
       InputError: Naming the row, if tokens or a mask are empty, malformed or too long.
     """
-    if isinstance(prompts, str) or not hasattr(prompts, "__len__"):
-        raise InputError(
-            f"The prompts must be a list of token ids for each row, not {type(prompts).__name__}. "
-            "Make each with `encode`."
-        )
+    check_lists(prompts=prompts)
     if not len(prompts):
         raise InputError("There are no prompts.")
     if candidates is not None:
@@ -138,6 +134,13 @@ def check_rows(
         _row(spec, i, prompt, [] if candidates is None else candidates[i], edits)
         for i, prompt in enumerate(prompts)
     ]
+
+
+def check_lists(**by_name: object) -> None:
+    """Raises InputError unless each argument could hold an item for each row."""
+    for name, rows in by_name.items():
+        wanted = f"the {name} as token ids, in a list with an item for each row"
+        expect(isinstance(rows, Sized) and not isinstance(rows, str), wanted, rows)
 
 
 def check_points(spec: Spec, points: Sequence[Point], last: int) -> list[Point]:

@@ -13,7 +13,7 @@ from sakiko_jax.engine.packing import PackedTree
 from sakiko_jax.engine.request import Arms, Candidates, Point, Prompts, Row
 from sakiko_jax.engine.wave import Wave, waves
 from sakiko_jax.interventions import Edits, as_edits
-from sakiko_jax.models.model import Model
+from sakiko_jax.models.model import Model, check_model
 
 Captures = dict[Point, Float[np.ndarray, "rows D"]]
 """Each row's activation at each point."""
@@ -70,6 +70,8 @@ def score(
       >>> np.allclose(scores[0], sj.score(model, prompts, candidates), atol=1e-4)
       True
     """
+    check_model(model)
+    request.check_lists(candidates=candidates)
     rows, arms = request.check(model.spec, prompts, candidates, edit)
     if not arms.edits:
         return _unedited(model, rows, [], 1, batching, progress)[0]

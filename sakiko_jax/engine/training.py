@@ -18,7 +18,7 @@ from sakiko_jax.engine.scoring import Progress, scaled
 from sakiko_jax.engine.suffix_batch import Shape
 from sakiko_jax.errors import InputError
 from sakiko_jax.interventions import Conditional, Edit, Edits, LowRank, Plane, as_edits
-from sakiko_jax.models.model import Model
+from sakiko_jax.models.model import Model, check_model
 
 _RATE = 0.04  # Adam's first steps, as a share of the residual stream's root mean square.
 _LOGIT_STEP = 0.25  # Those of a probe, in its logit.
@@ -81,6 +81,8 @@ def train(
       >>> sj.generate(model, prompts, fitted, max_tokens=2)
       [[7, 7], [7, 7]]
     """
+    check_model(model)
+    request.check_lists(prompts=prompts, targets=targets)
     edits = as_edits(edit)
     arms = request.check_arms(model.spec, edits, may_add_zero=True)
     if not edits or arms.has_axis:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import jax
 import jax.numpy as jnp
 
-from sakiko_jax.errors import InputError
+from sakiko_jax.errors import InputError, expect
 from sakiko_jax.interventions import with_several_arrays as several
 from sakiko_jax.interventions.along_a_direction import ablate, add, clamp
 
@@ -146,7 +146,7 @@ def as_edits(edit: Edits) -> tuple[Edit, ...]:
 
 def check_site(site: str) -> None:
     """Raises InputError unless `site` is one of `SITES`, or `HEADS`."""
-    if site not in (*SITES, HEADS):
+    if not isinstance(site, str) or site not in (*SITES, HEADS):
         raise InputError(f"Unknown site {site!r}: use one of {', '.join(SITES)} or {HEADS}.")
 
 
@@ -187,6 +187,7 @@ def grid(edit: Edit) -> Edit:
     >>> crossed.direction.shape, crossed.strength.tolist()
     ((6, 2), [1.0, 2.0, 3.0, 1.0, 2.0, 3.0])
     """
+    expect(isinstance(edit, Edit), "an Edit", edit)
     strengths = jnp.atleast_1d(jnp.asarray(edit.strength))
     by_arm = map_direction(lambda x, axes: jnp.array(x, ndmin=1 + axes), edit)
     count = max(len(x) for x in jax.tree.leaves(by_arm))

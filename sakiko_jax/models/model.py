@@ -15,7 +15,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from sakiko_jax import interventions
-from sakiko_jax.errors import InputError
+from sakiko_jax.errors import InputError, expect
 from sakiko_jax.models.decoder import Block, Embedder, edit_hook
 from sakiko_jax.models.rope import Positions
 from sakiko_jax.models.spec import BlockSpec, Spec
@@ -159,6 +159,12 @@ def load_tokenizer(folder: str) -> Any:
         raise InputError(f"{folder} has no usable tokenizer: {error}") from error
 
 
+def check_model(model: object) -> None:
+    """Raises InputError unless the `model` is one that `load` gave."""
+    wanted = 'a model from `sj.load`, such as sj.load("ibm-granite/granite-4.0-350m")'
+    expect(isinstance(model, Model), wanted, model)
+
+
 def check_layer(layer: int, layers: int) -> None:
     """Raises InputError unless `layer` is a whole number from 0 to `layers` - 1."""
     if not isinstance(layer, int | np.integer) or not 0 <= layer < layers:
@@ -236,9 +242,12 @@ def forward(
       >>> jax.jit(sj.forward)(model, np.array([[3, 4, 5]])).shape
       (1, 3, 32)
     """
+    check_model(model)
     edits = interventions.as_edits(edit)
     for each in edits:
         check_edit(each, model.spec)
+    dtype = tokens.dtype if isinstance(tokens, jax.Array) else np.asarray(tokens).dtype
+    expect(dtype.kind in "iu", "an array of token ids, which are whole numbers", tokens)
     ids = jnp.asarray(tokens)
     masks = {
         i: jnp.broadcast_to(jnp.asarray(each.positions), ids.shape)

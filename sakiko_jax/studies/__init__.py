@@ -102,7 +102,7 @@ class Study(Generic[Result]):
 
 def find(name: str) -> Study:
     """Imports the study of this name, which is one of `NAMES`, or raises InputError."""
-    if name not in NAMES:
+    if not isinstance(name, str) or name not in NAMES:
         raise InputError(f"Unknown study {name!r}: use {', '.join(NAMES)}.")
     return importlib.import_module(f"{__name__}.{name}.protocol").STUDY
 

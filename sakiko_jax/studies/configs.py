@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, TypeAlias
 from ml_collections import ConfigDict, FrozenConfigDict
 
 from sakiko_jax import ranges, studies
-from sakiko_jax.errors import InputError
+from sakiko_jax.errors import InputError, expect
 from sakiko_jax.home import user_path
 from sakiko_jax.runs import store
 from sakiko_jax.runs.folder import RunFolder
@@ -104,6 +104,7 @@ def settings_for(
     Returns:
       The resolved config, and the bundled config under it for the folder to keep.
     """
+    expect(isinstance(config, Config), "a config, its file or a bundled name", config)
     if isinstance(config, Settings):
         return config._replace(config=resolve(config, overrides))
     if isinstance(config, ConfigDict) or Path(config).is_file() or str(config) not in bundled():

@@ -9,7 +9,7 @@ import pandas as pd
 
 from sakiko_jax.data.evaluations.recognition import examples
 from sakiko_jax.data.tables import Source, read_table
-from sakiko_jax.errors import InputError
+from sakiko_jax.errors import InputError, expect
 from sakiko_jax.report.delivery import with_page
 from sakiko_jax.runs import formats
 from sakiko_jax.studies.slices.descriptors import make_descriptors
@@ -114,6 +114,8 @@ def slices(
     """
     _settings(settings)  # Refuses a bad one before the table is read.
     ignore = [ignore] if isinstance(ignore, str) else ignore
+    for name in (error, correct, group):
+        expect(isinstance(name, str | None), "the name of a column", name)
     frame = read_table(table, (error, correct, group, *ignore))
     if outcome := error or correct:
         frame = examples(frame, outcome, group, ignore, answer_filter)

@@ -8,11 +8,11 @@ import numpy as np
 from jaxtyping import ArrayLike, Float
 
 from sakiko_jax.artifacts.direction import Direction
-from sakiko_jax.engine import scoring
+from sakiko_jax.engine import request, scoring
 from sakiko_jax.engine.batching import Batching
 from sakiko_jax.engine.request import Candidates, Prompts
 from sakiko_jax.interventions import Edit
-from sakiko_jax.models.model import Model
+from sakiko_jax.models.model import Model, check_model
 from sakiko_jax.studies.grid import STRENGTHS, Grid
 
 if TYPE_CHECKING:
@@ -64,6 +64,8 @@ def sweep(
     """
     import xarray  # Slow to import.
 
+    check_model(model)
+    request.check_lists(candidates=candidates)
     if not isinstance(direction, Direction):
         by_layer = direction if isinstance(direction, Mapping) else {0: direction}
         direction = Direction({i: np.asarray(v) for i, v in by_layer.items()}, "resid_post")
