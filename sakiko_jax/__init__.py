@@ -75,6 +75,7 @@ __all__ = [
     "view",
 ]
 
+_PUBLIC_MODULES = ("directions", "interventions", "probes", "sae", "stats")
 _HOMES = {
     "Auditable": "backends.own",
     "Batching": "engine.batching",
@@ -113,6 +114,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name in _PUBLIC_MODULES:
+        return importlib.import_module(f"{__name__}.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -15,7 +15,8 @@ def test_edits_and_statistics_need_only_jax(tmp_path):
         (tmp_path / name).symlink_to(package)
     script = """
 import importlib.util, jax.numpy as jnp
-from sakiko_jax import interventions, stats
+import sakiko_jax as sj
+interventions, stats = sj.interventions, sj.stats
 assert not importlib.util.find_spec("flax")
 edit = interventions.Edit("clamp", "resid_post", 0, jnp.array([0.0, 2.0]), 1.0)
 print(interventions.apply(edit, jnp.ones((1, 2)) * 3, "resid_post", 0))

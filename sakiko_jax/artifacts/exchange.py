@@ -53,8 +53,8 @@ def load_direction(
         PyTorch.
       site: Where the vectors are added. Bare arrays need it. A site that the file names is checked
         against it.
-      layer: One layer or several. A bare vector is added at each, and a matrix gives its rows of
-        these numbers. From any other file, only these layers' vectors are kept.
+      layer: One layer or several, which a bare array needs too. A vector is added at each, and a
+        matrix gives its rows of these numbers. From any other file, only these layers are kept.
 
     Returns:
       The direction. Only this package's own format holds a gate and a budget.

@@ -5,6 +5,7 @@ So the method is all that differs between one of these and the edit.
 
 import dataclasses
 import functools
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -76,6 +77,10 @@ def fit(
                 remedies.append(_remedy(action, gate, _from_arrays(arrays), settings))
         if remedies:
             fitted[name] = Gated(settings, remedies)
+        else:
+            warnings.warn(
+                f"The entrant {name} has no edit for any action, so it is left out.", stacklevel=1
+            )
     return fitted
 
 
