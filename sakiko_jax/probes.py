@@ -132,7 +132,7 @@ def _fit(
     l1_ratio: float,
 ) -> Probe:
     x = np.asarray(features, float)
-    if x.ndim != 2 or y.shape != x.shape[:1]:
+    if x.ndim != 2 or y.shape[:1] != x.shape[:1]:
         raise InputError(
             f"A probe needs features [rows, D] and labels [rows], not {x.shape} and {y.shape}."
         )

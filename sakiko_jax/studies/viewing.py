@@ -21,8 +21,6 @@ from sakiko_jax.studies import paired_runs
 from sakiko_jax.studies.runner import report_of
 from sakiko_jax.studies.verification import require_intact
 
-_MOST_SETTINGS = 30
-
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Report:
@@ -138,7 +136,7 @@ def view(*workdirs: store.Location) -> Report:
     plans = [folder.plan() for folder in folders.values()]
     settings = pd.json_normalize([*map(_settings, plans)])
     settings = settings.map(str).set_axis(list(folders)).T
-    differing = settings[settings.nunique(axis=1) > 1].head(_MOST_SETTINGS)
+    differing = settings[settings.nunique(axis=1) > 1]
     same = len({files.digest([p.get("data", {}).get("rows"), p.get("splits")]) for p in plans}) == 1
     lines = ["They have the same rows and splits." if same else "Their rows or splits differ."]
     sections = [

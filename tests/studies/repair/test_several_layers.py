@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import sakiko_jax as sj
+from sakiko_jax.runs.folder import RunFolder
 from tests import planted
 
 
@@ -47,6 +48,13 @@ def test_a_files_layers_keep_their_sizes(config, tmp_path):
     sj.run(config, tmp_path / "run")
     saved = sj.load_direction(tmp_path / "run").vectors
     assert [np.linalg.norm(saved[layer]) for layer in (1, 2)] == pytest.approx([0.6, 0.8])
+    folder = RunFolder(tmp_path / "run")
+    names = folder.sealed_choices()["channels"][0]["directions"]
+    for name, vector in zip(names, folder.sealed_arrays()["0-directions"], strict=True):
+        if name.startswith(("random", "covariance")):
+            np.testing.assert_allclose(
+                np.linalg.norm(vector.reshape(2, -1), axis=1), [0.6, 0.8], 1e-5
+            )
 
 
 @pytest.mark.parametrize(

@@ -91,9 +91,21 @@ def estimate_directions(
         ),
         Role.SHUFFLED: shuffled,
     }
+    if layers := len(config.sites.more_layers):
+        for role in (Role.RANDOM, Role.COVARIANCE):
+            nulls[role] = _with_lengths_of(real, nulls[role], 1 + layers)
     for role, drawn in nulls.items():
         vectors.update(zip(null_arms(role, len(drawn)), jax.device_get(drawn), strict=True))
     return {arm.name: np.asarray(vector) for arm, vector in vectors.items()}
+
+
+def _with_lengths_of(
+    real: Float[np.ndarray, " D"], nulls: Float[np.ndarray, "arms D"], layers: int
+) -> Float[np.ndarray, "arms D"]:
+    """Or the real direction could win by putting its length in the most sensitive layer."""
+    lengths = np.linalg.norm(real.reshape(layers, -1), axis=1, keepdims=True)
+    by_layer = directions.unit(nulls.reshape(len(nulls), layers, len(real) // layers))
+    return np.asarray(by_layer * lengths).reshape(nulls.shape)
 
 
 def _as_unit(vector: Vector) -> Float[np.ndarray, " D"]:
