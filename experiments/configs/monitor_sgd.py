@@ -15,9 +15,9 @@ def get_config() -> ConfigDict:
     config = sj.default_config("monitor")
     config.model.dtype = "float32"
     config.data.update(source="sgd", sample=300, splits=(0.4, 0.25, 0.35))
-    config.extra.sample, config.transfer.sample = 10, 140
+    config.extra.sample, config.transfer.sample = 8, 120
     config.sae.update(latents=512, k=32, steps=500)
     config.alerts.false_alarms = 0.1
-    config.ablation.update(random=9, rows=40)
+    config.ablation.update(random=9, rows=30)
     config.replay.update(trajectories=300, max_tokens=12)
     return config
