@@ -9,6 +9,7 @@ from rich.text import Text
 
 from sakiko_jax.report.formats import Table
 
+_LEAST_LABEL = 6
 _WIDEST_FIXED_COLUMN = 36  # In characters. A column that needs more is left to wrap.
 
 
@@ -31,7 +32,33 @@ def say(text: str = "", style: str = "") -> None:
 
 
 def tabulate(table: Table, most: int = 20) -> None:
-    """Prints the first `most` rows of `table`, and then how many were left out."""
+    """Prints the first `most` rows of `table`, and then how many were left out.
+
+    If its numbers would leave its labels no room, it is printed in parts that each have the labels.
+    """
+    for part in _parts(table, most):
+        _print(part, most)
+    if len(table.rows) > most:
+        say(f"... and {len(table.rows) - most:,} more rows.")
+
+
+def _parts(table: Table, most: int) -> list[Table]:
+    labels, widths = [*range(table.labels)], _widths(table, most)
+    room = Console().width - table.labels * (2 + _LEAST_LABEL)
+    parts: list[list[int]] = [[]]
+    for i in range(table.labels, len(widths)):
+        if labels and parts[-1] and sum(2 + (widths[k] or 0) for k in [*parts[-1], i]) > room:
+            parts.append([])
+        parts[-1].append(i)
+
+    def with_columns(columns: list[int]) -> Table:
+        header, *rows = ([row[i] for i in columns] for row in [table.header, *table.rows])
+        return Table(header, rows, table.labels)
+
+    return [with_columns(labels + part) for part in parts] if parts[1:] else [table]
+
+
+def _print(table: Table, most: int) -> None:
     grid = rich.table.Table(box=rich.box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for i, (title, width) in enumerate(zip(table.header, _widths(table, most), strict=True)):
         justify: JustifyMethod = "left" if i < table.labels else "right"
@@ -39,8 +66,6 @@ def tabulate(table: Table, most: int = 20) -> None:
     for row in table.rows[:most]:
         grid.add_row(*(Text(printable(cell)) for cell in row))
     Console().print(grid)
-    if len(table.rows) > most:
-        say(f"... and {len(table.rows) - most:,} more rows.")
 
 
 def _widths(table: Table, most: int) -> list[int | None]:

@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 
 from sakiko_jax import studies
+from sakiko_jax.report.formats import Table
+from sakiko_jax.report.terminal import tabulate
 from sakiko_jax.runs import files
 from sakiko_jax.runs.folder import RunFolder
 
@@ -59,3 +61,12 @@ def test_a_sweep_on_few_groups_says_so(capsys):
     assert "only 4 groups, the intervals are too narrow" in " ".join(
         capsys.readouterr().out.split()
     )
+
+
+def test_a_table_too_wide_for_the_terminal_keeps_its_labels_and_numbers(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    cells = [f"0.{i}00 [0.000, 1.000]" for i in range(5)]
+    tabulate(Table(["Probe", *"abcde"], [["Latents", *cells]]))
+    lines = [line for line in capsys.readouterr().out.splitlines() if "[" in line]
+    assert len(lines) == 2 and all("Latents" in line for line in lines)
+    assert all(cell in "".join(lines) for cell in cells)

@@ -2,8 +2,9 @@
 
 from sakiko_jax.artifacts.monitor import MISSED_CALL, UNNECESSARY_CALL
 from sakiko_jax.report.formats import counted, describe_groups, interval, listed
+from sakiko_jax.stats.bootstrap import EstimateFields
 from sakiko_jax.studies.monitor.ablation_result import Ablations
-from sakiko_jax.studies.monitor.alerts import AlertScores, least_right_turns
+from sakiko_jax.studies.monitor.alerts import least_right_turns
 from sakiko_jax.studies.monitor.config import TRANSFER
 from sakiko_jax.studies.monitor.probing import RAW_MAIN
 from sakiko_jax.studies.monitor.result import Developed, Finished, TaskScores
@@ -28,13 +29,22 @@ _RIVALS = {
 
 def headline(result: Finished) -> str:
     """What the alerts catch on test or, if none could be measured, how good the probe is."""
+    on_test = result.get("alerts", {}).get("test", {})
+    measured = {alert: scores for alert, scores in on_test.items() if scores["probes"]}
     caught = [
-        f"{_caught(scores):,} of {counted(scores['errors'], ALERT_NOUNS[alert])}"
-        for alert, scores in result.get("alerts", {}).get("test", {}).items()
-        if scores["probes"] and scores["errors"]
+        f"{_count(x['errors'], x['probes']['sae']['caught']):,} of "
+        + counted(x["errors"], ALERT_NOUNS[alert])
+        for alert, x in measured.items()
+        if x["errors"]
     ]
     if caught:
-        return f"On test, the monitor catches {listed(caught, 'and')}."
+        false_alarms = sum(
+            _count(x["right_turns"], x["probes"]["sae"]["false_alarms"]) for x in measured.values()
+        )
+        return (
+            f"On test, the monitor catches {listed(caught, 'and')}, with "
+            f"{counted(false_alarms, 'false alarm')}."
+        )
     auroc = interval(_need(result, "test")["probes"]["sae"]["auroc"])
     return f"On test, the SAE probe tells whether a tool is needed with AUROC {auroc}."
 
@@ -58,7 +68,7 @@ def lines(result: Finished, false_alarms: float) -> list[str]:
         *_ablation(result["ablation"]),
         f"It flags {result['flags']['high_risk']:,} test rows as high-risk calls and "
         f"{result['flags']['uncertain']:,} as uncertain.",
-        "Labels are the next actions in the log, which are gold only if the log is.",
+        "Labels are the next actions in the log, so they are only as right as the log is.",
         *describe_groups(result.get("test_groups", rows), rows),
     ]
 
@@ -83,8 +93,8 @@ def _need(result: Finished, split: str) -> TaskScores:
     return scores
 
 
-def _caught(scores: AlertScores) -> int:
-    return round(scores["errors"] * (scores["probes"]["sae"]["caught"]["value"] or 0))
+def _count(rows: int, share: EstimateFields) -> int:
+    return round(rows * (share["value"] or 0))
 
 
 def _alert(result: Finished, alert: str, false_alarms: float) -> str:

@@ -28,6 +28,7 @@ class Gap(TypedDict):
     Attributes:
       op: "add" or "ablate".
       strength: What was added.
+      rows: How many queries it is over.
       rate: Of calls on both sides together, which calling at random would give each.
       first: The call rate on the side that should need a tool more.
       second: That on the other side.
@@ -38,6 +39,7 @@ class Gap(TypedDict):
 
     op: str
     strength: float
+    rows: int
     rate: float
     first: float
     second: float
@@ -137,6 +139,7 @@ def _gap(
     return {
         "op": setting[0],
         "strength": setting[1],
+        "rows": len(ids),
         "rate": float(called.mean()),
         "first": float(called[first].mean()),
         "second": float(called[~first].mean()),

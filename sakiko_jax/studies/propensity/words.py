@@ -13,6 +13,7 @@ SIDES = {
 }
 _LONG_SIDES = SIDES | {UNANSWERED: ("queries that the model cannot answer alone", "the rest")}
 ALL_RARE = "Every subject here is rare, so this cannot compare rare subjects with popular ones."
+_RIVALS = ("calling at random", "a threshold on the model's own probability of a call")
 _POPULAR = 1000  # Monthly page views. PopQA's well-known subjects have far more.
 _TOLERANCE = 0.1  # Call rates that are nearer than this count as one.
 
@@ -118,23 +119,19 @@ def _changes(name: str, contrast: Contrast, strengths: list[float]) -> str:
             f"There are too few test queries or strengths to tell whether the dial favours {first}."
         )
     gap = min(partial, key=lambda x: (x["strength"] < 0, abs(x["rate"] - 0.5)))
-    does = (
-        "have no call, strength {:g} adds one to"
-        if gap["strength"] > 0
-        else "have a call, strength {:g} keeps it on"
-    )
-    rivals = {
-        "calling at random": gap["gap"],
-        "a threshold on the model's own probability of a call": gap["lead"],
-    }
-    comparisons = [f"{_compared(lead)} {rival}" for rival, lead in rivals.items()]
+    had, does = ("no call", "adds one to") if gap["strength"] > 0 else ("a call", "keeps it on")
+    by_verdict: dict[str, list[str]] = {}
+    for rival, lead in zip(_RIVALS, (gap["gap"], gap["lead"]), strict=True):
+        by_verdict.setdefault(_compared(lead), []).append(rival)
+    verdicts = [f"{verdict} {listed(rivals, 'or')}" for verdict, rivals in by_verdict.items()]
     return (
-        f"Where replies {does.format(gap['strength'])} {gap['first']:.0%} of {first}, and "
-        f"{gap['second']:.0%} of {second}. That is {listed(comparisons, 'and')}."
+        f"Unedited, {gap['rows']:,} replies have {had}. Among them, strength {gap['strength']:g} "
+        f"{does} {gap['first']:.0%} of {first}, and {gap['second']:.0%} of {second}. That is "
+        f"{', and '.join(verdicts)}."
     )
 
 
 def _compared(lead: EstimateFields) -> str:
     if (lead["low"] or 0) > 0:
         return "better than"
-    return "worse than" if (lead["high"] or 0) < 0 else "not told apart from"
+    return "worse than" if (lead["high"] or 0) < 0 else "not shown to differ from"

@@ -129,8 +129,8 @@ def _lines(result: SliceReport) -> list[str]:
     grouped = f", split by {result['grouped_by']}" if result["grouped_by"] else ""
     lines = [
         "A slice is the rows that fit a descriptor, such as one value of a column. Its lift is its "
-        "error rate less that of the other rows. It must beat shuffled copies of itself (decoys) "
-        "on one half of the rows, and then hold on the other.",
+        "error rate less that of the other rows. By the rule of the Janus paper, it must beat "
+        "shuffled copies of itself (decoys) on one half of the rows, and then hold on the other.",
         f"{rows['discovery']:,} discovery and {rows['holdout']:,} holdout rows{grouped}, with an "
         f"error rate of {result['error_rate']:.1%}.",
         f"Of {counted(result['descriptors'], 'descriptor')} with enough rows, a fixed threshold "
