@@ -4,6 +4,7 @@ import dataclasses
 import json
 import os
 import struct
+import tokenize
 import warnings
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -125,6 +126,8 @@ def read_direction(path: str | os.PathLike, site: str | None, layers: Sequence[i
         EOFError,
         AssertionError,
         struct.error,
+        SyntaxError,  # This and the next are NumPy's, of a damaged header.
+        tokenize.TokenError,
         OSError,
         safetensors.SafetensorError,
     ) as error:

@@ -109,7 +109,8 @@ def test_an_export_that_would_change_the_edit_is_refused(
         ("v.svec", "[]", "resid_pre", "not a whole .svec"),
         ("v.gguf", "GGUF", None, "not a whole .gguf"),
         ("v.safetensors", "", None, "not a whole .safetensors"),
-        ("v.npy", "", None, "must end in"),
+        ("v.npy", "", None, "not a whole .npy"),
+        ("v.npz", "", None, "must end in"),
     ],
 )
 def test_a_bad_file_is_named(tmp_path, name, content, site, message):

@@ -38,7 +38,13 @@ class Half(NamedTuple):
 
     @classmethod
     def of(cls, descriptors: list[Descriptor], inputs: Inputs, rows: Mask) -> "Half":
-        """Counts the `descriptors` on those `rows` of a table's `inputs`."""
+        """Counts one half of a table.
+
+        Args:
+          descriptors: Whose slices are counted.
+          inputs: The whole table.
+          rows: Which of its rows are in this half.
+        """
         counts = count_errors(descriptors, inputs.failed, rows)
         return cls(counts, noise_inflation(descriptors, inputs, rows))
 

@@ -242,7 +242,7 @@ def test_your_own_line_is_certified_where_the_edit_fails(model_folder, tmp_path,
 )
 def test_the_recommendation(admitted, beaten, upheld, expected):
     entrants = {
-        name: {"verdict": "ADMIT" * (name in admitted), "beaten_by": ["x"] * (name in beaten)}
+        name: {"verdict": "ADMIT" * (name in admitted), "beaten_by": ["edit"] * (name in beaten)}
         | {"passes_holm": True}
         for name in ENTRANTS
     }
