@@ -90,7 +90,10 @@ def audit(planted_files, tmp_path_factory):
     from tests import planted
 
     workdir = tmp_path_factory.mktemp("audit")
-    return workdir, sj.run(planted.config_for(*planted_files), workdir)
+    # A first look, whichever tests have opened these rows before.
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SAKIKO_LEDGER", str(tmp_path_factory.mktemp("ledger")))
+        return workdir, sj.run(planted.config_for(*planted_files), workdir)
 
 
 @pytest.fixture

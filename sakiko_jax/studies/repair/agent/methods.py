@@ -57,9 +57,9 @@ def difference_of_means(rows: TrainRows) -> Any:
 
 def gradient(rows: TrainRows) -> Any:
     """The direction that most raises the right replies' log-probability over the mistakes'."""
-    pairs = [*zip(rows.targets, rows.mistakes, strict=True)]
+    pairs, weights = [*zip(rows.targets, rows.mistakes, strict=True)], np.array([1.0, -1.0])
     by_row = gradients.gradient(
-        rows.model, rows.prompts, pairs, [1, -1], *rows.point, positions="reply"
+        rows.model, rows.prompts, pairs, weights, *rows.point, positions="reply"
     )
     differs = by_row.any(axis=1)
     return directions.mean_gradient(by_row[differs]) if differs.any() else None

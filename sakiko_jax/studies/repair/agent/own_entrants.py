@@ -180,8 +180,8 @@ def _to_arrays(edits: Sequence[Edit]) -> Arrays:
 def _from_arrays(arrays: Arrays) -> list[Edit]:
     by_edit: dict[tuple[int, str, str, int], dict[int, np.ndarray]] = {}
     for name, x in arrays.items():
-        i, op, site, layer, k = name.split("-")
-        by_edit.setdefault((int(i), op, site, int(layer)), {})[int(k)] = x[0]
+        i, op, site, depth, k = name.split("-")
+        by_edit.setdefault((int(i), op, site, int(depth)), {})[int(k)] = x[0]
     edits = []
     for (_, op, site, layer), leaves in sorted(by_edit.items()):
         *parts, strength = (leaves[k] for k in sorted(leaves))
