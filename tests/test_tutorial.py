@@ -41,7 +41,8 @@ def test_the_page_runs_from_top_to_bottom(page, tmp_path, monkeypatch, capsys):
                 swapped = [
                     x for word in words[1:] for x in (stand_in if word == "--demo" else [word])
                 ]
-                assert main(swapped) == 0, words
+                # The stand-in is a folder, which a run does not record.
+                assert main(swapped + ["--model=model"] * (words[1] == "try")) == 0, words
             else:  # An install, which `.ci/run` has done in the same way.
                 assert " ".join(words[:9]) in (ROOT / ".ci/run").read_text()
     for module in ("sakiko_fix", "sakiko_prompt"):

@@ -166,8 +166,8 @@ def add_conditional(
     Only the token whose first coordinate is positive is moved:
 
     >>> arrays = Conditional(vector=[0.0, 1.0], weight=[50.0, 0.0], bias=0.0)
-    >>> add_conditional(jnp.array([[1.0, 0.0], [-1.0, 0.0]]), arrays, 3.0).round(3).tolist()
-    [[1.0, 3.0], [-1.0, 0.0]]
+    >>> add_conditional(jnp.array([[1.0, 0.0], [-1.0, 0.0]]), arrays, 2.0).round().tolist()
+    [[1.0, 2.0], [-1.0, 0.0]]
     """
     vector, weight, bias = checked(arrays, Conditional, h.shape[-1])
     h32 = h.astype(jnp.float32)

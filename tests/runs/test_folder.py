@@ -27,7 +27,8 @@ def config_file(planted_files, tmp_path):
     return str(path)
 
 
-def test_a_killed_run_resumes_to_the_same_result(config_file, tmp_path, audit, capsys):
+def test_a_killed_run_resumes_to_the_same_result(config_file, tmp_path, audit, capsys, monkeypatch):
+    monkeypatch.setenv("SAKIKO_LEDGER", str(tmp_path / "ledger"))
     workdir = tmp_path / "run"
     command = ["run", config_file, "--workdir", str(workdir), "--json"]
     command.append("--config.execution.checkpoint_tokens=2000")
