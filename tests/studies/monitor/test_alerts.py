@@ -1,6 +1,5 @@
 """The monitor on a scripted agent that calls at random, and may or may not know better."""
 
-import json
 import re
 import zlib
 
@@ -19,12 +18,13 @@ from sakiko_jax.studies.monitor import alerts, report
 from sakiko_jax.studies.monitor.inputs import read_inputs
 from sakiko_jax.studies.monitor.result import Finished
 from tests import planted
+from tests.scripted import ByteTokens
 from tests.typed import assert_typed
 
 WIDTH = 8
 
 
-class Scripted:
+class Scripted(ByteTokens):
     """If it `knows`, the word "needN" sets axis N. Whether it calls is luck in any case."""
 
     name, revision, dtype, layers, width, max_length = "scripted", "1", "float32", 1, WIDTH, 9999
@@ -34,15 +34,6 @@ class Scripted:
 
     def encode(self, messages, tools):
         return self.tokenize(messages[-1]["content"])
-
-    def tokenize(self, text):
-        return list(text.encode())
-
-    def decode(self, ids):
-        return bytes(ids).decode()
-
-    def call_text(self, name, arguments):
-        return f"<tool_call> {json.dumps({'name': name, 'arguments': arguments})}"
 
     def state(self, prompt):
         prompt = [*map(int, prompt)]

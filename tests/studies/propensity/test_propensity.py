@@ -31,28 +31,20 @@ from sakiko_jax.studies.propensity.result import (
 )
 from sakiko_jax.studies.propensity.targeting import contrast
 from tests.planted import write_rows
+from tests.scripted import ByteTokens
 from tests.typed import assert_typed
 
 STORED = sorted(Path(__file__).parents[2].glob("stored/*/propensity/result.json"))
 WIDTH = 32
 
 
-class Scripted:
+class Scripted(ByteTokens):
     """It calls if axis 0 is positive at layer 1, and garbles the call above 5. Alone it is lost."""
 
     name, revision, dtype, layers, width, max_length = "scripted", "1", "float32", 3, WIDTH, 9999
 
     def encode(self, messages, offered):
         return self.tokenize(json.dumps([[tool["function"]["name"] for tool in offered], messages]))
-
-    def tokenize(self, text):
-        return list(text.encode())
-
-    def decode(self, ids):
-        return bytes(ids).decode()
-
-    def call_text(self, name, arguments):
-        return f"<tool_call> {json.dumps({'name': name, 'arguments': arguments})}"
 
     def state(self, prompt):
         question = json.loads(self.decode(prompt))[1][1]["content"]
