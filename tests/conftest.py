@@ -1,4 +1,5 @@
 import functools
+import gc
 import os
 import shutil
 from pathlib import Path
@@ -31,6 +32,15 @@ def private_home(tmp_path_factory):
     os.environ.pop("SAKIKO_LEDGER", None)
     # Or a test of resuming, or of a changed model method, would be served another test's work.
     os.environ["SAKIKO_CACHE_GB"] = "0"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def room_to_compile():
+    """Each compiled program holds memory maps, and XLA aborts when Linux's 65,530 run out."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 25_000:
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture(scope="session")
