@@ -84,8 +84,8 @@ class Adapter:
         max_length: int,
     ) -> None:
         self.name, self.layers, self.width, self.max_length = name, layers, width, max_length
-        self._forward, self._params, self._end = forward, params, tokenizer.eos_token_id
         chat, digest = ChatTemplate(tokenizer), hashlib.sha256()
+        self._forward, self._params, self._chat = forward, params, chat
         self.encode, self.tokenize, self.decode = chat.encode, chat.tokenize, chat.decode
         self.call_text = chat.call_text
         # The program holds the forward function's own code, and any weights that it closes over.
@@ -209,10 +209,17 @@ class Adapter:
         while len(reply) < max_tokens:
             tokens, at = self._padded([prompt + reply]), len(prompt) + len(reply) - 1
             token = int(_next_token(self._forward, self._params, edit, tokens, at))
-            if token == self._end:
+            if token in self._end_tokens:
                 break
             reply.append(token)
         return reply
+
+    @functools.cached_property
+    def _end_tokens(self) -> set[int]:
+        """Gemma's template, for one, ends a turn with another token than the tokenizer's own."""
+        tokenizer = self._chat.tokenizer
+        special = {i for i, token in tokenizer.added_tokens_decoder.items() if token.special}
+        return {tokenizer.eos_token_id, *special.intersection(self._chat.end_of_turn[:1])}
 
     def _row(self, prompt: Sequence[int], options: Prompts) -> tuple[np.ndarray, np.ndarray]:
         """Each candidate's sequence, and which of its tokens are scored."""

@@ -144,3 +144,16 @@ def test_a_reply_beyond_the_limit_is_cut_to_it(adapted, monkeypatch):
     monkeypatch.setattr(adapted, "generate", lambda *_: [[1, 2, 3], [4]])
     replies = as_language_model(adapted).generate([[1], [2]], None, 2, ignore_progress)
     assert replies == [[[1, 2], [4]]]
+
+
+def test_a_reply_ends_where_the_template_ends_a_turn():
+    tokenizer = transformers.AutoTokenizer.from_pretrained(
+        "HuggingFaceTB/SmolLM2-135M-Instruct", eos_token="<|endoftext|>"
+    )
+    assert tokenizer.convert_tokens_to_ids(["<|endoftext|>", "<|im_end|>"]) == [0, 2]
+
+    def counts_down(params, tokens, edit):
+        return jax.nn.one_hot(tokens - 1, 8)
+
+    model = sj.adapt(counts_down, None, tokenizer, layers=1, width=8)
+    assert model.generate([[5], [1]], None, max_tokens=6) == [[4, 3], []]
