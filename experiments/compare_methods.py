@@ -17,17 +17,19 @@ METHODS = ("difference_of_means", "gradient", "low_rank")  # The trained vector 
 
 def main(out: Path, data: str = "") -> None:
     config = sj.load_config("sgd")
-    config.data.update(path=data, sample=800)
-    # Each method gets the same gates, the same train rows and these nine settings. The doses are
-    # wider than a trained vector needs, since the best one for a bare direction is not known.
+    config.data.path = data
+    # Each method gets the same gates, the same train rows and these settings. The doses are wider
+    # than a trained vector needs, since the best one for a bare direction is not known.
     config.router.thresholds, config.dose.grid = (0.8, 0.9, 0.95), (0.5, 1.0, 2.0)
     config.contest.update(rivals=(), scored_rows=0)
     config.contest.entrants = {name: name for name in METHODS}
-    config.readout.max_tokens, config.arms.random, config.side_effects.rows = 64, 0, 0
-    sj.run(config, out / "run")
+    config.arms.random = config.side_effects.rows = 0
+    result = sj.run(config, out / "run")
 
     report = sj.view(out / "run")
     report.show()
+    if not result.get("contest"):
+        sys.exit("No method did well enough on dev to be tested, so there is nothing to compare.")
     report.export(out / "all")
     shutil.copy(out / "all/accuracy-on-test-with-95-intervals.pdf", out / "figure.pdf")
     shutil.copy(out / "all/methods-compared.tex", out / "table.tex")

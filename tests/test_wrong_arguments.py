@@ -1,10 +1,12 @@
 """Each public function, with one argument of the wrong kind, raises InputError."""
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
 
 import sakiko_jax as sj
+from sakiko_jax.interventions import LowRank, Plane, add, low_rank, rotate
 from tests import planted
 
 WRONG = {"an array": np.ones(3), "an object": object(), "None": None}
@@ -67,3 +69,34 @@ def test_a_wrong_argument_is_an_input_error(name, model, tmp_path, monkeypatch):
 def test_what_a_sweep_returns_is_no_run_folder():
     with pytest.raises(sj.InputError, match="takes the paths of run folders, not DataFrame"):
         sj.view(TABLE)
+
+
+AXES, H = np.eye(3), np.ones(3)
+SLANT = np.array([0.3, 0.7, 0.11])
+MISTAKES = [
+    (lambda m: sj.generate(m, PROMPTS, sj.Edit("add", *POINT, VECTOR, 1, -1)), "positions as"),
+    (lambda m: sj.Edit("add", *POINT, VECTOR, experts=3), "experts as a tuple"),
+    (lambda m: sj.score(m, PROMPTS, [7]), "candidates for row 0"),
+    (lambda m: sj.generate(m, [[3, [4, 5]]]), "row 0 is not a list of token ids"),
+    (lambda m: sj.capture(m, PROMPTS, [("resid_post", [0, 1])]), "Layer .* out of range"),
+    (lambda m: sj.score(m, PROMPTS, CANDIDATES, batching=8), "sj.Batching"),
+    (lambda m: sj.generate(m, PROMPTS, max_tokens=None), "max_tokens must be"),
+    (lambda m: sj.generate(m, PROMPTS, max_tokens=2, temperature=None), "temperature as a number"),
+    (lambda m: sj.train(m, PROMPTS, [[2]], EDIT, steps=1e1), "steps must be"),
+    (lambda m: sj.train(m, PROMPTS, [[2]], EDIT, optimizer=0.01), "optax optimizer"),
+    (lambda m: LowRank.identity(0, 2, 3), "random key"),
+    (lambda m: LowRank.identity(jax.random.key(0), 2.0, 3), "whole rank"),
+    (lambda m: sj.grid(sj.Edit("rotate", *POINT, Plane(AXES[:2], AXES))), r"not \[2, 3\]"),
+    (lambda m: add([1.0, 2.0, 3.0], H, 1), "activations as an array"),
+    (lambda m: rotate([1.0, 2.0, 3.0], Plane(*AXES[:2]), 1), "activations as an array"),
+    (lambda m: rotate(H, Plane(*AXES[:2]), [0.1, 0.2]), "must be a scalar"),
+    (lambda m: rotate(H, Plane(SLANT, 3 * SLANT), 0.1), "Number 2 is zero, or lies in"),
+    (lambda m: low_rank(H, LowRank(AXES, AXES, H), H), "must be a scalar"),
+    (lambda m: low_rank(H, LowRank(0 * AXES, AXES, H)), "Number 1 is zero"),
+]
+
+
+@pytest.mark.parametrize(("call", "message"), MISTAKES, ids=[message for _, message in MISTAKES])
+def test_a_likely_mistake_is_told_what_was_expected(call, message, model):
+    with pytest.raises(sj.InputError, match=message):
+        call(model)

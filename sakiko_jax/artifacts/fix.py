@@ -180,8 +180,7 @@ class Fix:
           InputError: If it is another model, an argument is malformed, or a prompt lacks `line` or
             has no room for `max_tokens` more.
         """
-        if max_tokens < 1:
-            raise InputError(f"max_tokens must be at least 1, not {max_tokens}.")
+        request.check_counts(max_tokens=max_tokens)
         if not temperature >= 0:
             raise InputError(f"The temperature must be 0 or more, not {temperature}.")
         self._check(model, prompts, max_tokens)

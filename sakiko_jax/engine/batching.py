@@ -9,7 +9,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from sakiko_jax.engine.programs import device_memory
-from sakiko_jax.errors import InputError
+from sakiko_jax.errors import InputError, expect
 from sakiko_jax.models.mesh import MODEL, weight_bytes
 from sakiko_jax.models.mixers.interface import CHUNK_TOKENS, Recurrence
 from sakiko_jax.models.spec import BlockSpec, Spec
@@ -110,6 +110,7 @@ class Sizes:
         memory: int = 0,
         keeps_states: bool = False,
     ) -> None:
+        expect(isinstance(batching, Batching), "batching such as sj.Batching(arms=8)", batching)
         device, self._batching, self._spec = mesh.devices.flat[0], batching, spec
         self._on_cpu, self._dtype = is_cpu(device), dtype
         self.largest_block = batching.block or (256 if self._on_cpu else 512)

@@ -10,7 +10,7 @@ from sakiko_jax.engine.packing import PackedTree
 from sakiko_jax.engine.request import Arms, Prompts, Row
 from sakiko_jax.engine.scoring import Progress
 from sakiko_jax.engine.wave import Wave, waves
-from sakiko_jax.errors import InputError
+from sakiko_jax.errors import InputError, expect
 from sakiko_jax.interventions import Edits
 from sakiko_jax.models.mixers.interface import State
 from sakiko_jax.models.model import Model, check_model
@@ -58,12 +58,12 @@ def generate(
     """
     check_model(model)
     rows, arms = request.check(model.spec, prompts, None, edit)
-    if max_tokens < 1:
-        raise InputError(f"max_tokens must be at least 1, not {max_tokens}.")
+    request.check_counts(max_tokens=max_tokens)
     limits = model.spec.short_length, model.spec.max_length
     for i, row in enumerate(rows):
         if why := no_room(len(row.prompt), max_tokens, *limits):
             raise InputError(f"Row {i} {why}. Lower max_tokens.")
+    expect(np.asarray(temperature).dtype.kind in "iuf", "the temperature as a number", temperature)
     if not temperature >= 0:
         raise InputError(f"The temperature must be 0 or more, not {temperature}.")
     stop_tokens = _stop_tokens(model.end_tokens if stop is None else stop)

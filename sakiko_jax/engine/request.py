@@ -127,8 +127,10 @@ def check_rows(
         raise InputError("There are no prompts.")
     if candidates is not None:
         _check_table(candidates, len(prompts))
-    for edit in edits:
-        if not isinstance(edit.positions, str) and len(edit.positions) != len(prompts):
+    for edit in (edit for edit in edits if not isinstance(edit.positions, str)):
+        wanted = 'positions as "all", "prompt", "reply", or a boolean mask for each row'
+        expect(isinstance(edit.positions, Sized), wanted, edit.positions)
+        if len(edit.positions) != len(prompts):
             raise InputError(f"There are {len(edit.positions)} masks for {len(prompts)} prompts.")
     return [
         _row(spec, i, prompt, [] if candidates is None else candidates[i], edits)
@@ -141,6 +143,13 @@ def check_lists(**by_name: object) -> None:
     for name, rows in by_name.items():
         wanted = f"the {name} as token ids, in a list with an item for each row"
         expect(isinstance(rows, Sized) and not isinstance(rows, str), wanted, rows)
+
+
+def check_counts(**by_name: object) -> None:
+    """Raises InputError unless each argument is a whole number above zero."""
+    for name, count in by_name.items():
+        if not isinstance(count, int | np.integer) or count < 1:
+            raise InputError(f"{name} must be at least 1, and a whole number, not {count!r}.")
 
 
 def check_points(spec: Spec, points: Sequence[Point], last: int) -> list[Point]:
@@ -161,11 +170,12 @@ def check_points(spec: Spec, points: Sequence[Point], last: int) -> list[Point]:
         )
     listed = list(points) if isinstance(points, Iterable) else [points]
     for point in listed:
-        if isinstance(point, str) or np.shape(point) != (2,):
+        if isinstance(point, str) or not isinstance(point, Sized) or len(point) != 2:
             raise InputError(
                 f'The points must be a list such as [("resid_post", 3)], not {points!r}.'
             )
-        check_point(*point, spec)
+    for site, layer in listed:
+        check_point(site, layer, spec)
     return [(site, layer) for site, layer in listed]
 
 
@@ -173,6 +183,7 @@ def _check_table(candidates: Candidates, rows: int) -> None:
     if len(candidates) != rows:
         raise InputError(f"There are {rows} prompts, but candidates for {len(candidates)} rows.")
     for i, options in enumerate(candidates):
+        expect(isinstance(options, Sized), f"a list of candidates for row {i}", options)
         if len(options) != len(candidates[0]) or not len(options):
             raise InputError(
                 f"Row {i} has {len(options)} candidates. Every row needs the same number, "
@@ -190,7 +201,10 @@ def _row(spec: Spec, i: int, prompt: Sequence[int], options: Prompts, edits: Seq
 
 
 def _ids(tokens: Sequence[int], vocab: int, what: str) -> Ids:
-    ids = np.asarray(tokens)
+    try:
+        ids = np.asarray(tokens)
+    except ValueError as error:  # Lists of different lengths.
+        raise InputError(f"{what} is not a list of token ids.") from error
     if not ids.size:
         raise InputError(f"{what} is empty.")
     if ids.ndim != 1 or ids.dtype.kind not in "iu":

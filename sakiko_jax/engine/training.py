@@ -16,7 +16,7 @@ from sakiko_jax.engine.prefix_cache import CachedRow, PrefixCache
 from sakiko_jax.engine.request import Arms, Prompts
 from sakiko_jax.engine.scoring import Progress, scaled
 from sakiko_jax.engine.suffix_batch import Shape
-from sakiko_jax.errors import InputError
+from sakiko_jax.errors import InputError, expect
 from sakiko_jax.interventions import Conditional, Edit, Edits, LowRank, Plane, as_edits
 from sakiko_jax.models.model import Model, check_model
 
@@ -89,8 +89,9 @@ def train(
         raise InputError("Give `train` an Edit with one direction [D] and one strength to fit.")
     if len(targets) != len(prompts):
         raise InputError(f"There are {len(prompts)} prompts, but {len(targets)} targets.")
-    if min(steps, batch_size) < 1:
-        raise InputError(f"steps and batch_size must be at least 1, not {steps} and {batch_size}.")
+    request.check_counts(steps=steps, batch_size=batch_size)
+    is_optimizer = optimizer is None or hasattr(optimizer, "update")
+    expect(is_optimizer, "an optax optimizer, such as optax.adam(0.01)", optimizer)
     rows = request.check_rows(model.spec, prompts, [[target] for target in targets], edits)
     per_token = _token_weights(weights, targets)
     advance = progress or (lambda _: None)

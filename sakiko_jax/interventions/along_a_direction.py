@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import jax
 import jax.numpy as jnp
 
-from sakiko_jax.errors import InputError
+from sakiko_jax.errors import InputError, expect
 
 if TYPE_CHECKING:
     from jaxtyping import Array, ArrayLike, Float
@@ -88,9 +88,15 @@ def ablate(h: Float[Array, "... D"], v: Float[ArrayLike, " D"]) -> Float[Array, 
     return clamp(h, v, 0.0)
 
 
+def width_of(h: Float[Array, "... D"]) -> int:
+    """D, of the activations `h`. Anything but an array with that axis is an InputError."""
+    expect(bool(getattr(h, "shape", ())), "activations as an array [..., D]", h)
+    return h.shape[-1]
+
+
 def _direction_for(h: Float[Array, "... D"], v: Float[ArrayLike, " D"]) -> Float[Array, " D"]:
     direction = jnp.asarray(v, jnp.float32)
-    if direction.shape != h.shape[-1:]:
+    if direction.shape != (width_of(h),):
         raise InputError(
             f"The direction has shape {direction.shape}, but the activations need "
             f"({h.shape[-1]},). Use jax.vmap for several directions."

@@ -80,6 +80,7 @@ class Edit:
         if not callable(self.op) and self.op not in _OPS:
             raise InputError(f"Unknown op {self.op!r}: use {', '.join(_OPS)} or a function.")
         check_site(self.site)
+        expect(isinstance(self.experts, Iterable), "experts as a tuple of indices", self.experts)
         if isinstance(self.positions, str) and self.positions not in POSITION_RULES:
             raise InputError(
                 f"Unknown positions {self.positions!r}: use {', '.join(POSITION_RULES)} or a mask."
@@ -190,7 +191,9 @@ def grid(edit: Edit) -> Edit:
     expect(isinstance(edit, Edit), "an Edit", edit)
     strengths = jnp.atleast_1d(jnp.asarray(edit.strength))
     by_arm = map_direction(lambda x, axes: jnp.array(x, ndmin=1 + axes), edit)
-    count = max(len(x) for x in jax.tree.leaves(by_arm))
+    lengths = {len(x) for x in jax.tree.leaves(by_arm)}
+    if lengths - {1, count := max(lengths)}:
+        raise InputError(f"The arrays' arm axes need one length, not {sorted(lengths)}.")
 
     def repeated(x: Array) -> Array:
         return jnp.repeat(jnp.broadcast_to(x, (count, *x.shape[1:])), len(strengths), axis=0)

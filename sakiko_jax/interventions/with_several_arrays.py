@@ -6,15 +6,19 @@ goes through `jax.vmap`, `jax.grad` and an `Edit` in the same way.
 
 from __future__ import annotations
 
+import numbers
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 
-from sakiko_jax.errors import InputError
+from sakiko_jax.errors import InputError, expect
+from sakiko_jax.interventions.along_a_direction import width_of
 
 if TYPE_CHECKING:
     from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+
+_LEAST_SINE = 1e-5  # Between a row and those before it. Below this, float32 gives only noise.
 
 
 class LowRank(NamedTuple):
@@ -40,8 +44,11 @@ class LowRank(NamedTuple):
           width: D, of the activations.
 
         Raises:
-          InputError: If the rank is out of that range.
+          InputError: If the key is a plain seed, or the rank is out of that range.
         """
+        expect(isinstance(key, jax.Array), "a random key, such as jax.random.key(0)", key)
+        for size in (rank, width):
+            expect(isinstance(size, numbers.Integral), "a whole rank and width", size)
         if not 1 <= rank <= width:
             raise InputError(f"The rank must be from 1 to the width, {width}, not {rank}.")
         basis = _orthonormal(jax.random.normal(key, (rank, width), jnp.float32))
@@ -101,7 +108,8 @@ def low_rank(
       The edited activations, `[..., D]`, computed in float32 and rounded once to `h`'s dtype.
 
     Raises:
-      InputError: If the arrays are not a `LowRank` of these shapes.
+      InputError: If the arrays are not a `LowRank` of these shapes, `alpha` is no scalar, or the
+        basis is not independent. Under a trace, where its values are unknown, that is not checked.
 
     Here the first coordinate becomes twice the second, plus one:
 
@@ -109,10 +117,10 @@ def low_rank(
     >>> low_rank(jnp.array([3.0, 4.0]), arrays).tolist()
     [9.0, 4.0]
     """
-    basis, weight, bias = checked(arrays, LowRank, h.shape[-1])
+    basis, weight, bias = checked(arrays, LowRank, width_of(h))
     h32, rows = h.astype(jnp.float32), _orthonormal(basis)
     change = _matmul(h32, (weight - rows).T) + bias
-    return (h32 + jnp.asarray(alpha, jnp.float32) * _matmul(change, rows)).astype(h.dtype)
+    return (h32 + _scalar(alpha) * _matmul(change, rows)).astype(h.dtype)
 
 
 def rotate(
@@ -132,14 +140,15 @@ def rotate(
       The rotated activations, `[..., D]`, computed in float32 and rounded once to `h`'s dtype.
 
     Raises:
-      InputError: If the plane is not a `Plane` of two vectors `[D]`.
+      InputError: If the plane is not a `Plane` of two vectors `[D]`, the angle is no scalar, or the
+        vectors are parallel. Under a trace, where their values are unknown, that is not checked.
 
     >>> plane = Plane(start=[1.0, 0.0, 0.0], toward=[0.0, 1.0, 0.0])
     >>> abs(rotate(jnp.array([2.0, 0.0, 5.0]), plane, jnp.pi / 2)).round(3).tolist()
     [0.0, 2.0, 5.0]
     """
-    h32, axes = h.astype(jnp.float32), _orthonormal(jnp.stack(checked(plane, Plane, h.shape[-1])))
-    cos, sin = (f(jnp.asarray(angle, jnp.float32)) for f in (jnp.cos, jnp.sin))
+    axes, h32 = _orthonormal(jnp.stack(checked(plane, Plane, width_of(h)))), h.astype(jnp.float32)
+    cos, sin = (f(_scalar(angle)) for f in (jnp.cos, jnp.sin))
     turn_less_identity = jnp.array([[cos - 1, sin], [-sin, cos - 1]])
     change = _matmul(_matmul(h32, axes.T), turn_less_identity)
     return (h32 + _matmul(change, axes)).astype(h.dtype)
@@ -161,7 +170,7 @@ def add_conditional(
       The shifted activations, `[..., D]`, computed in float32 and rounded once to `h`'s dtype.
 
     Raises:
-      InputError: If the arrays are not a `Conditional` of these shapes.
+      InputError: If the arrays are not a `Conditional` of these shapes, or `alpha` is no scalar.
 
     Only the token whose first coordinate is positive is moved:
 
@@ -169,10 +178,10 @@ def add_conditional(
     >>> add_conditional(jnp.array([[1.0, 0.0], [-1.0, 0.0]]), arrays, 2.0).round().tolist()
     [[1.0, 2.0], [-1.0, 0.0]]
     """
-    vector, weight, bias = checked(arrays, Conditional, h.shape[-1])
+    vector, weight, bias = checked(arrays, Conditional, width_of(h))
     h32 = h.astype(jnp.float32)
     share = jax.nn.sigmoid(jnp.sum(h32 * weight, axis=-1, keepdims=True) + bias)
-    return (h32 + jnp.asarray(alpha, jnp.float32) * share * vector).astype(h.dtype)
+    return (h32 + _scalar(alpha) * share * vector).astype(h.dtype)
 
 
 def checked(arrays: Any, kind: type[Arrays], width: int) -> Arrays:
@@ -217,13 +226,29 @@ def check_shapes(kind: type[Arrays], shapes: list[tuple[int, ...]], width: int) 
             )
 
 
+def _scalar(strength: Float[ArrayLike, ""]) -> Float[Array, ""]:
+    if (converted := jnp.asarray(strength, jnp.float32)).ndim:
+        raise InputError(
+            f"The strength has shape {converted.shape}, and must be a scalar. "
+            "Use jax.vmap for several."
+        )
+    return converted
+
+
 def _matmul(a: Array, b: Array) -> Array:
     return jnp.matmul(a, b, precision="highest")  # A TPU's default rounds to bfloat16.
 
 
 def _orthonormal(rows: Float[Array, "r D"]) -> Float[Array, "r D"]:
-    """By Gram-Schmidt, which unlike QR fixes the signs, and gives NaN for a row of no length."""
+    """By Gram-Schmidt, which unlike QR fixes the signs."""
     for i in range(len(rows)):
         rest = rows[i] - _matmul(_matmul(rows[:i], rows[i]), rows[:i])
-        rows = rows.at[i].set(rest / jnp.linalg.norm(rest))
+        length = jnp.linalg.norm(rest)
+        is_dependent = length <= _LEAST_SINE * jnp.linalg.norm(rows[i])
+        if not isinstance(is_dependent, jax.core.Tracer) and is_dependent:
+            raise InputError(
+                "The directions of a Plane, or of a LowRank's basis, must be linearly independent. "
+                f"Number {i + 1} is zero, or lies in the span of those before it."
+            )
+        rows = rows.at[i].set(rest / length)
     return rows

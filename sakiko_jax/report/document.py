@@ -27,10 +27,10 @@ class Section(NamedTuple):
 
     Attributes:
       title: Its heading.
-      note: A few sentences on how to read it, for the page only.
+      note: A few sentences on how to read it.
       charts: Shown side by side, on the page only.
       tables: Shown below the charts.
-      brief: Whether its title and tables are printed in the terminal too.
+      brief: Whether the terminal prints its title too, and its tables or, with none, its note.
     """
 
     title: str
@@ -84,6 +84,8 @@ class Document(NamedTuple):
             if section.brief:
                 say()
                 say(section.title, "bold")
+                if not section.tables:
+                    say(section.note)
                 for table in section.tables:
                     tabulate(table, most=40)
 

@@ -34,7 +34,8 @@ _LATEX = str.maketrans(
         "<": r"\textless{}",
         ">": r"\textgreater{}",
         "|": r"\textbar{}",
-        "\n": " ",
+        **dict.fromkeys(map(chr, [*range(0x20), *range(0x7F, 0xA0)]), " "),  # Control characters.
+        "`": r"\textasciigrave{}",
         "→": r"$\rightarrow$",
         "≤": r"$\leq$",
         "≥": r"$\geq$",
@@ -87,8 +88,11 @@ def as_latex(table: Table) -> str:
     """
 
     def escaped(cell: str) -> str:
-        text = cell.translate(_LATEX)
-        return re.sub(r"-(?=\d)", "$-$", text) if _NUMBER.fullmatch(cell) else text
+        text = re.sub(r"([-',])(?=\1)", r"\1{}", cell.translate(_LATEX))  # Or they are ligatures.
+        if not _NUMBER.fullmatch(cell):
+            return text
+        signed = re.sub(r"(?<!e)-(?=\d)", "$-$", text)
+        return re.sub(r"e([-+]?\d+)", lambda m: rf"${{}}\times 10^{{{int(m[1])}}}$", signed)
 
     header, *rows = (" & ".join(map(escaped, row)) + r" \\" for row in [table.header, *table.rows])
     columns = ("l" * table.labels).ljust(len(table.header), "r")

@@ -290,16 +290,19 @@ class RunFolder:
         """The `arrays` that were given to `seal`."""
         return checkpoints.restore(self._arrays_path)
 
-    def open_test(self, row_keys: Sequence[str]) -> None:
+    def open_test(self, row_keys: Sequence[str], unplanned: str = "") -> None:
         """Notes, once, that the test rows are about to be used, and how often they were before.
 
         Args:
           row_keys: A hash of each test row, by which other plans' uses of it are recognised.
+          unplanned: A hash of whatever is tested and not fixed by the plan. With another, the same
+            plan counts as another.
         """
         if not self.ledger.find("opened"):
             self.discard_result()  # It says that the test is sealed.
-            row_uses.register(self.plan_hash(), row_keys)
-            other_plans, fitted_on = row_uses.others(self.plan_hash(), row_keys)
+            tested = files.digest([self.plan_hash(), unplanned]) if unplanned else self.plan_hash()
+            row_uses.register(tested, row_keys)
+            other_plans, fitted_on = row_uses.others(tested, row_keys)
             self.note("opened", looks=1 + other_plans, fitted_elsewhere=fitted_on)
 
     def note_fitted_rows(self, row_keys: Sequence[str]) -> None:

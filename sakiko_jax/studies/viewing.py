@@ -134,8 +134,9 @@ def view(*workdirs: store.Location) -> Report:
         (only,) = reports.values()
         return Report(table, only.show, only.html, folders)
     plans = [folder.plan() for folder in folders.values()]
-    settings = pd.json_normalize([*map(_settings, plans)])
-    settings = settings.map(str).set_axis(list(folders)).T
+    # Each run alone, or a key that one of them lacks would turn the others' integers into floats.
+    by_run = [pd.json_normalize(_settings(plan)).map(str) for plan in plans]
+    settings = pd.concat(by_run).fillna("-").set_axis(list(folders)).T
     differing = settings[settings.nunique(axis=1) > 1]
     same = len({files.digest([p.get("data", {}).get("rows"), p.get("splits")]) for p in plans}) == 1
     lines = ["They have the same rows and splits." if same else "Their rows or splits differ."]

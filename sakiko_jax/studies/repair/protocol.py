@@ -39,9 +39,9 @@ def _plan_for_model(config: FrozenConfigDict, model: Any) -> Prepared:
         if choices["stopped_at"] and not choices.get("rival_is_promising"):
             folder.finish()
             return
-        folder.open_test([row.key for row in inputs.splits["test"]])
-        checkpointed = inputs.checkpointed(folder)
-        folder.finish(*steps.test(inputs, choices, folder.sealed_arrays(), checkpointed))
+        arrays = folder.sealed_arrays()
+        folder.open_test([row.key for row in inputs.splits["test"]], inputs.unplanned(arrays))
+        folder.finish(*steps.test(inputs, choices, arrays, inputs.checkpointed(folder)))
 
     return Prepared(inputs.plan(), develop, test)
 

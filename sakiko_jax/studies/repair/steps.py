@@ -43,6 +43,10 @@ class Inputs(abc.ABC):
     def checkpointed(self, folder: RunFolder) -> Checkpointed:
         """The model, with its work kept in `folder`."""
 
+    def unplanned(self, arrays: Arrays) -> str:
+        """A hash of those of a seal's `arrays` that the plan does not fix; empty with none."""
+        return ""
+
 
 PresetInputs = TypeVar("PresetInputs", bound=Inputs)
 Choices = TypeVar("Choices")

@@ -12,12 +12,12 @@ import scipy.stats
 import sakiko_jax as sj
 from sakiko_jax.cli import main
 from sakiko_jax.interventions import Plane
-from sakiko_jax.studies.repair.agent import words
+from sakiko_jax.studies.repair.agent import comparison, words
 from sakiko_jax.studies.repair.agent.result import AgentResult
 from tests import planted, planted_agent
 from tests.typed import assert_typed
 
-SEEN = []
+SEEN, GLOBAL = [], {}
 
 
 def idle(rows):
@@ -26,6 +26,10 @@ def idle(rows):
     plane = Plane(*np.eye(planted.WIDTH)[-2:])
     edits = [sj.Edit("rotate", "resid_post", layer, plane, 0.5, "reply") for layer in (0, 2)]
     return edits if rows.action == "tool_call" else None
+
+
+def from_a_global(rows):
+    return GLOBAL["vector"] if rows.action == "tool_call" else None
 
 
 def everywhere(rows):
@@ -111,6 +115,44 @@ def test_an_entrant_that_cannot_run_is_named(files, tmp_path, entrants, message)
         sj.run(config_for(files, **entrants), tmp_path / "run", development_only=True)
 
 
+def test_a_function_that_gives_other_edits_is_another_use_of_the_test(files, tmp_path, monkeypatch):
+    """The edit is too short of training to pass on dev, so the test opens for the entrant alone."""
+    monkeypatch.setenv("SAKIKO_LEDGER", str(tmp_path / "ledger"))
+    config = config_for(files, mine=from_a_global)
+    config.training.steps, config.router.thresholds, config.dose.grid = 1, (0.8,), (1.0,)
+    config.contest.scored_rows = config.side_effects.rows = 0
+    results = []
+    for run, strength in enumerate((2.0, 2.0, 3.0)):
+        vector = np.load(files / "call.npy")
+        GLOBAL["vector"] = sj.Edit("add", "resid_post", 2, vector, strength, "reply")
+        results.append(sj.run(config, tmp_path / str(run)))
+    assert len({result["plan"] for result in results}) == 1
+    assert [result["looks"] for result in results] == [1, 1, 2]
+    sj.view(tmp_path / "0").export(tmp_path / "out")
+    table = pd.read_csv(tmp_path / "out/methods-compared.csv").set_index("Method")
+    assert table["Setting"]["edit"] == "stopped on dev" and table["Fixed"]["mine"] > 0
+    assert "no edit was tested in" in sj.view(tmp_path / "0", tmp_path / "2")._html().decode()
+
+
+def test_methods_with_the_same_chain_tie_whichever_link_each_ships():
+    """With so few correct rows, only the edit's uncorrected level lets it past its first link."""
+
+    def arm(name, fixed):
+        baseline, rows = ["a"] * 70 + ["b"] * 80, range(150)
+        prediction = ["a"] * (70 + fixed) + ["b"] * (80 - fixed)
+        columns = {"baseline": baseline, "prediction": prediction, "group": None, "gold": "a"}
+        log = pd.DataFrame({"id": map(str, rows), "arm": name} | columns)
+        return log.assign(fired=log["baseline"] != log["prediction"])
+
+    shipped = [arm("real", 60), arm("mine", 30)]
+    links = [arm(f"{x}chain_{i}", n) for x in ("", "mine_") for i, n in enumerate((30, 60))]
+    settings = [{"threshold": 0.9, "dose": x, "value": x, "counts": {}} for x in (0.5, 1.0)]
+    tuned = {"settings": settings, "chain": [0, 1], "remedies": ["a"]}
+    section = comparison.section(pd.concat(shipped + links), tuned | {"rivals": {"mine": tuned}})
+    _, edit, mine = section.tables[0].rows
+    assert edit[1:-1] == mine[1:-1] and (mine[1], mine[3], mine[-1]) == ("0.9, 1", "60", "1")
+
+
 def test_every_chart_and_table_leaves_as_files(compared, tmp_path):
     workdir, result = compared
     assert main(["report", str(workdir), "--export", str(tmp_path)]) == 0
@@ -121,9 +163,8 @@ def test_every_chart_and_table_leaves_as_files(compared, tmp_path):
     assert (
         table["Fixed"]["low_rank"] == result["contest"]["entrants"]["low_rank"]["counts"]["fixed"]
     )
-    assert re.search(
-        r"\nlow\\_rank & ADMIT & 1.000 \{\[\}", (tmp_path / "methods-compared.tex").read_text()
-    )
+    latex = (tmp_path / "methods-compared.tex").read_text()
+    assert re.search(r"\nlow\\_rank & [\d.]+, [\d.]+ & 1.000 \{\[\}", latex)
     figure = tmp_path / "accuracy-on-test-with-95-intervals"
     assert matplotlib.image.imread(figure.with_suffix(".png")).shape[1] == 3.25 * 300
     assert b"/Type3" not in figure.with_suffix(".pdf").read_bytes()
@@ -152,3 +193,5 @@ def test_finished_runs_are_compared_row_by_row(planted_files, tmp_path):
     assert (pair["Only first right"], pair["Only second"]) == (wins, losses) and wins > 20
     assert scipy.stats.binomtest(wins, wins + losses).pvalue / 1.1 <= pair["p"] < 0.01
     assert "direction's file" in (tmp_path / "out/what-differs.csv").read_text()
+    differing = pd.read_csv(tmp_path / "out/what-differs.csv", dtype=str, keep_default_na=False)
+    assert "nan" not in differing.to_numpy()

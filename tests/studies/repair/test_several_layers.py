@@ -64,3 +64,16 @@ def test_layers_that_cannot_be_edited_are_refused(config, tmp_path, layers, mess
     config.sites.more_layers = layers
     with pytest.raises(sj.InputError, match=message):
         sj.freeze(config, tmp_path / "run")
+
+
+def test_a_layer_in_which_no_row_differs_is_named(config, tmp_path):
+    config.sites.update(site="resid_pre", inject_layer=2, more_layers=(0,))
+    config.direction.estimator = "difference_of_means"
+    with pytest.raises(sj.InputError, match="zero at resid_pre of layer 0"):
+        sj.run(config, tmp_path / "run")
+
+
+def test_a_control_that_shares_a_layer_with_the_edit_is_pointed_out(config, tmp_path):
+    config.sites.observe_layer = 2
+    with pytest.warns(UserWarning, match="overlap the edit's own"):
+        sj.freeze(config, tmp_path / "run")

@@ -5,10 +5,8 @@ from collections.abc import Callable, Mapping
 import pandas as pd
 
 from sakiko_jax.artifacts.fix import EDIT
-from sakiko_jax.report import paired
 from sakiko_jax.report.document import Section
-from sakiko_jax.report.formats import Table, interval, number
-from sakiko_jax.stats.bootstrap import EstimateFields
+from sakiko_jax.report.formats import Table, number
 from sakiko_jax.studies.repair.agent import contest_words, side_effects
 from sakiko_jax.studies.repair.agent.choices import Tuned
 from sakiko_jax.studies.repair.agent.contest_result import Claim, Contest, Replies, Share
@@ -52,35 +50,6 @@ def summary(contest: Contest) -> Section:
         "checks below. Side effects are the unrelated requests whose reply changed."
     )
     return Section("The contest", note, (), [Table(header, rows, 2)], True)
-
-
-def methods(contest: Contest, accuracies: Mapping[str, EstimateFields]) -> Section:
-    """A paper's table and figure, from the `contest` and each entrant's `accuracies`."""
-    rows = [[UNEDITED, "", interval(accuracies[UNEDITED]), *[""] * 5]]
-    for name, entrant in contest["entrants"].items():
-        sides = [
-            x["p_value"] for x in contest["pairs"] if {x["first"], x["second"]} == {name, EDIT}
-        ]
-        p_value = f"{min(1, 2 * min(sides)):.2g}" if sides else ""
-        figures = interval(accuracies[name]), *moved(entrant["counts"])
-        rows.append(
-            [name, entrant["verdict"], *figures, number(entrant["settings_tried"]), p_value]
-        )
-    header = [
-        "Method",
-        "Verdict",
-        "Accuracy",
-        "Fixed",
-        "Sideways",
-        "Broken",
-        "Settings",
-        "p vs edit",
-    ]
-    note = (
-        "Intervals resample whole groups. Settings are those tried on dev. Each p is from a paired "
-        "test of accuracy, two-sided and not corrected for the number of entrants."
-    )
-    return Section("Methods compared", note, [paired.chart(accuracies)], [Table(header, rows, 2)])
 
 
 def details(

@@ -21,6 +21,7 @@ from sakiko_jax.data.decisions import Decision
 from sakiko_jax.data.requests import read_requests
 from sakiko_jax.errors import InputError
 from sakiko_jax.models.model import Model
+from sakiko_jax.runs.checkpoints import Arrays
 from sakiko_jax.runs.files import digest
 from sakiko_jax.runs.folder import RunFolder
 from sakiko_jax.studies import examples
@@ -211,6 +212,13 @@ class AgentInputs(Inputs):
             planned["entrants"] = {name: x.content for name, x in sources}
         parser = parsers.source_hash(self.config.readout.parser)
         return planned | {"parser": parser, "sites": self.sites._asdict()}
+
+    @override
+    def unplanned(self, arrays: Arrays) -> str:
+        """The user's function may read files and globals, which its own text does not show."""
+        prefixes = tuple(f"own-{name}-" for name, x in self.entrants.items() if x.is_function)
+        made = {name: x.tolist() for name, x in sorted(arrays.items()) if name.startswith(prefixes)}
+        return digest(made) if made else ""
 
     @override
     def checkpointed(self, folder: RunFolder) -> Checkpointed:

@@ -42,6 +42,11 @@ class Source(NamedTuple):
     described: str
     content: str
 
+    @property
+    def is_function(self) -> bool:
+        """Whether it is the user's own code."""
+        return self.described not in (*METHODS, FILE)
+
 
 def find(config: FrozenConfigDict, model: PortedModel, point: request.Point) -> dict[str, Source]:
     """Checks a config's own entrants, before any weights are loaded.

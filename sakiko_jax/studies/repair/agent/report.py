@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.axes import Axes
 
+from sakiko_jax.artifacts.fix import ENTRANTS
 from sakiko_jax.report import charts, paired
 from sakiko_jax.report.document import Chart, Document, Section, about
 from sakiko_jax.report.formats import Table, counted, number
@@ -14,7 +15,7 @@ from sakiko_jax.report.terminal import say, tabulate
 from sakiko_jax.runs.folder import RunFolder
 from sakiko_jax.studies import Report
 from sakiko_jax.studies.arms import REAL
-from sakiko_jax.studies.repair.agent import chains, contest_report, words
+from sakiko_jax.studies.repair.agent import chains, comparison, contest_report, words
 from sakiko_jax.studies.repair.agent.choices import SettingCounts
 from sakiko_jax.studies.repair.agent.inputs import RowCounts
 from sakiko_jax.studies.repair.agent.quality import UNEDITED
@@ -66,10 +67,13 @@ def _page(folder: RunFolder, result: AgentResult) -> bytes:
         errors = errors.iloc[
             errors.groupby(by_id["gold"]).cumcount().to_numpy().argsort(kind="stable")
         ]
-        details = [
-            contest_report.methods(contest, paired.accuracies(right, units(real).tolist())),
-            *contest_report.details(contest, errors, folder.table("side_effects")),
-        ]
+        if {*contest["entrants"]} - {*ENTRANTS}:
+            side_by_side = comparison.section(records, result["development"])
+        else:
+            chart = paired.chart(paired.accuracies(right, units(real).tolist()))
+            side_by_side = Section("The fixes side by side", "Each as it would ship.", [chart])
+        side_effects = folder.table("side_effects")
+        details = [side_by_side, *contest_report.details(contest, errors, side_effects)]
     return _document(folder, result, real[real["fired"]], details).html()
 
 
@@ -195,10 +199,11 @@ def _accuracy(result: TestedFix, axes: Axes) -> None:
     for when, overall, matrix, colour, offset in bars:
         shares = [overall or 0.0, *(matrix[i][i] / sum(matrix[i]) for i in golds)]
         places = [place + offset for place in range(len(shares))]
-        drawn = axes.bar(places, shares, 0.4, color=colour, label=when)
-        axes.bar_label(drawn, [f"{share:.0%}" for share in shares])
-    axes.set_xticks(range(1 + len(golds)), ["all rows", *(names[i] for i in golds)])
-    axes.set(ylim=(0, 1.1), ylabel="Accuracy")
+        drawn = axes.barh(places, shares, 0.4, color=colour, label=when)
+        axes.bar_label(drawn, [f"{share:.0%}" for share in shares], padding=3)
+    axes.set_yticks(range(1 + len(golds)), ["all rows", *(names[i] for i in golds)])
+    axes.invert_yaxis()
+    axes.set(xlim=(0, 1.25), xticks=(0, 0.5, 1), xlabel="Accuracy")
     charts.legend(axes)
 
 

@@ -85,11 +85,15 @@ def run(
 
 
 def _links(name: str, entrant: Entrant, test: Answers, inputs: AgentInputs) -> Iterator[Tried]:
-    """A rival's chain ends at its first failure, since each line of `prompt` costs a pass."""
+    """A rival's chain ends at its first failure, since each line of `prompt` costs a pass.
+
+    But a `comparison` with the user's own entrants needs the end of every chain.
+    """
+    is_whole = name == EDIT or inputs.entrants
     for setting in entrant.settings:
         yield Tried(entrant, setting, outcome := entrant.outcome(test, setting))
         groups = records.count_outcome(test, outcome)
-        if name != EDIT and not chains.passes(groups, rules_of(inputs.config)):
+        if not is_whole and not chains.passes(groups, rules_of(inputs.config)):
             return
 
 

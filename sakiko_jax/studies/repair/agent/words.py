@@ -46,7 +46,7 @@ def _verdict(result: AgentResult) -> str:
         accuracy = contest["entrants"][chosen]["replies"]["accuracy"]
         rival = f" The simpler fix {chosen} is certified at {accuracy:.1%}, and recommended."
     elif _rival_is_sealed(result):
-        rival = " A simpler fix is ready, and the test rows have not been opened."
+        rival = " Another entrant is ready, and the test rows have not been opened."
     if result["stopped_at"] is not None:
         made = "no edit was made" if contest or rival else "no fix was made"
         return f"{result['verdict']}: {made}, {_STOPS[result['stopped_at']]}.{rival}"
@@ -127,7 +127,7 @@ def _untested(result: UntestedFix) -> list[str]:
     development = result["development"]
     opened = "No test row was opened."
     if result["looks"]:
-        opened = "The test was opened for rivals, so only new rows can admit another fix."
+        opened = "The test was opened for the other entrants, so only new rows can admit a fix."
     baseline = (
         f"The model is right on {development['accuracy']:.1%} of the "
         f"{counted(development['rows_seen'], 'row')} of development. {opened}"

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Float
 
 from sakiko_jax import directions
+from sakiko_jax.errors import InputError
 from sakiko_jax.runs.checkpoints import Arrays
 from sakiko_jax.stats.precision import frozen_stream
 from sakiko_jax.stats.selection import shuffle_by_group
@@ -67,6 +68,9 @@ def estimate_directions(
 
     Returns:
       Unit vectors, `[D]`, by the name of their arm.
+
+    Raises:
+      InputError: If the real direction has no length in one of the edit's layers.
     """
     config, errors, references = inputs.config, train.cell(channel), train.references(channel)
     real, shuffled = inputs.given, []
@@ -79,6 +83,13 @@ def estimate_directions(
             orders = (shuffle_by_group(train.units, stream) for _ in range(config.arms.shuffled))
             copies = (evidence._replace(values=evidence.values[order]) for order in orders)
             shuffled = [_as_unit(fit(copy)) for copy in copies]
+    points = inputs.injected_at
+    for (site, layer), part in zip(points, np.split(real, len(points)), strict=True):
+        if np.linalg.norm(part) < _UNIT_TOLERANCE:
+            raise InputError(
+                f"The direction is zero at {site} of layer {layer}, as when every row has the same "
+                "activation there. Leave that layer out of the edit, and run in a new folder."
+            )
     vectors: dict[Arm, Any] = {REAL: real}
     if (toward := references if references.any() else ~errors).any():
         observed = train.injected if config.sites.more_layers else train.observed

@@ -1,6 +1,7 @@
 """An audit's settings and rows, checked before any model runs."""
 
 import dataclasses
+import warnings
 from typing import Any
 
 import numpy as np
@@ -73,6 +74,11 @@ class PaperInputs(Inputs):
         """Where the edit acts. With several points, a direction is their vectors end to end."""
         return edited_points(self.sites.inject, self.config.sites.more_layers)
 
+    @property
+    def wrong_layers(self) -> list[Point]:
+        """Where the wrong-layer control acts."""
+        return _wrong_layers(self.config, self.sites, self.model)
+
     @classmethod
     def read(cls, config: FrozenConfigDict, model: Any) -> "PaperInputs":
         """Reads, splits and encodes the config's rows, for the user's `model` or the config's.
@@ -91,9 +97,16 @@ class PaperInputs(Inputs):
         if config.direction.path:
             sites, given = _given_direction(config, sites, model)
         _check_more_layers(config, sites, model)
-        # The wrong-layer arm edits where the gate reads.
-        for site, layer in [sites.observe, *edited_points(sites.inject, config.sites.more_layers)]:
+        edited = edited_points(sites.inject, config.sites.more_layers)
+        wrong = _wrong_layers(config, sites, model)
+        for site, layer in [*wrong, *edited]:
             check_experts(config.sites.experts, site, model.identity.experts[layer])
+        if edited[1:] and "wrong_layer" in config.arms.controls and {*edited} & {*wrong}:
+            warnings.warn(
+                f"The wrong-layer control edits the layers {[i for _, i in wrong]}, which overlap "
+                "the edit's own, so it may do as well. To part them, move sites.observe_layer.",
+                stacklevel=1,
+            )
         readout = readout_for(config).of(config.readout, model, decisions)
         splits = examples.split_and_encode(
             decisions, SPLITS, config, model, readout.candidates, readout.longest_reply
@@ -116,6 +129,13 @@ class PaperInputs(Inputs):
     @override
     def checkpointed(self, folder: RunFolder) -> Checkpointed:
         return Checkpointed(self.model, folder, self.config)
+
+
+def _wrong_layers(config: FrozenConfigDict, sites: Sites, model: LanguageModel) -> list[Point]:
+    """The edit's layers, moved together so that the first is where the gate reads."""
+    (site, observed), (_, first) = sites
+    moved = [i + observed - first for i in (first, *config.sites.more_layers)]
+    return [(site, min(max(i, 0), model.identity.layers - 1)) for i in moved]
 
 
 def _check_more_layers(config: FrozenConfigDict, sites: Sites, model: LanguageModel) -> None:

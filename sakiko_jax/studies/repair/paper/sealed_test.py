@@ -82,7 +82,7 @@ def run_arms(
         real = vectors[REAL.name]
         additions = {arm: (vectors[arm.name], budget) for arm in arms if arm.name in vectors}
         add("", fired, inject, additions | {ZERO: (real, 0.0), REVERSED: (-real, budget)})
-        add("Wrong-layer arm", fired, _wrong_layers(inputs), {WRONG_LAYER: (real, budget)})
+        add("Wrong-layer arm", fired, inputs.wrong_layers, {WRONG_LAYER: (real, budget)})
         add("Ungated arm", (ungated == i) & ~fired, inject, {UNGATED: (real, budget)})
         if UNGATED in scores:  # Where both fire, it is the real arm.
             scores[UNGATED][fired & (ungated == i)] = scores[REAL][fired & (ungated == i)]
@@ -106,13 +106,6 @@ def run_arms(
     actions = np.array(inputs.config.readout.actions)
     logs = [_log(arm, test, scores[arm], touched[arm], ties, actions)[listed[arm]] for arm in arms]
     return pd.concat(logs, ignore_index=True)
-
-
-def _wrong_layers(inputs: PaperInputs) -> list[Point]:
-    """The edit's layers, moved together so that the first is where the gate reads."""
-    (site, observed), (_, first) = inputs.sites
-    last = inputs.model.identity.layers - 1
-    return [(site, min(max(i + observed - first, 0), last)) for _, i in inputs.injected_at]
 
 
 def _log(
