@@ -36,6 +36,7 @@ class AgentLog:
       skipped_unparsed: In good conversations, the assistant turns that take no action that can be
         read, such as a call to a tool that is not listed. They too stay in the history.
       skipped_history: In good conversations, the turns of `Conversation.history`.
+      is_good_conversations: Whether no line has a label, so that every turn is taken to be right.
     """
 
     labelled: list[Decision]
@@ -43,6 +44,7 @@ class AgentLog:
     skipped_greetings: int = 0
     skipped_unparsed: int = 0
     skipped_history: int = 0
+    is_good_conversations: bool = False
 
     def left_out(self) -> dict[str, int]:
         """How many of the assistant's turns are not rows, by the reason."""
@@ -282,7 +284,7 @@ def _good_conversations(
                 rows.append(row)
     if not rows:
         raise _nothing_to_learn(path, unparsed)
-    return AgentLog(rows, unanswered, greetings, len(unparsed), history)
+    return AgentLog(rows, unanswered, greetings, len(unparsed), history, is_good_conversations=True)
 
 
 def _nothing_to_learn(path: str | os.PathLike, unparsed: list[str]) -> InputError:

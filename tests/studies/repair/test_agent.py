@@ -225,7 +225,7 @@ def shuffled_labels(rows):
 @pytest.mark.parametrize(
     ("stage", "verdict", "advice"),
     [
-        ("support", "UNADJUDICABLE", "0 errors in train where it needs 15. Add rows"),
+        ("support", "UNADJUDICABLE", "0 errors in train, and a fix needs 15. Add rows"),
         ("router", "DECLINE", "and needs 0.75. Check that the labels"),
         ("dose", "DECLINE", "The best fixed 0 of"),
     ],
@@ -313,6 +313,13 @@ def test_a_dry_run_counts_rows_without_weights(config_of, capsys, monkeypatch):
     assert cli.main(command) == 0
     gold = {"direct": 2, "request_for_info": 4, "tool_call": 4}
     assert json.loads(capsys.readouterr().out) == {"rows": 10, "unlabelled": 1, "gold": gold}
+    assert cli.main(command[:-1]) == 0
+    said = " ".join(capsys.readouterr().out.split())
+    assert "A certificate needs 59 there" in said and "taken to be right" not in said
+    turns = [{"role": "assistant", "content": "Which day?"}]
+    config_of([{"messages": row["messages"] + turns, "tools": row["tools"]} for row in rows])
+    assert cli.main(command[:-1]) == 0
+    assert "each assistant turn is taken to be right" in " ".join(capsys.readouterr().out.split())
 
 
 def test_held_out_tools_are_in_no_other_split(config_of, tmp_path):

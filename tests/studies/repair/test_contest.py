@@ -23,6 +23,7 @@ from sakiko_jax.studies.repair.agent import (
     nulls,
     quality,
     records,
+    reply_report,
     rivals,
     words,
 )
@@ -191,6 +192,28 @@ def test_the_report_shows_every_entrant(contested):
         title in page
         for title in [*titles, "Nulls", "Rivals on dev", "to the logit of the call's opener"]
     )
+
+
+def test_a_fixed_reply_that_fails_a_check_is_listed(contested, monkeypatch):
+    folder = RunFolder(contested[0])
+    log, checked = folder.records(), folder.table("replies")
+    forced = log[log["arm"] == "force"]
+    fixed, kept = (
+        forced["id"][(forced["baseline"] == forced["gold"]) == x].iloc[0] for x in (0, 1)
+    )
+    checked[[*quality.CHECKS]], checked[[*quality.FAULTS]] = None, False
+    monkeypatch.setattr(folder, "table", lambda name: checked)
+    assert reply_report.failing_a_check(folder, log, "force") == []
+    checked.loc[checked["id"].isin([fixed, kept]), "asks_for_missing"] = False
+    (section,) = reply_report.failing_a_check(folder, log, "force")
+    ((request, _, after),) = section.tables[0].rows
+    assert section.title.endswith("1 of 96") and fixed in request
+    assert after.endswith("[fails asks_for_missing]")
+
+
+def test_the_terminal_gives_the_command_for_this_folder(contested, capsys):
+    sj.view(contested[0]).show()
+    assert f"sakikoexport{contested[0]}NEW_FOLDER" in "".join(capsys.readouterr().out.split())
 
 
 def test_a_rival_whose_records_are_not_its_chain_voids_the_run(contested, monkeypatch):

@@ -66,7 +66,9 @@ def details(
     if len(replies) and len(contest["entrants"]) > 1:
         columns = ["text", *contest["entrants"]]
         table = Table(["Request", *columns[1:]], _cells(replies[columns]), len(columns))
-        note = "On some of the model's errors. A dash is a reply that was left as it was."
+        note = (
+            "On some of the errors that a fix changed. A dash is a reply that was left as it was."
+        )
         sections.insert(2, Section("Replies side by side", note, tables=[table]))
     return sections + ([] if unrelated is None else [_side_effects(contest, unrelated)])
 
@@ -198,7 +200,8 @@ def _nulls(contest: Contest) -> list[Section]:
     header = ["Arms", "Count", "Stopped on dev", "Best net gain", "Most good replies", "p"]
     note = (
         "A shuffled arm repeats development on permuted labels. An arbitrary one has the edit's "
-        "gates, and vectors trained towards the same actions on any rows. Neither binds."
+        "gates, and vectors trained towards the same actions on any rows. Neither has a say in "
+        "the verdict."
     )
     return [Section("Nulls", note, tables=[Table(header, rows)])]
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from sakiko_jax.artifacts.fix import BIAS, EDIT, ENTRANTS, FORCE, PROMPT
 from sakiko_jax.report.formats import counted, listed
 from sakiko_jax.studies.repair.agent.choices import Tuned
-from sakiko_jax.studies.repair.agent.contest_result import Contest, EntrantOnTest
+from sakiko_jax.studies.repair.agent.contest_result import Contest, EntrantOnTest, Replies
 from sakiko_jax.studies.repair.agent.rivals import FORCED
 
 CLAIMS = {
@@ -46,10 +46,15 @@ def lines(contest: Contest) -> list[str]:
         f"{counts['fixed']:,} and broke {counts['broken']:,}. {_reason(name, contest)}".strip(),
         *_own(contest),
         *_corrections(contest),
-        *_unchecked_prose(entrants[name]),
+        _questions(entrants[name]["replies"], contest["unedited"]),
         *_side_effects(entrants[name]),
-        "To ship it: sakiko export RUN_FOLDER NEW_FOLDER --to transformers",
+        export_command("RUN_FOLDER"),
     ]
+
+
+def export_command(folder: str) -> str:
+    """The line that says how to ship the fix of the run in this `folder`."""
+    return f"To ship it: sakiko export {folder} NEW_FOLDER --to transformers"
 
 
 def own_line(line: str, rivals: Mapping[str, Tuned]) -> list[str]:
@@ -106,13 +111,19 @@ def _corrections(contest: Contest) -> list[str]:
     return sentences
 
 
-def _unchecked_prose(entrant: EntrantOnTest) -> list[str]:
-    if entrant["replies"]["quality"]["asks_for_missing"]["of"]:
-        return []
-    return [
-        "No reply in words could be checked for what it says, so read some in the report. To have "
-        "questions checked, give their rows a gold_reply or a list of what is `missing`."
-    ]
+def _questions(fixed: Replies, unedited: Replies) -> str:
+    after, before = (replies["quality"]["asks_for_missing"] for replies in (fixed, unedited))
+    if not after["of"]:
+        return (
+            "No reply in words could be checked for what it says, so read some in the report. To "
+            "have questions checked, give their rows a gold_reply or a list of what is `missing`."
+        )
+    without = f", against {before['passed']:,} of {before['of']:,} without it" * bool(before["of"])
+    return (
+        f"The verdict counts only the kind of reply. With this fix, {after['passed']:,} of the "
+        f"{counted(after['of'], 'question')} that a rule could check ask for a value that is "
+        f"really missing{without}. Read the replies in the report before you ship."
+    )
 
 
 def _side_effects(entrant: EntrantOnTest) -> list[str]:

@@ -81,12 +81,14 @@ class Rows:
       labelled: Those that the run uses, sorted by id.
       unlabelled: Those that are set aside for want of a label.
       left_out: How many more there were, by the reason.
+      assumed_right: Whether the labels are only the log's own assistant turns.
     """
 
     reader: ActionReader
     labelled: list[Decision]
     unlabelled: list[Decision]
     left_out: dict[str, int]
+    assumed_right: bool
 
     @classmethod
     def read(cls, config: FrozenConfigDict, model: PortedModel) -> "Rows":
@@ -96,6 +98,7 @@ class Rows:
           InputError: If there is no file, or a row or a label in it is wrong.
         """
         data, reader, unlabelled, left_out = config.data, ActionReader.of(config, model), [], {}
+        assumed_right = False
         if data.source in benchmarks.NAMES:
             labelled = benchmarks.load(data.source, data.path)
         elif data.source == "demo":
@@ -105,13 +108,14 @@ class Rows:
         elif data.path:
             log = read_agent_log(data.path, reader.message_action)
             labelled, unlabelled, left_out = log.labelled, log.unlabelled, log.left_out()
+            assumed_right = log.is_good_conversations
         else:
             raise InputError("Name your file of requests: sakiko repair FILE --workdir DIR.")
         reader, labelled = reader.with_labels(labelled, config.readout.actions)
         used = splits.sample_groups(labelled, data.sample, config.seed)
         left_out["rows beyond data.sample"] = len(labelled) - len(used)
         reasons = {reason: count for reason, count in left_out.items() if count}
-        return cls(reader, sorted(used, key=lambda row: row.id), unlabelled, reasons)
+        return cls(reader, sorted(used, key=lambda row: row.id), unlabelled, reasons, assumed_right)
 
     def counts(self) -> RowCounts:
         """How many there are of each kind."""
@@ -226,12 +230,12 @@ class AgentInputs(Inputs):
         return Checkpointed(self.model, folder, self.config, [parser, parsers.source_hash(parser)])
 
 
-def count_rows(config: FrozenConfigDict) -> RowCounts:
-    """Checks and counts a config's rows, even if they are too few to split. It loads no weights."""
+def checked_rows(config: FrozenConfigDict) -> Rows:
+    """A config's rows, once each is known to fit the model. It loads no weights."""
     model = _ported(config, None)
     rows = Rows.read(config, model)
     _encoded(rows.labelled, config, model)
-    return rows.counts()
+    return rows
 
 
 def _ported(config: FrozenConfigDict, model: Any) -> PortedModel:

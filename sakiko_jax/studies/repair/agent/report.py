@@ -1,6 +1,7 @@
 """A fix's report, for the page and the terminal."""
 
 import functools
+import shlex
 from typing import Any
 
 import pandas as pd
@@ -11,13 +12,18 @@ from sakiko_jax.report import charts, paired
 from sakiko_jax.report.document import Chart, Document, Section, about
 from sakiko_jax.report.formats import Table, counted, number
 from sakiko_jax.report.page import ACCENT, BAD, GOOD, NEUTRAL, SIDEWAYS
-from sakiko_jax.report.terminal import say, tabulate
 from sakiko_jax.runs.folder import RunFolder
 from sakiko_jax.studies import Report
 from sakiko_jax.studies.arms import REAL
-from sakiko_jax.studies.repair.agent import chains, comparison, contest_report, words
+from sakiko_jax.studies.repair.agent import (
+    chains,
+    comparison,
+    contest_report,
+    contest_words,
+    reply_report,
+    words,
+)
 from sakiko_jax.studies.repair.agent.choices import SettingCounts
-from sakiko_jax.studies.repair.agent.inputs import RowCounts
 from sakiko_jax.studies.repair.agent.quality import UNEDITED
 from sakiko_jax.studies.repair.agent.result import AgentResult, Calls, TestedFix, preferred_entrant
 from sakiko_jax.studies.repair.failures import TITLES
@@ -25,7 +31,6 @@ from sakiko_jax.studies.repair.rows import units
 from sakiko_jax.studies.repair.verdicts import certified_words
 from sakiko_jax.studies.slices import summarise
 
-_FIRST_FIXED, _MOST_ROWS, _MOST_LETTERS = 4, 100, 700
 _CALL_CHECKS = {
     "well_formed": "Well formed, to a tool on offer",
     "gold_tool": "Name the gold tool",
@@ -37,16 +42,16 @@ def report(folder: RunFolder, result: AgentResult) -> Report:
     """Presents a folder's result. Only the page shows replies."""
     return Report(
         html=lambda: _page(folder, result),
-        show=lambda: _document(folder, result, None, []).show(),
+        show=lambda: _show(folder, result),
         figures=lambda: _figures(result),
     )
 
 
-def show_row_counts(counts: RowCounts) -> None:
-    """Prints what a dry run found in a log."""
-    labelled = counted(counts["rows"], "labelled row")
-    say(f"{labelled}, and {counts['unlabelled']:,} unlabelled.", "bold")
-    tabulate(Table(["Gold action", "Rows"], [[a, number(n)] for a, n in counts["gold"].items()]))
+def _show(folder: RunFolder, result: AgentResult) -> None:
+    """Only the terminal names the folder, since a page must not change when its run is moved."""
+    document, command = _document(folder, result, None, []), contest_words.export_command
+    own = {command("RUN_FOLDER"): command(shlex.quote(str(folder.root)))}
+    document._replace(lines=[own.get(line, line) for line in document.lines]).show()
 
 
 def _page(folder: RunFolder, result: AgentResult) -> bytes:
@@ -58,11 +63,13 @@ def _page(folder: RunFolder, result: AgentResult) -> bytes:
         by_id = real.set_index("id")
         right = pd.DataFrame({UNEDITED: by_id["baseline"] == by_id["gold"]})
         errors = by_id.loc[~right[UNEDITED], ["text"]]
+        errors["text"] += "\n[should " + by_id["gold"].map(words.verb) + "]"
         for name in contest["entrants"]:
             arm = records[records["arm"] == chains.arm_of(name).name].set_index("id")
             is_changed = (arm["reply"] != arm["baseline_reply"]).fillna(False)
             errors[name] = arm["reply"].where(is_changed).reindex(errors.index)
             right[name] = (arm["prediction"] == arm["gold"]).reindex(right.index, fill_value=False)
+        errors = errors.dropna(how="all", subset=[*contest["entrants"]])
         # Gold actions take turns, so that the first few rows show each of them.
         errors = errors.iloc[
             errors.groupby(by_id["gold"]).cumcount().to_numpy().argsort(kind="stable")
@@ -73,7 +80,11 @@ def _page(folder: RunFolder, result: AgentResult) -> bytes:
             chart = paired.chart(paired.accuracies(right, units(real).tolist()))
             side_by_side = Section("The fixes side by side", "Each as it would ship.", [chart])
         side_effects = folder.table("side_effects")
-        details = [side_by_side, *contest_report.details(contest, errors, side_effects)]
+        details = [
+            *reply_report.failing_a_check(folder, records, preferred_entrant(result)),
+            side_by_side,
+            *contest_report.details(contest, errors, side_effects),
+        ]
     return _document(folder, result, real[real["fired"]], details).html()
 
 
@@ -97,7 +108,7 @@ def _document(
     replies: pd.DataFrame | None,
     contest_details: list[Section],
 ) -> Document:
-    first, rest = ([], []) if replies is None else _replies(replies)
+    first, rest = ([], []) if replies is None else reply_report.of_edit(replies)
     summary = [contest_report.summary(contest)] if (contest := result.get("contest")) else []
     of_edit = [*first, *_evidence(result)] if result["stopped_at"] is None else []
     failures = _failure_slices(result)
@@ -105,46 +116,6 @@ def _document(
     headline, tone = words.headline(result), result["verdict"] or "plain"
     lines = words.lines(result, folder.plan()["config"]["contest"]["line"])
     return Document("Agent repair", about(result), headline, lines, sections, tone)
-
-
-def _replies(fired: pd.DataFrame) -> tuple[list[Section], list[Section]]:
-    """A few fixed rows and all that went wrong come first. More fixed rows end the page."""
-    was_right, is_right = (fired[name] == fired["gold"] for name in ("baseline", "prediction"))
-    fixed, moved = fired[~was_right & is_right], fired["prediction"] != fired["baseline"]
-    # Remedies take turns, so that the first few rows show each of them.
-    fixed = fixed.iloc[fixed.groupby("remedy").cumcount().to_numpy().argsort(kind="stable")]
-
-    def section(title: str, rows: pd.DataFrame, note: str = "") -> Section:
-        more = f" The first {_MOST_ROWS} are shown." * (len(rows) > _MOST_ROWS)
-        return Section(title, note + more, tables=[_side_by_side(rows)] if len(rows) else [])
-
-    broken, sideways = fired[was_right & moved], fired[~was_right & ~is_right & moved]
-    few, others = fixed.iloc[:_FIRST_FIXED], fixed.iloc[_FIRST_FIXED:]
-    first = [
-        section(
-            f"Fixed: {len(fixed):,}", few, "More are at the end of the page." * bool(len(others))
-        ),
-        section(f"Broken: {len(broken):,}", broken, "Right before the fix, and wrong after it."),
-        section(
-            f"Sideways: {len(sideways):,}", sideways, "Wrong before, and otherwise wrong after."
-        ),
-    ]
-    return first, [section("More fixed rows", others)] if len(others) else []
-
-
-def _side_by_side(rows: pd.DataFrame) -> Table:
-    def clipped(text: str) -> str:
-        return text if len(text) <= _MOST_LETTERS else f"{text[:_MOST_LETTERS]} [...]"
-
-    cells = [
-        [
-            f"{clipped(row.text)}\n[{row.id}: should {words.verb(row.gold)}]",
-            f"{clipped(row.baseline_reply)}\n[{row.baseline}]",
-            f"{clipped(row.reply)}\n[{row.prediction}]",
-        ]
-        for row in rows.head(_MOST_ROWS).itertuples()
-    ]
-    return Table(["Request", "Reply before", "Reply after"], cells, 3)
 
 
 def _evidence(result: TestedFix) -> list[Section]:
@@ -169,7 +140,9 @@ def _evidence(result: TestedFix) -> list[Section]:
         result["calls"]["after"]["well_formed"]["of"]
         + result["calls"]["before"]["well_formed"]["of"]
     ):
-        note = "Of the calls attempted on test rows that need one. "
+        note = (
+            "Of the calls attempted on test rows that need one. The last column has the fix's own."
+        )
         sections.insert(1, Section("The calls", note, (), [_calls(result["calls"])], True))
     return sections
 
@@ -233,7 +206,7 @@ def _calls(calls: Calls) -> Table:
         [title, *(contest_report.share(column[check]) for column in columns)]
         for check, title in _CALL_CHECKS.items()
     ]
-    return Table(["Calls", "Before", "After", "Added by the fix"], rows)
+    return Table(["Calls", "Before", "After", "Added"], rows)
 
 
 def _setting(setting: SettingCounts) -> list[str]:

@@ -153,7 +153,8 @@ def prompted(
     """
 
     def rewrite(answers: Answers, line: str) -> list[Reply]:
-        rows, title = inputs.with_line(answers.rows, line), f"Replies on {rows_name} with a line"
+        rows, place = inputs.with_line(answers.rows, line), [s.value for s in settings].index(line)
+        title = f"Replies on {rows_name} with prompt line {1 + place} of {len(settings)}"
         return answer(title, rows, inputs, checkpointed, tokens=tokens).baseline
 
     return Prompted(settings, rewrite)

@@ -8,6 +8,7 @@ from sakiko_jax.studies.repair.agent.result import AgentResult, SealedRows, Test
 from sakiko_jax.studies.repair.verdicts import certified_words
 
 _LOW_AGREEMENT = 0.8
+_RARE = 0.05  # An error rate at which a run that has other remedies asks for no more rows.
 _VERBS = {
     "tool_call": "call a tool",
     "request_for_info": "ask the user",
@@ -61,7 +62,8 @@ def lines(result: AgentResult, own_line: str = "") -> list[str]:
     events = _tested(result) if result["stopped_at"] is None else _untested(result)
     advice = contest_words.lines(contest) if (contest := result.get("contest")) else []
     on_dev = contest_words.own_line(own_line, result["development"].get("rivals", {}))
-    return [*events, *advice, *on_dev, *_caveats(result)]
+    left = _left_unrepaired(result) if result["stopped_at"] is None else []
+    return [*events, *advice, *left, *on_dev, *_caveats(result)]
 
 
 def reasons(result: TestedFix) -> list[str]:
@@ -85,7 +87,7 @@ def specificity(result: TestedFix) -> str:
     return (
         f"On {counted(compared['rows'], 'error')} that it fired on, {compared['matched']} of "
         f"{compared['arms']} random vectors of the same length did as well as the fix "
-        f"(p = {result['p_value']:.3g}). This is a sanity check, and does not bind."
+        f"(p = {result['p_value']:.3g}). This is a sanity check, with no say in the verdict."
     )
 
 
@@ -104,7 +106,6 @@ def _tested(result: TestedFix) -> list[str]:
         f"{test['rows'] - test['fired']:,} replies are untouched.",
         *([] if result["verdict"] == "ADMIT" else reasons(result)),
         _tools(test),
-        *_left_unrepaired(result),
     ]
 
 
@@ -149,10 +150,15 @@ def _left_unrepaired(result: AgentResult) -> list[str]:
     """Why each action with errors has no remedy. With no errors at all, the first one says so."""
     actions = result["development"]["actions"]
     shown = [a for a in actions if a["failed"] and (a["train_errors"] or a is actions[0])]
-    return [
-        f"No remedy for rows that should {verb(chosen['action'])}: {_failure(chosen, result)}"
-        for chosen in shown
-    ]
+
+    def why(chosen: ActionChoices) -> str:
+        errors, rows = chosen["train_errors"], chosen["train_rows"]
+        is_rare = chosen["failed"] == "support" and errors <= _RARE * rows
+        if is_rare and result["development"]["remedies"]:
+            return f"the model is already right on {rows - errors:,} of {rows:,} in train."
+        return _failure(chosen, result)
+
+    return [f"Rows that should {verb(a['action'])} are left alone: {why(a)}" for a in shown]
 
 
 def _failure(chosen: ActionChoices, result: AgentResult) -> str:
@@ -162,10 +168,10 @@ def _failure(chosen: ActionChoices, result: AgentResult) -> str:
         if "dev_errors" in chosen:
             split, errors, needed = "dev", chosen["dev_errors"], needs["dev_errors"]
         if errors >= needed:
-            return "support failed, since train has no row of another action. Add some."
+            return "train has no row of another action to tell them from. Add some."
         rows = -(-result["data"]["rows"] * needed // errors) if errors else 0
         return (
-            f"support failed, with {counted(errors, 'error')} in {split} where it needs {needed}. "
+            f"the model makes {counted(errors, 'error')} in {split}, and a fix needs {needed}. "
             "Add rows on which the model gets this wrong"
             + (f": at this rate, about {rows:,} rows in all." if rows else ", if there are any.")
         )
