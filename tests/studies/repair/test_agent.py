@@ -316,8 +316,8 @@ def test_a_dry_run_counts_rows_without_weights(config_of, capsys, monkeypatch):
     assert cli.main(command[:-1]) == 0
     said = " ".join(capsys.readouterr().out.split())
     assert "A certificate needs 59 there" in said and "taken to be right" not in said
-    turns = [{"role": "assistant", "content": "Which day?"}]
-    config_of([{"messages": row["messages"] + turns, "tools": row["tools"]} for row in rows])
+    turns = ([{"role": "assistant", "content": text}] for text in ("Which day?", "Done."))
+    config_of([{"messages": rows[0]["messages"] + turn} for turn in turns])
     assert cli.main(command[:-1]) == 0
     assert "each assistant turn is taken to be right" in " ".join(capsys.readouterr().out.split())
 
