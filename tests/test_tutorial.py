@@ -15,7 +15,7 @@ from tests import planted, planted_agent
 
 ROOT = Path(__file__).parent.parent
 MODEL = "ibm-granite/granite-4.0-350m"
-REQUEST = "Hello. Thanks! Will I need a coat around Seoul when I land?"
+REQUEST = "Hi! A room in Lima would be lovely."
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md"])
