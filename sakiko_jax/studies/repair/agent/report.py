@@ -31,6 +31,7 @@ from sakiko_jax.studies.repair.rows import units
 from sakiko_jax.studies.repair.verdicts import certified_words
 from sakiko_jax.studies.slices import summarise
 
+_MOST_LETTERS = 700
 _CALL_CHECKS = {
     "well_formed": "Well formed, to a tool on offer",
     "gold_tool": "Name the gold tool",
