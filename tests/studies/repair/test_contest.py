@@ -236,9 +236,8 @@ def test_your_own_line_is_certified_where_the_edit_fails(model_folder, tmp_path,
     for row in rows:
         row["messages"][0]["content"] = row["messages"][0]["content"].replace("fetch", "fetch " * 2)
     workdir, sealed = run(tmp_path, model_folder, rows, change, development_only=True)
-    assert "Another entrant is ready" in said(sealed) and "without --development-only" in said(
-        sealed
-    )
+    assert "Another entrant is ready" in said(sealed)
+    assert "without --development-only" in said(sealed)
     with pytest.raises(sj.InputError, match="still sealed"):
         sj.load_fix(workdir)
     _, result = run(tmp_path, model_folder, rows, change)

@@ -128,7 +128,7 @@ def _untested(result: UntestedFix) -> list[str]:
     development = result["development"]
     opened = "No test row was opened."
     if result["looks"]:
-        opened = "The test was opened for the other entrants, so only new rows can admit a fix."
+        opened = "The test was opened for other entrants, so only new rows can admit another fix."
     baseline = (
         f"The model is right on {development['accuracy']:.1%} of the "
         f"{counted(development['rows_seen'], 'row')} of development. {opened}"
