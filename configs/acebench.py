@@ -3,7 +3,7 @@
 Run it with `sakiko run acebench --workdir out/acebench`.
 
 Three of its actions have 50 rows each, so at the paper's support rule it stops in development,
-with the baseline's confusion matrix. docs/results.md has that for 100 rows.
+with the baseline's confusion matrix.
 """
 
 from ml_collections import ConfigDict

@@ -3,7 +3,6 @@
 Run it with `sakiko run metatool --workdir out/metatool`.
 
 Both opposite channels are steered. With two actions, no error can go to another wrong one.
-With 40/30/30 splits it stops in development, at support; docs/results.md has the figures.
 """
 
 from ml_collections import ConfigDict

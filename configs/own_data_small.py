@@ -3,7 +3,6 @@
     sakiko run own_data_small --workdir out/mine --config.data.path=requests.jsonl
 
 To suit a CPU it has three doses and three random arms, and it always uses its router.
-docs/results.md has its result on 300 When2Call rows.
 """
 
 from ml_collections import ConfigDict

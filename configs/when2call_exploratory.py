@@ -6,7 +6,6 @@
 So few rows cannot meet the support rule, so the plan goes on past failed gates and can never be
 admitted. To save time the direction is a difference of means, which needs no backward pass, and the
 test split is small, since each row that fires goes through 65 arms.
-docs/results.md has the result.
 """
 
 from ml_collections import ConfigDict
