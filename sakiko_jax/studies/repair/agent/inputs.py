@@ -220,7 +220,8 @@ class AgentInputs(Inputs):
     @override
     def unplanned(self, arrays: Arrays) -> str:
         """The user's function may read files and globals, which its own text does not show."""
-        prefixes = tuple(f"own-{name}-" for name, x in self.entrants.items() if x.is_function)
+        functions = (name for name, source in self.entrants.items() if source.is_function)
+        prefixes = tuple(map(method_sources.array_prefix, functions))
         made = {name: x.tolist() for name, x in sorted(arrays.items()) if name.startswith(prefixes)}
         return digest(made) if made else ""
 

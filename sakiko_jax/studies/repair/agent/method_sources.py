@@ -48,6 +48,11 @@ class Source(NamedTuple):
         return self.described not in (*METHODS, FILE)
 
 
+def array_prefix(name: str) -> str:
+    """How the names of the sealed arrays of the entrant of this `name` begin."""
+    return f"own-{name}-"
+
+
 def find(config: FrozenConfigDict, model: PortedModel, point: request.Point) -> dict[str, Source]:
     """Checks a config's own entrants, before any weights are loaded.
 

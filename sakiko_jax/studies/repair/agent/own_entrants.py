@@ -29,6 +29,7 @@ from sakiko_jax.studies.repair.agent.choices import Tuned
 from sakiko_jax.studies.repair.agent.edit import Fitted
 from sakiko_jax.studies.repair.agent.entrants import Gated, Remedy, Setting
 from sakiko_jax.studies.repair.agent.inputs import AgentInputs
+from sakiko_jax.studies.repair.agent.method_sources import array_prefix
 from sakiko_jax.studies.repair.agent.methods import TrainRows
 from sakiko_jax.studies.repair.estimators import token_weights
 from sakiko_jax.studies.repair.gates import Gate
@@ -86,10 +87,11 @@ def fit(
 
 def sealed_arrays(name: str, entrant: Gated) -> Arrays:
     """The gates and the edits of the `entrant` of this `name`, for the seal."""
-    arrays = entrants.gate_arrays([remedy.gate for remedy in entrant.remedies], f"own-{name}-")
+    arrays = entrants.gate_arrays([remedy.gate for remedy in entrant.remedies], array_prefix(name))
     for i, remedy in enumerate(entrant.remedies):
         arrays |= {
-            f"own-{name}-{i}-{k}": x for k, x in _to_arrays(remedy.steerings[1.0].edits).items()
+            f"{array_prefix(name)}{i}-{k}": x
+            for k, x in _to_arrays(remedy.steerings[1.0].edits).items()
         }
     return arrays
 
@@ -105,10 +107,10 @@ def unseal(tuned: Mapping[str, Tuned], arrays: Arrays, inputs: AgentInputs) -> d
 
     def entrant(name: str) -> Gated:
         actions, chain = tuned[name]["remedies"], tuning.chain_of(tuned[name])
-        gates = entrants.sealed_gates(arrays, actions, inputs.config.router, f"own-{name}-")
+        gates = entrants.sealed_gates(arrays, actions, inputs.config.router, array_prefix(name))
         remedies = []
         for i, (action, gate) in enumerate(zip(actions, gates, strict=True)):
-            prefix = f"own-{name}-{i}-"
+            prefix = f"{array_prefix(name)}{i}-"
             its_arrays = {
                 k.removeprefix(prefix): x for k, x in arrays.items() if k.startswith(prefix)
             }
