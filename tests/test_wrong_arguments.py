@@ -100,3 +100,8 @@ MISTAKES = [
 def test_a_likely_mistake_is_told_what_was_expected(call, message, model):
     with pytest.raises(sj.InputError, match=message):
         call(model)
+
+
+def test_a_numpy_integer_is_a_count_and_false_is_a_temperature(model):
+    expected = sj.generate(model, PROMPTS, max_tokens=2)
+    assert sj.generate(model, PROMPTS, max_tokens=np.int64(2), temperature=False) == expected

@@ -181,8 +181,7 @@ class Fix:
             has no room for `max_tokens` more.
         """
         request.check_counts(max_tokens=max_tokens)
-        if not temperature >= 0:
-            raise InputError(f"The temperature must be 0 or more, not {temperature}.")
+        request.check_temperature(temperature)
         self._check(model, prompts, max_tokens)
         replies: dict[int, list[int]] = {}
         for part in prefill(model, prompts, self.observe, batching, _unreported):

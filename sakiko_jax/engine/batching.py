@@ -58,7 +58,7 @@ class Batching:
 
 def power_of_two(least: int) -> int:
     """The smallest power of two that is `least` or more."""
-    return 1 << (max(1, least) - 1).bit_length()
+    return 1 << (max(1, int(least)) - 1).bit_length()
 
 
 def kept_width(blocks: Iterable[BlockSpec], tokens: int, rows: int) -> int:
@@ -76,7 +76,7 @@ def kept_width(blocks: Iterable[BlockSpec], tokens: int, rows: int) -> int:
 
 
 def _power_of_two_within(most: int) -> int:
-    return 1 << (max(1, most).bit_length() - 1)
+    return 1 << (max(1, int(most)).bit_length() - 1)
 
 
 def is_cpu(device: jax.Device) -> bool:

@@ -10,7 +10,7 @@ from sakiko_jax.engine.packing import PackedTree
 from sakiko_jax.engine.request import Arms, Prompts, Row
 from sakiko_jax.engine.scoring import Progress
 from sakiko_jax.engine.wave import Wave, waves
-from sakiko_jax.errors import InputError, expect
+from sakiko_jax.errors import InputError
 from sakiko_jax.interventions import Edits
 from sakiko_jax.models.mixers.interface import State
 from sakiko_jax.models.model import Model, check_model
@@ -63,9 +63,7 @@ def generate(
     for i, row in enumerate(rows):
         if why := no_room(len(row.prompt), max_tokens, *limits):
             raise InputError(f"Row {i} {why}. Lower max_tokens.")
-    expect(np.asarray(temperature).dtype.kind in "iuf", "the temperature as a number", temperature)
-    if not temperature >= 0:
-        raise InputError(f"The temperature must be 0 or more, not {temperature}.")
+    request.check_temperature(temperature)
     stop_tokens = _stop_tokens(model.end_tokens if stop is None else stop)
     noise_indices = np.arange(len(prompts)) if indices is None else np.asarray(indices)
     if noise_indices.shape != (len(prompts),):

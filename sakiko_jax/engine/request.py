@@ -145,11 +145,18 @@ def check_lists(**by_name: object) -> None:
         expect(isinstance(rows, Sized) and not isinstance(rows, str), wanted, rows)
 
 
-def check_counts(**by_name: object) -> None:
+def check_counts(**by_name: int) -> None:
     """Raises InputError unless each argument is a whole number above zero."""
     for name, count in by_name.items():
         if not isinstance(count, int | np.integer) or count < 1:
             raise InputError(f"{name} must be at least 1, and a whole number, not {count!r}.")
+
+
+def check_temperature(temperature: float) -> None:
+    """Raises InputError unless the `temperature` is a number, 0 or more."""
+    expect(hasattr(temperature, "__float__"), "the temperature as a number", temperature)
+    if not temperature >= 0:
+        raise InputError(f"The temperature must be 0 or more, not {temperature}.")
 
 
 def check_points(spec: Spec, points: Sequence[Point], last: int) -> list[Point]:
